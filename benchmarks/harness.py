@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 import jaxsample as js
-from jaxsample.runner.driver import num_cores
+from jaxsample.runtime.workers import num_cores
 
 HERE = Path(__file__).parent
 DATA = Path(os.environ.get("JAXSAMPLE_DATA", HERE.parents[1] / "shared" / "data"))

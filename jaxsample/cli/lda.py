@@ -69,7 +69,7 @@ def fit(
     """Fit a topic model, and print its topics."""
     from jaxsample import lda
     from jaxsample.core.archive import require_writable
-    from jaxsample.lda.readers import read_stop_words
+    from jaxsample.lda.corpus.readers import read_stop_words
 
     require_writable(output, corpus, vocabulary)
     documents = lda.read_corpus(

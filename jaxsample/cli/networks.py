@@ -156,7 +156,7 @@ def _values(
     chunks: Iterable["js.Samples"], count: int, *, announce: bool
 ) -> Iterator["np.ndarray"]:
     """Each chunk's codes, with a progress bar, and one warning if any cannot be trusted."""
-    from jaxsample.runner.driver import progress_bar
+    from jaxsample.runtime.workers import progress_bar
 
     warned = False
     with progress_bar("Writing", count, "rows") as bar:

@@ -153,7 +153,7 @@ class _TopicJob(_Job):
         return self._given.num_tokens * model.state.sweep * len(model.state.chains)
 
     def scores(self, model: "js.lda.TopicModel") -> Measures:
-        from jaxsample.lda.evaluation import perplexity_of
+        from jaxsample.lda.model.evaluation import perplexity_of
 
         if self._unseen is None:
             return {}

@@ -13,8 +13,8 @@ from jaxsample.experiments import reports, worker
 from jaxsample.experiments.config import Experiment, identity, read_experiment
 from jaxsample.experiments.manifest import FILE_NAME, Manifest, Run, input_hashes, run_identity
 from jaxsample.experiments.settings import Settings, input_path, input_settings, load_input
-from jaxsample.inference import arguments
 from jaxsample.models.evidence import parse_evidence
+from jaxsample.networks import arguments
 
 _COMPARABLE = ("jaxsample", "jax", "jaxlib", "processor", "cores", "device", "devices")
 """What must be the same for old and new timings to stand in one table."""

@@ -15,9 +15,9 @@ import jaxsample as js
 from jaxsample.core.checks import require_between, require_choice, require_count
 from jaxsample.core.errors import ArgumentError, FileError, unknown_name
 from jaxsample.core.files import expanded
-from jaxsample.inference.chained import NUM_CHAINS, UPDATES
-from jaxsample.inference.independent import PROPOSALS
 from jaxsample.models.examples import EXAMPLES
+from jaxsample.networks.gibbs.api import NUM_CHAINS, UPDATES
+from jaxsample.networks.independent.api import PROPOSALS
 
 Settings: TypeAlias = dict[str, Any]
 Check: TypeAlias = Callable[[str, Any], Any]

@@ -20,11 +20,11 @@ import psutil
 from jax.sharding import Mesh
 
 import jaxsample as js
-from jaxsample.core.devices import AXIS
 from jaxsample.core.errors import JaxsampleError
 from jaxsample.experiments import measures
 from jaxsample.experiments.settings import Settings
-from jaxsample.runner.driver import num_cores
+from jaxsample.runtime.devices import AXIS
+from jaxsample.runtime.workers import num_cores
 
 _LIBRARIES = ("jax", "jaxlib", "numpy", "scipy")
 

@@ -2,15 +2,15 @@
 
 from typing import Any
 
-from jaxsample.lda import collapsed, full
-from jaxsample.lda.corpus import Corpus
-from jaxsample.lda.evaluation import split_documents, split_tokens
-from jaxsample.lda.fitting import fit, resume
-from jaxsample.lda.generator import Generated, generate
-from jaxsample.lda.layout import lay_out
-from jaxsample.lda.model import Inferred, Perplexity, TopicModel, load
-from jaxsample.lda.readers import read_corpus, read_documents
-from jaxsample.lda.selection import sweep_num_topics
+from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.generator import Generated, generate
+from jaxsample.lda.corpus.readers import read_corpus, read_documents
+from jaxsample.lda.model.evaluation import split_documents, split_tokens
+from jaxsample.lda.model.model import Inferred, Perplexity, TopicModel, load
+from jaxsample.lda.model.selection import sweep_num_topics
+from jaxsample.lda.sampler import collapsed, full
+from jaxsample.lda.sampler.layout import lay_out
+from jaxsample.lda.training.fitting import fit, resume
 
 __all__ = [
     "Corpus",
@@ -37,6 +37,6 @@ def __getattr__(name: str) -> Any:
     """`LatentDirichletAllocation` needs scikit-learn, so it is loaded only when it is asked for."""
     if name != "LatentDirichletAllocation":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from jaxsample.lda.estimator import LatentDirichletAllocation
+    from jaxsample.lda.model.estimator import LatentDirichletAllocation
 
     return LatentDirichletAllocation

@@ -18,7 +18,7 @@ from jaxsample.mcmc.positions import VALUE, WHOLE, entry_name, named_leaves
 from jaxsample.mcmc.protocol import Info, require_function
 from jaxsample.results.estimate import Estimate, Verdict, warn_unless
 from jaxsample.results.traces import Traces, tail_levels
-from jaxsample.runner.driver import spans
+from jaxsample.runtime.workers import spans
 
 if TYPE_CHECKING:
     import pandas as pd

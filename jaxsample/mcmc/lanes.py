@@ -15,7 +15,7 @@ from jaxsample.mcmc.blocks import take_step
 from jaxsample.mcmc.keys import subkey
 from jaxsample.mcmc.positions import as_arrays
 from jaxsample.mcmc.protocol import Info, Kernel, Position, added, infos_in, no_steps
-from jaxsample.runner.compiler import SHORT_TURNS
+from jaxsample.runtime.xla import SHORT_TURNS
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -11,7 +11,6 @@ from jax import Array
 
 from jaxsample.core.bits import NUM_COUNTERS, host_key
 from jaxsample.core.checks import require_count, require_memory
-from jaxsample.core.devices import current_device
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.core.tracing import explaining_tracers
 from jaxsample.mcmc import lanes
@@ -25,8 +24,9 @@ from jaxsample.mcmc.protocol import (
     as_kernel,
     require_function,
 )
-from jaxsample.runner.driver import in_order, progress_bar, spans
-from jaxsample.runner.keeping import Keeping, chain_numbers
+from jaxsample.runtime.devices import current_device
+from jaxsample.runtime.thinning import Keeping, chain_numbers
+from jaxsample.runtime.workers import in_order, progress_bar, spans
 
 _CPU_GROUPS, _MOST_CPU_LANES = 4, 256
 _BYTES_PER_CALL, _MOST_DRAWS_PER_CALL = 2**22, 2**14

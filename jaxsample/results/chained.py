@@ -13,7 +13,7 @@ from jaxsample.results import frames
 from jaxsample.results.estimate import Verdict, reach_of, with_unseen
 from jaxsample.results.mixing import Mixing, Sweeping, variance_between
 from jaxsample.results.samples import Samples
-from jaxsample.runner.driver import spans
+from jaxsample.runtime.workers import spans
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -21,7 +21,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike, atomic_write, format_suffix
 from jaxsample.models.variables import State, Variables
 from jaxsample.results import frames
-from jaxsample.runner.driver import in_order, spans
+from jaxsample.runtime.workers import in_order, spans
 
 if TYPE_CHECKING:
     import pandas as pd

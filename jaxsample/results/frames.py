@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsample.core.checks import require_memory
 from jaxsample.models.variables import State, Variables
-from jaxsample.runner.driver import in_order, spans
+from jaxsample.runtime.workers import in_order, spans
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -9,8 +9,8 @@ from lda_oracles import random_counts
 from scipy import sparse, special
 
 import jaxsample as js
-from jaxsample.lda import folding
-from jaxsample.lda.folding import infer_counts
+from jaxsample.lda.sampler import folding
+from jaxsample.lda.sampler.folding import infer_counts
 
 ALPHA = np.array([0.2, 0.5, 1.0])
 TOPIC_WORD = np.random.default_rng(0).dirichlet([0.5] * 50, 3)

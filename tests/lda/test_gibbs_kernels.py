@@ -15,12 +15,13 @@ from lda_oracles import (
 )
 
 from jaxsample.core.bits import host_key, random_bits
-from jaxsample.lda import collapsed, full, sweepers
-from jaxsample.lda.collapsed import Priors
-from jaxsample.lda.layout import lay_out
-from jaxsample.lda.state import Settings
-from jaxsample.plans import tiling
-from jaxsample.runner import driver
+from jaxsample.lda import collapsed, full
+from jaxsample.lda.sampler.collapsed import Priors
+from jaxsample.lda.sampler.layout import lay_out
+from jaxsample.lda.training import sweepers
+from jaxsample.lda.training.state import Settings
+from jaxsample.runtime import tiling
+from jaxsample.runtime import workers as driver
 
 CHAINS = np.arange(4000, dtype=np.uint32)
 

@@ -5,8 +5,8 @@ import pytest
 from lda_oracles import random_counts, tokens_of
 from scipy import sparse
 
-from jaxsample.lda.draw import Tree
-from jaxsample.lda.layout import STEPS_PER_SWEEP, _parts_to_try, lay_out
+from jaxsample.lda.sampler.draw import Tree
+from jaxsample.lda.sampler.layout import STEPS_PER_SWEEP, _parts_to_try, lay_out
 
 
 def places(layout):

@@ -6,9 +6,9 @@ from lda_oracles import log_joint, random_counts, tables_of
 from scipy import optimize, stats
 
 import jaxsample as js
-from jaxsample.lda import likelihood
-from jaxsample.lda.likelihood import Census
-from jaxsample.lda.priors import learn_priors
+from jaxsample.lda.training import likelihood
+from jaxsample.lda.training.likelihood import Census
+from jaxsample.lda.training.priors import learn_priors
 
 
 @pytest.mark.parametrize("seed", range(5))

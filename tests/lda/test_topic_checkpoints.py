@@ -11,7 +11,7 @@ from lda_oracles import assert_same_chains, random_counts
 from scipy import sparse
 
 import jaxsample as js
-from jaxsample.lda.sweepers import ThreadedSweeper
+from jaxsample.lda.training.sweepers import ThreadedSweeper
 
 CORPUS = js.lda.Corpus.from_counts(random_counts(0, 30, 40, 0.5))
 RUN = {"corpus": CORPUS, "num_topics": 4, "num_sweeps": 24, "num_chains": 2}
@@ -26,8 +26,10 @@ js.lda.fit(
 
 SHARED_OUT = """
 import jax, numpy as np, scipy.sparse
-from jaxsample.core.devices import using
-from jaxsample.lda import layout, state, sweepers
+from jaxsample.runtime.devices import using
+from jaxsample.lda.sampler import layout
+from jaxsample.lda.training import state
+from jaxsample.lda.training import sweepers
 
 counts, key = scipy.sparse.load_npz("counts.npz"), np.zeros(2, np.uint32)
 layout.lay_out.__kwdefaults__.update(num_parts=8, num_steps=16)

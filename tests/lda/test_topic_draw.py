@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 
-from jaxsample.lda.draw import Tree, draw_topics, reciprocal
+from jaxsample.lda.sampler.draw import Tree, draw_topics, reciprocal
 
 
 def draw(weights, bits):

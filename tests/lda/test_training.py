@@ -17,8 +17,8 @@ from scipy import sparse, stats
 
 import jaxsample as js
 from jaxsample.lda import collapsed
-from jaxsample.lda.layout import lay_out
-from jaxsample.lda.priors import warm_beta
+from jaxsample.lda.sampler.layout import lay_out
+from jaxsample.lda.training.priors import warm_beta
 
 CORPUS = js.lda.Corpus.from_counts(random_counts(0, 30, 40, 0.5))
 FIXED = {"learn_priors": False}

@@ -21,7 +21,7 @@ from jaxsample.mcmc import (
     random_walk,
     run,
 )
-from jaxsample.runner import driver
+from jaxsample.runtime import workers as driver
 
 RISK = 1e-6
 COUNTER = Kernel(State, lambda _, state: (State(state.position + 1), None))

@@ -11,8 +11,8 @@ from network_models import Model, sharpened
 from network_oracles import Z, fits
 
 import jaxsample as js
-from jaxsample.kernels.sweep import by_slot, by_variable
-from jaxsample.kernels.symmetry import relabel
+from jaxsample.networks.gibbs.symmetry_moves import relabel
+from jaxsample.networks.sweep.kernel import by_slot, by_variable
 from jaxsample.results.chained import ChainSamples
 from jaxsample.results.mixing import Sweeping
 

@@ -11,9 +11,9 @@ from network_oracles import enumerate_posterior
 
 import jaxsample as js
 from jaxsample.models.evidence import parse_evidence
-from jaxsample.plans.gibbs import LocalUpdates
-from jaxsample.plans.posterior import Eliminator
-from jaxsample.plans.problem import pose
+from jaxsample.networks.elimination.posterior import Eliminator
+from jaxsample.networks.gibbs.plan import LocalUpdates
+from jaxsample.networks.problem import pose
 
 KEY = np.zeros(2, np.uint32)
 PUBLIC_CASES = "alarm andes asia hailfinder hepar2 insurance munin pathfinder pigs water win95pts"

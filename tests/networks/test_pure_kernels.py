@@ -11,7 +11,7 @@ from numpy.testing import assert_array_equal
 
 import jaxsample as js
 from jaxsample import kernels
-from jaxsample.plans import tiling
+from jaxsample.runtime import tiling
 
 NET = tangle().net
 SINGLE = {"evidence": FINDINGS, "updates": "single-site"}

@@ -12,8 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jaxsample as js
-from jaxsample.inference import sampling
 from jaxsample.models.variables import Variables
+from jaxsample.networks import sample as sampling
 from jaxsample.results.export import write_draws, write_table
 from jaxsample.results.frames import draws_frame
 

@@ -13,8 +13,8 @@ import jax
 from jax.sharding import Mesh
 
 from jaxsample.core.archive import fingerprint
-from jaxsample.core.devices import using
-from jaxsample.plans import tiling
+from jaxsample.runtime import tiling
+from jaxsample.runtime.devices import using
 
 
 def collect(table):

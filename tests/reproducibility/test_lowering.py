@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 from lowering import unsafe_operations
 
-from jaxsample.plans import tiling
+from jaxsample.runtime import tiling
 
 KERNELS = digests.collect("KERNELS")
 

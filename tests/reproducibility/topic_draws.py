@@ -8,10 +8,11 @@ from jax.sharding import Mesh
 
 import jaxsample as js
 from jaxsample.core.bits import random_bits
-from jaxsample.core.devices import AXIS
-from jaxsample.lda import collapsed, folding, sharded
-from jaxsample.lda.draw import Tree
-from jaxsample.runner.shards import WHOLE
+from jaxsample.lda import collapsed
+from jaxsample.lda.sampler import folding, sharded
+from jaxsample.lda.sampler.draw import Tree
+from jaxsample.runtime.devices import AXIS
+from jaxsample.runtime.shards import WHOLE
 
 SEED = np.array([2026, 1], np.uint32)
 

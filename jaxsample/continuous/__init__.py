@@ -1,0 +1,1 @@
+"""Networks with continuous or custom nodes, and sequences of them."""

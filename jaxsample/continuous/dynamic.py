@@ -1,0 +1,129 @@
+"""Dynamic Bayesian networks: a first slice, and one for every later time step."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from jaxsample.continuous.network import (
+    AnyNode,
+    HybridNet,
+    checked_nodes,
+    domain_of,
+    parents_of,
+    uniform_root,
+)
+from jaxsample.continuous.nodes import Gaussian
+from jaxsample.core.checks import require_count
+from jaxsample.core.errors import ModelError
+from jaxsample.models.bayes import BayesNet, Node
+from jaxsample.models.variables import State, Variables
+
+PREVIOUS = "[t-1]"
+"""The ending of a parent's name that refers to the step before."""
+
+MOST_UNROLLED = 10**6
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class DynamicNet:
+    """P(x_0) prod_t P(x_t | x_{t-1}), from the nodes of time 0 and those of all later times.
+
+    In `transition`, the parent `"x[t-1]"` is x at the step before. A variable with no such parent
+    may be left out of `initial`, and is then the same there.
+
+    >>> walk = DynamicNet(
+    ...     initial=[Gaussian("x")],
+    ...     transition=[Gaussian("x", slopes={"x[t-1]": 1}), Gaussian("y", slopes={"x": 1})],
+    ... )
+    >>> walk.unroll(2).variables
+    ('x[0]', 'y[0]', 'x[1]', 'y[1]')
+    """
+
+    refusal: ClassVar = "a DynamicNet. Use js.particle_filter, or pass net.unroll(num_steps)."
+
+    first: HybridNet
+    later: HybridNet
+    """The variables of a later step, and then roots that stand in for the `carried` ones."""
+    carried: tuple[int, ...]
+    """The variables that the next step reads."""
+
+    def __init__(self, initial: Iterable[AnyNode], transition: Iterable[AnyNode]) -> None:
+        initial, transition = checked_nodes(initial), checked_nodes(transition)
+        domain, read = domain_of(transition), {p for node in transition for p in parents_of(node)}
+        for name in (name for name in domain.names if name.endswith(PREVIOUS)):
+            raise ModelError(f"Only a parent's name may end in {PREVIOUS}, not the node {name!r}.")
+        carried = tuple(v for v, name in enumerate(domain.names) if name + PREVIOUS in read)
+        roots = [_stand_in(domain.names[v] + PREVIOUS, domain.states[v]) for v in carried]
+        later = HybridNet([*transition, *roots])
+        first = HybridNet(_first_nodes(initial, transition))
+        for name, states in zip(domain.names, domain.states, strict=True):
+            if first.states(name) != states:
+                raise ModelError(
+                    f"{name!r} must have the same states in both slices, but has "
+                    f"{first.states(name) or 'none'} and then {states or 'none'}."
+                )
+        vars(self).update(first=first, later=later, carried=carried)
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def __repr__(self) -> str:
+        return f"<DynamicNet of {len(self):,} variables a step>"
+
+    @property
+    def domain(self) -> Variables:
+        return self.first.domain
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.first.variables
+
+    def states(self, variable: str) -> tuple[State, ...]:
+        return self.first.states(variable)
+
+    def unroll(self, num_steps: int) -> BayesNet | HybridNet:
+        """The network over `x[0]`, `x[1]`...: a `BayesNet` if every node is a table."""
+        count = require_count("num_steps", num_steps, least=1, most=MOST_UNROLLED // len(self))
+        nodes = [
+            _at_time(node, time)
+            for time in range(count)
+            for node in (self.later if time else self.first).nodes[: len(self)]
+        ]
+        tables = [node for node in nodes if isinstance(node, Node)]
+        return BayesNet(tables) if len(tables) == len(nodes) else HybridNet(nodes)
+
+
+def name_at(name: str, time: int) -> str:
+    """A variable's or a parent's name in the unrolled network."""
+    return f"{name.removesuffix(PREVIOUS)}[{time - name.endswith(PREVIOUS)}]"
+
+
+def _stand_in(name: str, states: tuple[State, ...]) -> AnyNode:
+    return uniform_root(name, states) if states else Gaussian(name)
+
+
+def _first_nodes(initial: tuple[AnyNode, ...], transition: tuple[AnyNode, ...]) -> list[AnyNode]:
+    """The nodes of time 0, in the order of `transition`."""
+    given = dict(zip(domain_of(initial).names, initial, strict=True)) if initial else {}
+    nodes = [given.pop(node.name, node) for node in transition]
+    for name in given:
+        raise ModelError(f"{name!r} is in `initial`, so it needs a node in `transition` too.")
+    for node in nodes:
+        for parent in (parent for parent in parents_of(node) if str(parent).endswith(PREVIOUS)):
+            raise ModelError(
+                f"{node.name!r} reads {parent!r}, which does not exist at time 0. "
+                "Give it a node without that parent in `initial`."
+            )
+    return nodes
+
+
+def _at_time(node: AnyNode, time: int) -> AnyNode:
+    rename = functools.partial(name_at, time=time)
+    if isinstance(node, Gaussian):
+        slopes = {rename(parent): slope for parent, slope in node.slopes.items()}
+        given = tuple(map(rename, node.given))
+        return dataclasses.replace(node, name=rename(node.name), slopes=slopes, given=given)
+    parents = tuple(map(rename, node.parents))
+    return dataclasses.replace(node, name=rename(node.name), parents=parents)

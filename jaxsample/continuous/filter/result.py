@@ -1,0 +1,207 @@
+"""What a particle filter gives: its last particles, the log-likelihood, and perhaps a history."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxsample.continuous.filter.particles import NUM_BLOCKS, Info, Summary, squared_error
+from jaxsample.continuous.samples import HybridSamples
+from jaxsample.core.errors import ArgumentError
+from jaxsample.models.variables import Variables
+from jaxsample.results import frames
+from jaxsample.results.estimate import (
+    UNSEEN_DRAWS,
+    Estimate,
+    Verdict,
+    reach_of,
+    warn_unless,
+    with_unseen,
+)
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Particles(HybridSamples):
+    """Weighted draws of the last step. Relatives are neighbours, so errors come from blocks."""
+
+    weights: np.ndarray
+    """Scaled to sum to 1."""
+    run_verdict: Verdict
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.weights.flags.writeable = False
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        return self.run_verdict
+
+    def average(self, numbers: Any) -> Estimate:
+        if np.size(numbers) != len(self):
+            raise ArgumentError(
+                f"Give a number for each of the {len(self):,} particles. Unlike the first draws of "
+                "a sampler, the first particles are not a smaller run."
+            )
+        return super().average(numbers)
+
+    @property
+    def _extra_columns(self) -> dict[str, np.ndarray]:
+        return {"weight": self.weights}
+
+    def _as_chains(self) -> np.ndarray:
+        running = np.cumsum(self.weights)
+        points = (np.arange(len(self)) + 0.5) * (running[-1] / len(self))
+        return self.values[None, np.searchsorted(running, points)]
+
+    @property
+    def _unseen_share(self) -> float:
+        return float(self.weights.max())
+
+    def _by_block(
+        self, weights: np.ndarray, cells: np.ndarray | int = 0, count: int = 1
+    ) -> np.ndarray:
+        blocks = np.arange(len(self)) // -(-len(self) // NUM_BLOCKS)
+        sums = np.bincount(cells * NUM_BLOCKS + blocks, weights, count * NUM_BLOCKS)
+        return sums.reshape(count, NUM_BLOCKS)
+
+    def _mean(self, numbers: np.ndarray) -> tuple[float, float]:
+        sums = self._by_block(self.weights * numbers)
+        return float(sums.sum()), float(squared_error(sums, self._by_block(self.weights))[0])
+
+    def _cell_probabilities(self, cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+        sums = self._by_block(self.weights, cells, count)
+        value, variance = np.minimum(sums.sum(axis=1), 1), squared_error(sums, sums.sum(axis=0))
+        return value, with_unseen(variance, self._unseen_share, reach_of(value))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class History:
+    """P(x_t | observations up to t) for each step t. Rows are labelled as the observations are."""
+
+    domain: Variables
+    index: pd.Index
+    info: Info
+    summary: Summary
+    observed: np.ndarray
+    """Whether each variable was observed at each step."""
+    verdict: Verdict
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def __repr__(self) -> str:
+        return f"<History of {len(self):,} steps: {self.verdict}>"
+
+    def marginal(self, variable: str) -> pd.DataFrame:
+        """A row for each step, and a column for each state of a discrete variable."""
+        warn_unless(self.verdict)
+        return self._of(variable, self.summary.mean, discrete=True)
+
+    def mean(self, variable: str) -> pd.Series:
+        """The mean of a continuous variable at each step."""
+        warn_unless(self.verdict)
+        return self._of(variable, self.summary.mean, discrete=False)
+
+    def sd(self, variable: str) -> pd.Series:
+        """Its standard deviation, which is the model's uncertainty and not the filter's error."""
+        warn_unless(self.verdict)
+        return self._of(variable, self._sds, discrete=False)
+
+    def stderr(self, variable: str) -> pd.DataFrame | pd.Series:
+        """The standard error of each entry of `marginal` or `mean`."""
+        warn_unless(self.verdict)
+        return self._of(
+            variable, self._stderrs, discrete=bool(self.domain.sizes[self.domain.index(variable)])
+        )
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Each step's `log_likelihood` given the earlier ones, `ess` and `resampled`.
+
+        Then come `variable.mean` and `variable.sd`, or `variable=state` for each state.
+        """
+        import pandas as pd
+
+        warn_unless(self.verdict)
+        columns = list(self.info._asdict().items())
+        for variable, (name, states) in enumerate(
+            zip(self.domain.names, self.domain.states, strict=True)
+        ):
+            features = np.flatnonzero(self._owners == variable)
+            if states:
+                labels = [f"{name}={state}" for state in states]
+                columns += zip(labels, self.summary.mean[:, features].T, strict=True)
+            else:
+                columns += [
+                    (f"{name}.mean", self.summary.mean[:, features[0]]),
+                    (f"{name}.sd", self._sds[:, features[0]]),
+                ]
+        frame = pd.DataFrame(dict(enumerate(cells for _, cells in columns)), self.index)
+        return frame.set_axis([label for label, _ in columns], axis=1)
+
+    @functools.cached_property
+    def _owners(self) -> np.ndarray:
+        """The variable that each feature of a summary belongs to."""
+        sizes = self.domain.sizes
+        return np.concatenate([np.flatnonzero(sizes == 0), np.repeat(np.arange(len(sizes)), sizes)])
+
+    @functools.cached_property
+    def _sds(self) -> np.ndarray:
+        return np.sqrt(self.summary.variance)
+
+    @functools.cached_property
+    def _stderrs(self) -> np.ndarray:
+        is_state = self.domain.sizes[self._owners] > 0
+        reach = np.where(is_state, reach_of(np.asarray(self.summary.mean)), self._sds)
+        unseen = UNSEEN_DRAWS * reach / np.asarray(self.info.ess)[:, None]
+        errors = np.sqrt(self.summary.squared_error + unseen**2)
+        return np.where(self.observed[:, self._owners], 0, errors)
+
+    def _of(self, variable: str, features: Any, *, discrete: bool) -> Any:
+        import pandas as pd
+
+        index = self.domain.index(variable)
+        states, mine = self.domain.states[index], features[:, self._owners == index]
+        if discrete != bool(states):
+            kind, advice = ("discrete", "marginal") if states else ("continuous", "mean and sd")
+            raise ArgumentError(f"{variable!r} is {kind}. Use {advice}.")
+        if states:
+            return pd.DataFrame(mine, self.index, frames.state_index(states, variable))
+        return pd.Series(mine[:, 0], self.index, name=variable)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Filtered:
+    """A run of the particle filter."""
+
+    particles: Particles
+    """P(last step | all the observations)."""
+    num_steps: int
+    num_resamplings: int
+    _log_likelihood: Estimate
+    _history: History | None
+
+    def __repr__(self) -> str:
+        return f"<Filtered over {self.num_steps:,} steps: {self.verdict}>"
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether estimates from this run can be trusted, and why."""
+        return self.particles.verdict
+
+    @property
+    def log_likelihood(self) -> Estimate:
+        """log P(all the observations). Its exponential is unbiased."""
+        warn_unless(self.verdict)
+        return self._log_likelihood
+
+    @property
+    def history(self) -> History:
+        if self._history is None:
+            raise ArgumentError("No history was kept. Pass history=True to particle_filter.")
+        return self._history

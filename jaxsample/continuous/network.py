@@ -1,0 +1,266 @@
+"""Bayesian networks with continuous or custom nodes, and what can be known of their variables."""
+
+import copy
+import dataclasses
+import functools
+import graphlib
+import math
+import numbers
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, TypeAlias
+
+import numpy as np
+from jaxtyping import Float64
+
+from jaxsample.continuous.nodes import (
+    Conditional,
+    Custom,
+    Functions,
+    Gaussian,
+    custom_conditional,
+    gaussian_conditional,
+)
+from jaxsample.core.errors import ArgumentError, ModelError
+from jaxsample.models.bayes import BayesNet, Node
+from jaxsample.models.evidence import Evidence, Findings, is_labelled, parse_evidence
+from jaxsample.models.network import names_in_order
+from jaxsample.models.variables import State, Variables
+
+AnyNode: TypeAlias = Node | Gaussian | Custom
+Likelihood: TypeAlias = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False, init=False, repr=False)
+class HybridNet:
+    """A Bayesian network of `Node`, `Gaussian` and `Custom` nodes, in any order.
+
+    >>> net = HybridNet([
+    ...     Node("season", ["winter", "summer"], [0.5, 0.5]),
+    ...     Gaussian("heat", {"winter": 2, "summer": 20}, sd=4, given="season"),
+    ...     Gaussian("demand", 50, sd=5, slopes={"heat": -1.2}),
+    ... ])
+    >>> net.parents("demand")
+    ('heat',)
+    """
+
+    refusal: ClassVar = (
+        "continuous or custom nodes. A HybridNet works with js.forward and, given evidence, "
+        "js.importance. Build a js.BayesNet if every node is a table."
+    )
+
+    nodes: tuple[AnyNode, ...]
+    domain: Variables
+    """A continuous variable has no states."""
+    conditionals: tuple[Conditional, ...]
+    """Parents before children. Those of hidden variables (see `noisy`) are among them."""
+
+    def __init__(self, nodes: Iterable[AnyNode]) -> None:
+        nodes = checked_nodes(nodes)
+        domain = domain_of(nodes)
+        vars(self).update(nodes=nodes, domain=domain)
+        vars(self).update(conditionals=_parents_first(domain, _conditionals(domain, nodes)))
+
+    def __len__(self) -> int:
+        return len(self.domain)
+
+    def __repr__(self) -> str:
+        continuous = np.count_nonzero(self.domain.sizes == 0)
+        return f"<HybridNet of {len(self):,} variables, {continuous:,} of them continuous>"
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return self.domain.names
+
+    def states(self, variable: str) -> tuple[State, ...]:
+        """A variable's states; none if it is continuous."""
+        return self.domain.states[self.domain.index(variable)]
+
+    def parents(self, variable: str) -> tuple[str, ...]:
+        return parents_of(self.nodes[self.domain.index(variable)])
+
+    def intervene(self, interventions: Mapping[str, Any]) -> "HybridNet":
+        """The network after do(...). A continuous variable is set to a number."""
+        if not isinstance(interventions, Mapping):
+            raise ArgumentError(f"Interventions map variables to values; got {interventions!r}.")
+        nodes = list(self.nodes)
+        for name, value in interventions.items():
+            nodes[self.domain.index(name)] = (
+                BayesNet([uniform_root(name, states)]).intervene({name: value}).node(name)
+                if (states := self.states(name))
+                else Gaussian(name, _number(name, value), sd=0)
+            )
+        return HybridNet(nodes)
+
+    def encode(self, evidence: Findings) -> Float64[np.ndarray, " variable"]:
+        """Observed numbers and states as the pure kernel takes them, with NaN for the rest."""
+        observed, likelihoods = self.parse(evidence)
+        for variable in likelihoods:
+            raise ArgumentError(f"The kernel needs one value for {self.variables[variable]!r}.")
+        return observed
+
+    def parse(self, evidence: Findings | None) -> tuple[np.ndarray, dict[int, Likelihood]]:
+        """The evidence that fixes a value, encoded, and a likelihood for the rest."""
+        observed, likelihoods = np.full(len(self), np.nan), {}
+        for variable, (value, likelihood) in parse_findings(self.domain, evidence).items():
+            if value is None:
+                likelihoods[variable] = likelihood
+            else:
+                observed[variable] = value
+        self.require_densities(np.flatnonzero(~np.isnan(observed)).tolist())
+        return observed, likelihoods
+
+    def require_densities(self, observed: Iterable[int]) -> None:
+        continuous = {variable for variable in observed if not self.domain.states[variable]}
+        for node in (node for node in self.conditionals if node.variable in continuous):
+            name = self.variables[node.variable]
+            if isinstance(node.form, Functions) and node.form.log_density is None:
+                raise ArgumentError(f"{name!r} cannot be observed: it has no log_density.")
+            if node.form == "gaussian" and not node.table[..., 1].all():
+                raise ArgumentError(f"{name!r} cannot be observed: with sd=0 it has no density.")
+
+
+class Finding(NamedTuple):
+    """What is known of one variable."""
+
+    value: float | None
+    """The number or the code, if it is known exactly."""
+    likelihood: Likelihood
+    """Of an array of numbers or codes."""
+
+
+def parse_findings(domain: Variables, findings: Findings | None) -> dict[int, Finding]:
+    """As for a discrete network. A continuous variable takes a number, a range or a predicate."""
+    if findings is None:
+        return {}
+    if not is_labelled(findings) or hasattr(findings, "columns"):
+        raise ArgumentError(
+            "Evidence maps variables to states, numbers or (low, high) ranges, as in "
+            f"{{'heat': 21.5}}; got a {type(findings).__name__}."
+        )
+    parsed = {}
+    for name, finding in findings.items():
+        variable = domain.index(name)
+        if domain.states[variable]:
+            parsed[variable] = _discrete_finding(parse_evidence(domain, {name: finding}))
+        else:
+            parsed[variable] = _continuous_finding(name, finding)
+    return parsed
+
+
+def _discrete_finding(evidence: Evidence) -> Finding:
+    row = evidence.tables[0].values
+    is_one_state = np.count_nonzero(row) == 1 == row.sum()
+    return Finding(row.argmax().item() if is_one_state else None, lambda x: row[x.astype(np.intp)])
+
+
+def _continuous_finding(name: str, finding: Any) -> Finding:
+    def holds(column: np.ndarray) -> np.ndarray:
+        result = np.asarray(finding(column))
+        if result.shape != column.shape or result.dtype != bool:
+            raise ArgumentError(f"A predicate on {name!r} must map an array to True or False.")
+        return result
+
+    if callable(finding):
+        return Finding(None, holds)
+    if isinstance(finding, tuple | list) and len(finding) == 2:
+        low, high = finding
+        if not (_is_number(low) and _is_number(high) and low < high):
+            raise ArgumentError(f"A range of {name!r} is (low, high), not {finding!r}.")
+        return Finding(None, lambda column: (low < column) & (column <= high))
+    value = _number(name, finding)
+    return Finding(value, lambda column: column == value)
+
+
+def _is_number(value: Any) -> bool:
+    value = value.item() if getattr(value, "shape", None) == () else value
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _number(name: str, value: Any) -> float:
+    if not (_is_number(value) and math.isfinite(value)):
+        raise ArgumentError(f"{name!r} is continuous, so it takes a finite number, not {value!r}.")
+    return float(value)
+
+
+def checked_nodes(nodes: Iterable[AnyNode]) -> tuple[AnyNode, ...]:
+    """Copies of the nodes and their numbers, with their parents as tuples."""
+    copied = functools.partial(copy.deepcopy, memo={})  # what nodes share is copied once
+
+    def checked(node: Any) -> AnyNode:
+        if not isinstance(node, AnyNode):
+            raise ModelError(f"A node is a js.Node, js.Gaussian or js.Custom, not {node!r}.")
+        what = f"The parents of {node.name!r}"
+        if isinstance(node, Custom):
+            return dataclasses.replace(node, parents=tuple(names_in_order(node.parents, what)))
+        if isinstance(node, Node):
+            parents = tuple(names_in_order(node.parents, what))
+            return Node(node.name, node.states, copied(node.table), parents)
+        if not is_labelled(node.slopes):
+            raise ModelError(f"The slopes of {node.name!r} must be {{parent: slope}}.")
+        given = tuple(names_in_order(node.given, what))
+        slopes = {parent: copied(slope) for parent, slope in node.slopes.items()}
+        return Gaussian(node.name, copied(node.intercept), copied(node.sd), slopes, given)
+
+    return tuple(map(checked, nodes if isinstance(nodes, Iterable) else [nodes]))
+
+
+def domain_of(nodes: Sequence[AnyNode]) -> Variables:
+    given = [getattr(node, "states", None) for node in nodes]
+    discrete = [isinstance(n, Node) or s is not None for n, s in zip(nodes, given, strict=True)]
+    stand_ins: Any = [s if d else (0,) for s, d in zip(given, discrete, strict=True)]
+    declared = Variables.declare((node.name for node in nodes), stand_ins)
+    states = tuple(s if d else () for s, d in zip(declared.states, discrete, strict=True))
+    return Variables(declared.names, states)
+
+
+def parents_of(node: AnyNode) -> tuple[str, ...]:
+    return (*node.given, *node.slopes) if isinstance(node, Gaussian) else tuple(node.parents)
+
+
+def uniform_root(name: str, states: Sequence[State]) -> Node:
+    return Node(name, states, np.full(len(states), 1 / len(states)))
+
+
+def _conditionals(domain: Variables, nodes: Sequence[AnyNode]) -> list[Conditional]:
+    conditionals, known = [], dict[Any, Functions]()
+    for node in nodes:
+        try:
+            parents = parents_of(node)
+            if len(domain.indices(parents)) < len(parents):
+                raise ArgumentError("a parent is named twice.")
+            if isinstance(node, Gaussian):
+                conditionals.append(gaussian_conditional(domain, node))
+            elif isinstance(node, Custom):
+                conditionals.append(custom_conditional(domain, node, known))
+            elif loose := [name for name in parents if not domain.states[domain.index(name)]]:
+                raise ArgumentError(
+                    f"a table cannot have the continuous parent {loose[0]!r}. "
+                    "Use js.Custom with `states`."
+                )
+        except ArgumentError as error:
+            raise ModelError(f"In the node {node.name!r}: {error}") from error.__cause__
+    return conditionals + _tables(domain, nodes)
+
+
+def _tables(domain: Variables, nodes: Sequence[AnyNode]) -> list[Conditional]:
+    """The tables, as a `BayesNet` checks them when roots stand in for the other nodes."""
+    others = {v for v, node in enumerate(nodes) if not isinstance(node, Node)}
+    if len(others) == len(nodes):
+        return []
+    net = BayesNet(
+        node if isinstance(node, Node) else uniform_root(node.name, states or (0,))
+        for node, states in zip(nodes, domain.states, strict=True)
+    )
+    tables = (net.table_by_id(v) for v in range(len(net.sizes)) if v not in others)
+    return [Conditional(scope[-1], "table", scope[:-1], (), values) for scope, values in tables]
+
+
+def _parents_first(domain: Variables, nodes: list[Conditional]) -> tuple[Conditional, ...]:
+    by_variable = {node.variable: node for node in nodes}
+    graph = graphlib.TopologicalSorter({n.variable: n.given + n.inputs for n in nodes})
+    try:
+        return tuple(by_variable[variable] for variable in graph.static_order())
+    except graphlib.CycleError as error:
+        cycle = [domain.names[variable] for variable in error.args[1] if variable < len(domain)]
+        raise ModelError(f"The network has a cycle: {' -> '.join(cycle[:21])}.") from None

@@ -1,1 +1,0 @@
-"""The conveniences: plan, run, and wrap the result."""

@@ -1,0 +1,1 @@
+"""Documents as counts of words, and the files that they come from."""

@@ -1,0 +1,1 @@
+"""A fitted topic model: its tables, scores, plots and file."""

@@ -1,0 +1,1 @@
+"""The samplers of topics, as pure functions."""

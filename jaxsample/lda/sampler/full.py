@@ -1,0 +1,100 @@
+"""Full (uncollapsed) Gibbs sampling for LDA, for comparison with the collapsed chain.
+
+A sweep draws the proportions and the topics from their Dirichlet conditionals, and then all the
+assignments, which are independent given those. The chain is exact, but mixes more slowly. Its
+Dirichlet draws are floats, so it is outside the promise of identical draws across devices.
+"""
+
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float32, UInt32
+
+from jaxsample.core.bits import Word, random_bits, threefry
+from jaxsample.lda.sampler.collapsed import chain_seed, first_topics
+from jaxsample.lda.sampler.draw import Tree, draw_topics
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_TOKENS_AT_ONCE = 2**14
+
+
+class TokenList(NamedTuple):
+    """The document and the word of each token, in corpus order."""
+
+    documents: UInt32[Any, " tokens"]
+    words: UInt32[Any, " tokens"]
+
+    @classmethod
+    def of(cls, counts: "csr_array") -> Self:
+        documents = np.arange(counts.shape[0], dtype=np.uint32).repeat(counts.sum(axis=1))
+        return cls(documents, counts.indices.astype(np.uint32).repeat(counts.data))
+
+
+class FullState(NamedTuple):
+    topics: UInt32[Array, " tokens"]
+    doc_topic_counts: Array
+    word_topic_counts: Array
+    sweep: UInt32[Array, ""]
+
+
+class FullInfo(NamedTuple):
+    """The parameters drawn in this sweep, from which its assignments were drawn."""
+
+    doc_topic: Float32[Array, "documents topics"]
+    topic_word: Float32[Array, "topics words"]
+
+
+def init(
+    key: Any, tokens: TokenList, shape: tuple[int, int], num_topics: int, chain: Word = 0
+) -> FullState:
+    """Give every token a uniformly random topic. `shape` is (documents, words)."""
+    numbers = lax.iota(np.uint32, len(tokens.words))
+    topics = first_topics(chain_seed(key, chain), numbers, num_topics)
+    return restore(tokens, shape, num_topics, topics, 0)
+
+
+def restore(
+    tokens: TokenList, shape: tuple[int, int], num_topics: int, topics: Array, sweep: Word
+) -> FullState:
+    """The state that has these topics after `sweep` sweeps."""
+    by_document, by_word = (
+        jnp.zeros((num_rows, num_topics), np.int32).at[rows, topics].add(1)
+        for num_rows, rows in zip(shape, tokens, strict=True)
+    )
+    return FullState(topics, by_document, by_word, jnp.asarray(sweep, np.uint32))
+
+
+def step(
+    key: Any, state: FullState, tokens: TokenList, alpha: Any, beta: Any, chain: Word = 0
+) -> tuple[FullState, FullInfo]:
+    """One sweep. Pass the same key every time: the state counts the sweeps."""
+    num_documents, num_topics = state.doc_topic_counts.shape
+    num_words = len(state.word_topic_counts)
+    seed, sweep, tree = chain_seed(key, chain), state.sweep + 1, Tree(num_topics)
+
+    # No token has the last number, so these bits are used nowhere else.
+    words = jnp.stack(threefry(seed, np.uint32(2**32 - 1), sweep))
+    keys = jax.random.split(jax.random.wrap_key_data(words, impl="threefry2x32"))
+    doc_topic = jax.random.dirichlet(keys[0], state.doc_topic_counts + alpha, dtype=np.float32)
+    topic_word = jax.random.dirichlet(keys[1], state.word_topic_counts.T + beta, dtype=np.float32)
+
+    padding = ((0, 0), (0, tree.width - num_topics))
+    theta, phi = jnp.pad(doc_topic, padding), jnp.pad(topic_word.T, padding)
+
+    def redraw(batch: Array) -> Array:
+        documents, words, numbers = batch
+        bits = random_bits(seed, numbers, sweep)
+        return draw_topics(tree, lambda read: read(theta, documents) * read(phi, words), bits)
+
+    num_tokens = len(state.topics)
+    size = min(num_tokens, _TOKENS_AT_ONCE)
+    fields = jnp.stack([*tokens, lax.iota(np.uint32, num_tokens)])
+    batches = jnp.pad(fields, ((0, 0), (0, -num_tokens % size))).reshape(3, -1, size)
+    topics = lax.map(redraw, batches.swapaxes(0, 1)).ravel()[:num_tokens]
+    state = restore(tokens, (num_documents, num_words), num_topics, topics, sweep)
+    return state, FullInfo(doc_topic, topic_word)

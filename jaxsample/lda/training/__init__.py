@@ -1,0 +1,1 @@
+"""Fitting: schedules, priors and checkpoints."""

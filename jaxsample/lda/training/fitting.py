@@ -1,0 +1,113 @@
+"""Fit a topic model to a corpus, or carry on with one."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+from jax.sharding import Mesh
+
+from jaxsample.core.files import PathLike
+from jaxsample.lda.corpus.corpus import Corpus, require_corpus
+from jaxsample.lda.model.model import TopicModel, require_model
+from jaxsample.lda.training import training
+from jaxsample.lda.training.arguments import choose_settings
+from jaxsample.lda.training.ledger import Saving
+from jaxsample.lda.training.state import Sampler
+from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS
+from jaxsample.runtime.devices import using
+
+
+def fit(
+    key: Any,
+    corpus: Corpus,
+    num_topics: int,
+    num_sweeps: int = 200,
+    *,
+    alpha: float | Sequence[float] | np.ndarray = 0.1,
+    beta: float = 0.01,
+    learn_priors: bool = True,
+    sampler: Literal["auto"] | Sampler = "auto",
+    num_chains: int = 1,
+    warm_up: int | None = None,
+    burn_in: int | None = None,
+    thin: int | None = None,
+    trace_every: int | None = None,
+    stop_after: int | None = None,
+    mesh: Mesh | None = None,
+    checkpoint: PathLike | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+) -> TopicModel:
+    """Fit latent Dirichlet allocation by Gibbs sampling, on all cores or on the GPU.
+
+    With a collapsed sampler the same key gives the same assignments on any hardware.
+
+    Args:
+        key: A JAX random key.
+        corpus: The documents.
+        num_topics: K.
+        num_sweeps: How many times each token is redrawn, warm-up and burn-in included.
+        alpha: The prior count of each topic in a document, not the sum over topics. One number,
+            or one for each topic.
+        beta: The prior count of each word in a topic.
+        learn_priors: Start from `alpha` and `beta`, and move them towards the maximum of the
+            collapsed likelihood every ten sweeps. False keeps them fixed.
+        sampler: "exact" is the textbook collapsed sampler. "stepped" redraws 1/512 of the tokens
+            at once, which is a close approximation and far faster. "full" also draws the
+            proportions and the topics. "auto" is "exact" up to 50,000 tokens, and then "stepped".
+        num_chains: Independent chains. The model's estimates come from the first.
+        warm_up: The first sweeps, during which beta is held above its target. That finds
+            better topics sooner. The default is three quarters of the run; 0 turns it off.
+        burn_in: The sweeps before any is kept for the estimates. The default is the warm-up or
+            half of the run, whichever is longer.
+        thin: Keep every `thin`-th sweep after the burn-in. The default is 10, less in short runs.
+        trace_every: Record the log joint every so many sweeps, with a default like that of `thin`.
+        stop_after: Return after this many of the sweeps. `resume` runs the rest.
+        mesh: The devices that share the documents of a stepped chain. The default is all local.
+        checkpoint: A file to which the run is saved every `checkpoint_seconds` and at its end.
+            The same call then goes on from there, on any devices, with the same result.
+    """
+    require_corpus(corpus)
+    settings = choose_settings(
+        corpus.num_tokens,
+        num_topics,
+        num_sweeps,
+        sampler=sampler,
+        warm_up=warm_up,
+        burn_in=burn_in,
+        thin=thin,
+        trace_every=trace_every,
+        learn_priors=learn_priors,
+    )
+    with using(mesh):
+        state = training.train(
+            key,
+            corpus.counts,
+            settings,
+            alpha,
+            beta,
+            num_chains=num_chains,
+            stop_after=stop_after,
+            saving=Saving(checkpoint, checkpoint_seconds),
+        )
+    return TopicModel(state, corpus.vocabulary, corpus.ids, corpus.tokenizer)
+
+
+def resume(
+    model: TopicModel,
+    num_sweeps: int | None = None,
+    *,
+    mesh: Mesh | None = None,
+    checkpoint: PathLike | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
+) -> TopicModel:
+    """Carry on training until `num_sweeps` sweeps are done in all, on the model's own schedule.
+
+    The default finishes the run that `fit` planned. The result is, bit for bit, that of a run
+    with the same schedule that never stopped. `model` itself does not change. The options are
+    those of `fit`.
+    """
+    require_model(model)
+    with using(mesh):
+        state = training.resume(model.state, num_sweeps, Saving(checkpoint, checkpoint_seconds))
+    return dataclasses.replace(model, state=state)

@@ -1,0 +1,83 @@
+"""How far each chain of a fit has come, and the checkpoint file that keeps it through a crash."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxsample.core.archive import ArchiveFormat, fingerprint
+from jaxsample.core.errors import FileError
+from jaxsample.core.files import PathLike
+from jaxsample.lda.training.state import Chain, State
+from jaxsample.runtime.checkpoints import Checkpoint
+from jaxsample.runtime.devices import flat_mesh
+
+CHECKPOINT_FORMAT = ArchiveFormat("jaxsample.lda", 1, "checkpoint of a topic model")
+
+
+class Saving(NamedTuple):
+    """Where a run keeps its checkpoint, if anywhere, and how often it writes it."""
+
+    path: PathLike | None
+    seconds: float
+
+
+class Ledger:
+    """The chains of a run from `start` to sweep `last`, each as it stood after its `sweeps`.
+
+    Chains run one after another, so they need not have come equally far.
+    """
+
+    def __init__(self, start: State, last: int, saving: Saving) -> None:
+        self.sweeps, self.chains = [start.sweep] * len(start.chains), list(start.chains)
+        self._checkpoint = None
+        if saving.path is None:
+            return
+        self._checkpoint = Checkpoint(
+            saving.path, saving.seconds, CHECKPOINT_FORMAT, _identity(start), flat_mesh()
+        )
+        if saved := self._checkpoint.load(functools.partial(_decode, start)):
+            self.sweeps, self.chains = saved
+        if max(self.sweeps) > last:
+            raise FileError(
+                f"The checkpoint {saving.path} is already at sweep {max(self.sweeps):,}, but this "
+                f"run stops at {last:,}. Run at least that far, or name another file."
+            )
+
+    def is_due(self) -> bool:
+        """Whether it is time to `enter` the running chain, though it is not finished."""
+        return self._checkpoint is not None and self._checkpoint.is_due()
+
+    def enter(self, number: int, sweep: int, chain: Chain) -> None:
+        self.sweeps[number], self.chains[number] = sweep, chain
+        if self._checkpoint:
+            arrays = {"sweeps": np.array(self.sweeps)}
+            for place, each in enumerate(self.chains):
+                arrays |= each.to_arrays(place)
+            self._checkpoint.save(arrays)
+
+
+def _decode(start: State, arrays: Mapping[str, np.ndarray]) -> tuple[list[int], list[Chain]]:
+    sweeps = [int(arrays["sweeps"][number]) for number in range(len(start.chains))]
+    return sweeps, [
+        Chain.from_arrays(arrays, number, start.counts, start.settings, sweep)
+        for number, sweep in enumerate(sweeps)
+    ]
+
+
+def _identity(start: State) -> dict[str, Any]:
+    """All that a run's results depend on."""
+    counts, first = start.counts, start.chains[0]
+    corpus = counts.shape, counts.indptr, counts.indices, counts.data
+    resumed = start.sweep and fingerprint(*(chain.assignments for chain in start.chains))
+    return {
+        "key": start.key.tolist(),
+        "corpus": fingerprint(*(np.asarray(part, np.int32) for part in corpus)),
+        **dataclasses.asdict(start.settings),
+        "alpha": fingerprint(first.alpha) if np.ptp(first.alpha) else float(first.alpha[0]),
+        "beta": first.beta,
+        "num_chains": len(start.chains),
+        "start": f"sweep {start.sweep} of the model {resumed}" if resumed else "random",
+    }

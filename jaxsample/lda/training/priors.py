@@ -1,0 +1,73 @@
+"""The priors of each sweep: the warm-up of beta, and learning alpha and beta from the counts.
+
+Both feed the draws, and both use functions whose last bits differ between machines. So they work
+in float64 on the CPU, and round their results to a grid far coarser than those differences.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsample.lda.sampler.collapsed import PRIOR_RANGE
+from jaxsample.lda.training.likelihood import Census, DirichletMultinomial
+from jaxsample.runtime.devices import cpu_device
+
+LEARN_EVERY = 10
+
+_LARGEST_FIRST_BETA = 2.0
+_GRID_BITS = 8  # neighbouring values differ by 0.4% to 0.8%
+_LEARNED_RANGE = (1e-6, 1e3)  # a dead topic's alpha would otherwise sink to 0
+_ASCENT_STEPS = 30
+
+
+def warm_beta(beta: float, sweep: int, warm_up: int, mean_count: float) -> float:
+    """Beta at a sweep, given the mean count of a word in a topic.
+
+    Under the heaviest prior at which topics still form, words change topics freely, and the topics
+    are better than those that freeze early under a small beta. So the warm-up lingers there: beta
+    only halves, and then drops to its target. The rule was fitted on four public corpora.
+    """
+    if sweep >= warm_up:
+        return beta
+    first = min(0.3 * mean_count ** (2 / 3), _LARGEST_FIRST_BETA)
+    return max(beta, float(_to_grid(first / 2 ** (sweep / warm_up))))
+
+
+def learn_priors(census: Census, alpha: np.ndarray, beta: float) -> tuple[np.ndarray, float]:
+    """Move the priors towards the maximum of the collapsed likelihood."""
+    return _ascend(census.documents, alpha), float(_ascend(census.topics, np.array([beta]))[0])
+
+
+def _ascend(model: DirichletMultinomial, prior: np.ndarray) -> np.ndarray:
+    """Gradient ascent with momentum on the logarithm of a prior.
+
+    Each gradient is scaled as in Minka's fixed-point iteration, so a step of 1 is safe at any size
+    of corpus. With no line search and a fixed number of steps, the result is a smooth function of
+    the counts, and rounding errors die away instead of choosing a branch.
+    """
+    low, high = np.log(np.clip(_LEARNED_RANGE, *PRIOR_RANGE))
+    with jax.enable_x64(True), jax.default_device(cpu_device()):
+        start, update = _optimiser()
+        log_prior = np.log(prior).clip(low, high)
+        memory = start(log_prior)
+        for _ in range(_ASCENT_STEPS):
+            gained, lost = model.slopes(np.exp(log_prior))
+            change, memory = update((lost - gained) / lost, memory)
+            log_prior = (log_prior + np.asarray(change)).clip(low, high)
+    return _to_grid(np.exp(log_prior))
+
+
+@functools.cache
+def _optimiser() -> tuple[Callable, Callable]:
+    import optax
+
+    optimiser = optax.chain(optax.clip(1.0), optax.sgd(learning_rate=1.0, momentum=0.6))
+    return jax.jit(optimiser.init), jax.jit(optimiser.update)
+
+
+def _to_grid(value: Any) -> np.ndarray:
+    fraction, exponent = np.frexp(value)
+    return np.ldexp(np.round(fraction * 2**_GRID_BITS), exponent - _GRID_BITS)

@@ -1,0 +1,1 @@
+"""From a table of cases to answers, tables and structures."""

@@ -1,0 +1,1 @@
+"""Queries and imputation for every row of a table."""

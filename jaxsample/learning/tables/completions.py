@@ -1,0 +1,270 @@
+"""Bucket elimination over the blank cells of many cases, written down once for any tables.
+
+`plans.cases` works through whole tables for each case, which suits a single pass. Learning makes
+thousands of passes, so here each case visits the same buckets only for its own blanks. That leaves
+a graph of sums and products (an AND/OR graph; Dechter and Mateescu 2007): a *choice* sums over the
+states of one blank, and each of its *options* is a product of table entries and earlier choices.
+Cases that meet the same bucket with the same cells share its choices, so the graph grows at most
+linearly with the cases, and not at all with duplicates.
+
+Table entries and choices are numbered together as *nodes*, the entries first.
+"""
+
+import collections
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jaxsample.core.checks import require_memory
+from jaxsample.core.errors import TooLargeError
+from jaxsample.learning.tables.entries import Entries
+from jaxsample.networks.elimination import buckets as elimination
+from jaxsample.networks.elimination.ordering import find_order
+from jaxsample.networks.elimination.posterior import CHEAP_ENTRIES
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+_BYTES_PER_LINK = 48
+_MOST_LINKS = 2**31 - 2**27  # so that nodes can be numbered in 32 bits
+
+
+class Stage(NamedTuple):
+    """Choices with the same number of states, none of which needs another."""
+
+    choices: slice
+    options: slice
+    """Those of every choice's first state, then those of its second, and so on."""
+    factors: "csr_array"
+    """For each option, the nodes that it is a product of."""
+    uses: "csr_array"
+    """For each choice, the options that it is a factor of."""
+
+
+class Completions(NamedTuple):
+    """Every way to fill the blanks of every case."""
+
+    roots: Float[np.ndarray, " node"]
+    """The likelihood of the cases is the product of the nodes, each to this power."""
+    stages: list[Stage]
+    entry_uses: "csr_array"
+    """For each table entry, the options that it is a factor of."""
+
+    @property
+    def num_links(self) -> int:
+        return sum(stage.factors.nnz for stage in self.stages)
+
+    def allows(self, possible: Bool[np.ndarray, " entry"]) -> bool:
+        """Whether every case can be completed with only the given entries."""
+        ruled_out = np.zeros(len(self.roots))
+        ruled_out[: len(possible)] = ~possible
+        for stage in self.stages:
+            choices = ruled_out[stage.choices]
+            choices[:] = (stage.factors @ ruled_out).reshape(-1, len(choices)).all(axis=0)
+        return not ruled_out[self.roots > 0].any()
+
+
+class _Term(NamedTuple):
+    """A table or a message, as some cases see it. Cases that see the same have one pattern.
+
+    States of the blanks in its scope select the node `offset + sum(stride * state)`.
+    """
+
+    scope: list[int]
+    cases: Int[np.ndarray, " case"]
+    patterns: Int[np.ndarray, " case"]
+    offsets: Int[np.ndarray, " pattern"]
+    strides: Int[np.ndarray, "pattern variable"]
+    """0 for a variable that is not blank."""
+
+
+_Links = tuple[Int[np.ndarray, " link"], Int[np.ndarray, "state link"]]
+"""Choices, and for each of their states a node that is a factor of that option."""
+
+
+def informed(
+    entries: Entries, codes: Int[np.ndarray, "variable case"]
+) -> Bool[np.ndarray, "variable case"]:
+    """The cells that are filled, or have a filled descendant. The others sum to 1 by themselves."""
+    found = codes >= 0
+    for variable in np.argsort(-entries.depths):
+        for parent in entries.scopes[variable][:-1]:
+            found[parent] |= found[variable]
+    return found
+
+
+def plan_completions(
+    entries: Entries, codes: Int[np.ndarray, "variable case"], memory_budget: int
+) -> Completions:
+    """The graph for cases given as state codes, in which -1 is a blank."""
+    needed, sizes = informed(entries, codes), entries.domain.sizes
+    groups = _schedule(entries, (needed & (codes < 0)).any(axis=1))
+    builder = _Builder(entries, [*itertools.chain(*groups)], codes.shape[1], memory_budget)
+    for variable, cases in enumerate(needed):
+        builder.file(_table_term(entries, variable, codes, np.flatnonzero(cases)))
+    layers = []
+    for group in groups:
+        first = builder.num_nodes
+        links = [link for variable in group for link in builder.eliminate(variable)]
+        layers.append(_factors(links, slice(first, builder.num_nodes), sizes[group[0]]))
+    return _connect(builder.roots(), layers, len(entries))
+
+
+def _schedule(entries: Entries, blank: Bool[np.ndarray, " variable"]) -> list[list[int]]:
+    """An order for the variables that are ever blank, cut into groups that can share a stage."""
+    sizes = entries.domain.sizes
+    scopes = [[variable for variable in scope if blank[variable]] for scope in entries.scopes]
+    order = find_order(scopes, sizes, worth=CHEAP_ENTRIES, sweep=np.arange(len(sizes))).variables
+    heights: dict[int, int] = collections.defaultdict(int)
+    groups = collections.defaultdict(list)
+    for (bucket,) in elimination.lay_out(scopes, order, sizes, np.inf).buckets:
+        variable, *later = bucket.scope
+        groups[heights[variable], sizes[variable]].append(variable)
+        for other in later[:1]:
+            heights[other] = max(heights[other], heights[variable] + 1)
+    return [groups[key] for key in sorted(groups)]
+
+
+def _table_term(entries: Entries, variable: int, codes: np.ndarray, cases: np.ndarray) -> _Term:
+    scope, shape = list(entries.scopes[variable]), np.array(entries.shapes[variable])
+    cells = np.zeros(len(cases), np.int64)
+    for member, size in zip(scope, shape + 1, strict=True):
+        cells = cells * size + codes[member].take(cases) + 1
+    patterns, distinct = _number(cells)
+    states = np.stack(np.unravel_index(distinct, shape + 1), axis=-1) - 1
+    strides = _strides(shape)
+    offsets = entries.starts[variable] + states.clip(0) @ strides
+    return _Term(scope, cases, patterns, offsets, strides * (states < 0))
+
+
+class _Builder:
+    """Terms wait in the bucket of their first blank. One without blanks is a root."""
+
+    def __init__(self, entries: Entries, order: list[int], num_cases: int, budget: int) -> None:
+        self._domain, self._num_cases, self._budget = entries.domain, num_cases, budget
+        self._position = np.full(len(entries.domain), len(order))
+        self._position[order] = np.arange(len(order))
+        self._waiting: dict[int, list[_Term]] = collections.defaultdict(list)
+        self._roots: list[tuple[np.ndarray, np.ndarray]] = []
+        self._num_links, self.num_nodes = 0.0, len(entries)
+
+    def file(self, term: _Term) -> None:
+        never = len(self._position)
+        turns = np.where(term.strides > 0, self._position[term.scope], never).min(1, initial=never)
+        done, turn_of_case = turns == never, turns[term.patterns]
+        self._roots.append((term.offsets[done], np.bincount(term.patterns)[done]))
+        for variable in term.scope:
+            if len(mine := np.flatnonzero(turn_of_case == self._position[variable])):
+                share = term._replace(cases=term.cases[mine], patterns=term.patterns[mine])
+                self._waiting[variable].append(share)
+
+    def roots(self) -> np.ndarray:
+        nodes, counts = map(np.concatenate, zip(*self._roots, strict=True))
+        return np.bincount(nodes, counts, self.num_nodes).astype(np.float64)
+
+    def eliminate(self, variable: int) -> Iterator[_Links]:
+        """Make a choice for each pattern of the bucket and each state of its other blanks."""
+        cases, patterns, views = _join(self._waiting.pop(variable), self._num_cases)
+        scope = sorted({other for view in views for other in view.strides} - {variable})
+        blank = np.zeros((patterns.max() + 1, len(scope)), bool)
+        for view in views:
+            for other in view.strides.keys() - {variable}:
+                blank[view.holders, scope.index(other)] |= view.strides[other] > 0
+        shapes, states = np.where(blank, self._domain.sizes[scope], 1), self._domain.sizes[variable]
+        lengths = shapes.prod(axis=1, dtype=np.float64)
+        self._reserve(variable, states * sum(lengths[view.holders].sum() for view in views))
+        lengths, strides = lengths.astype(np.int64), _strides(shapes)
+        offsets = self.num_nodes + np.cumsum(lengths) - lengths
+        self.num_nodes += int(lengths.sum())
+        self.file(_Term(scope, cases, patterns, offsets, strides * blank))
+
+        for holders, first_nodes, steps in views:
+            spans = lengths[holders]
+            places = np.arange(spans.sum()) - (np.cumsum(spans) - spans).repeat(spans)
+            nodes = first_nodes.repeat(spans)
+            for other in steps.keys() - {variable}:
+                digits = places // strides[holders, scope.index(other)].repeat(spans)
+                nodes += digits % self._domain.sizes[other] * steps[other].repeat(spans)
+            nodes = nodes + np.arange(states)[:, None] * steps[variable].repeat(spans)
+            yield offsets[holders].repeat(spans) + places, nodes.astype(np.int32)
+
+    def _reserve(self, variable: int, num_links: float) -> None:
+        self._num_links += num_links
+        advice = "Use fewer cases, or leave out those with the most blanks."
+        if self._num_links > min(self._budget / _BYTES_PER_LINK, _MOST_LINKS):
+            raise TooLargeError(
+                f"Summing over the blanks around {self._domain.names[variable]!r} would need over "
+                f"{self._num_links * _BYTES_PER_LINK:.3g} bytes, more than the memory_budget of "
+                f"{self._budget:,}. Raise that. {advice}"
+            )
+        require_memory(num_links * _BYTES_PER_LINK, "Summing over the blanks", advice)
+
+
+class _View(NamedTuple):
+    """A term, for each of a bucket's patterns that holds it."""
+
+    holders: Int[np.ndarray, " holder"]
+    offsets: Int[np.ndarray, " holder"]
+    strides: dict[int, Int[np.ndarray, " holder"]]
+
+
+def _join(terms: Sequence[_Term], num_cases: int) -> tuple[np.ndarray, np.ndarray, list[_View]]:
+    """The cases that reach a bucket, and a pattern shared by those that bring the same terms."""
+    labels, unused = np.zeros(num_cases, np.int64), 1
+    for term in terms:
+        refined, distinct = _number(labels[term.cases] * len(term.offsets) + term.patterns)
+        labels[term.cases], unused = unused + refined, unused + len(distinct)
+    cases = np.flatnonzero(labels)
+    patterns, distinct = _number(labels[cases])
+    labels[cases] = patterns
+
+    def view(term: _Term) -> _View:
+        seen = np.full(len(distinct), -1)
+        seen[labels[term.cases]] = term.patterns
+        holders = np.flatnonzero(seen >= 0)
+        columns = zip(term.scope, term.strides[seen[holders]].T, strict=True)
+        return _View(holders, term.offsets[seen[holders]], {v: c for v, c in columns if c.any()})
+
+    return cases, patterns, list(map(view, terms))
+
+
+def _factors(links: Sequence[_Links], choices: slice, num_states: int) -> tuple[slice, "csr_array"]:
+    from scipy.sparse import csr_array
+
+    owners, nodes = (np.concatenate(part, axis=-1) for part in zip(*links, strict=True))
+    order, counts = np.argsort(owners, kind="stable"), np.bincount(owners - choices.start)
+    ends = np.cumsum(np.append(0, np.tile(counts, num_states)), dtype=np.int32)
+    return choices, csr_array((np.ones(nodes.size), nodes.take(order, axis=1).ravel(), ends))
+
+
+def _connect(
+    roots: np.ndarray, layers: Sequence[tuple[slice, "csr_array"]], num_entries: int
+) -> Completions:
+    from scipy.sparse import csr_array, vstack
+
+    layers = [
+        (choices, csr_array((f.data, f.indices, f.indptr), shape=(f.shape[0], len(roots))))
+        for choices, f in layers
+    ]
+    uses = vstack([csr_array((0, len(roots))), *(factors for _, factors in layers)]).T.tocsr()
+    ends = [0, *itertools.accumulate(factors.shape[0] for _, factors in layers)]
+    stages = [
+        Stage(choices, slice(*options), factors, uses[choices])
+        for (choices, factors), options in zip(layers, itertools.pairwise(ends), strict=True)
+    ]
+    return Completions(roots, stages, uses[:num_entries])
+
+
+def _strides(shapes: Int[np.ndarray, "*batch axis"]) -> Int[np.ndarray, "*batch axis"]:
+    return np.cumprod(shapes[..., ::-1], axis=-1)[..., ::-1] // shapes
+
+
+def _number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the distinct keys. pandas hashes them, several times faster than NumPy's sort."""
+    import pandas as pd
+
+    numbers, distinct = pd.factorize(keys)
+    return numbers, np.asarray(distinct)

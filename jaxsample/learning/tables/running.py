@@ -1,0 +1,66 @@
+"""Run data-augmentation chains, a group on each worker and a stretch of sweeps at a time."""
+
+import functools
+
+import numpy as np
+from jaxtyping import Float
+
+from jaxsample.core.bits import Purpose, derive
+from jaxsample.learning.tables.augmentation import draw_counts, draw_log_tables
+from jaxsample.learning.tables.completions import Completions
+from jaxsample.learning.tables.entries import Entries
+from jaxsample.runtime.workers import in_order, progress_bar, spans
+
+_LINKS_PER_STAGE = 2**13  # Python's overhead for a stage, in links
+_LINKS_PER_ENTRY = 8
+_LINKS_PER_GROUP = 2**18
+_LINKS_PER_STRETCH = 2**25
+
+
+class Augmenter:
+    """Chains whose state is the counts of the completed cases.
+
+    Chains share a generator in groups that follow from the problem alone, so the number of cores
+    cannot change a draw.
+    """
+
+    def __init__(
+        self, key: np.ndarray, entries: Entries, plan: Completions, prior: np.ndarray, count: int
+    ) -> None:
+        self._entries, self._plan, self._prior, self.num_sweeps = entries, plan, prior, 0
+        links = plan.num_links + _LINKS_PER_ENTRY * len(entries)
+        groups = list(spans(0, count, max(1, _LINKS_PER_GROUP // links)))
+        self.work = count * links + len(groups) * len(plan.stages) * _LINKS_PER_STAGE
+        """For one sweep of all the chains."""
+        self._groups = [
+            (slice(group.start, group.stop), generator(key, Purpose.SWEEP, group.start))
+            for group in groups
+        ]
+        # The start is the families seen whole, and a count more so that no table begins extreme.
+        self._counts = np.tile(plan.roots[: len(entries)] + (prior > 0), (count, 1))
+
+    def record(
+        self, num_draws: int, burn_in: int, thin: int
+    ) -> Float[np.ndarray, "chain draw entry"]:
+        """After `burn_in` more sweeps, keep the counts of every `thin`-th."""
+        kept = np.empty((len(self._counts), num_draws, len(self._entries)))
+
+        def advance(sweeps: range, group: tuple[slice, np.random.Generator]) -> None:
+            chains, rng = group
+            for sweep in sweeps:
+                log_tables = draw_log_tables(rng, self._entries, self._prior + self._counts[chains])
+                self._counts[chains] = draw_counts(rng, self._plan, log_tables)
+                if sweep >= burn_in:  # the last sweep to write a draw is the one that is kept
+                    kept[chains, (sweep - burn_in) // thin] = self._counts[chains]
+
+        total = burn_in + num_draws * thin
+        with progress_bar("Learning", total, "sweeps") as bar:
+            for sweeps in spans(0, total, max(1, _LINKS_PER_STRETCH // self.work)):
+                list(in_order(functools.partial(advance, sweeps), self._groups))
+                bar.update(len(sweeps))
+        self.num_sweeps += total
+        return kept
+
+
+def generator(key: np.ndarray, purpose: Purpose, number: int = 0) -> np.random.Generator:
+    return np.random.default_rng(np.array(derive(key, purpose, np.uint32(number))))

@@ -1,0 +1,1 @@
+"""Inference on discrete Bayesian and Markov networks."""

@@ -1,0 +1,1 @@
+"""Bucket elimination: exact where the tables fit, and by mini-buckets beyond."""

@@ -1,0 +1,121 @@
+"""Gibbs sampling: redraw each variable, or block, given its Markov blanket.
+
+The variables of one colour share no table, so they are redrawn at once. A plan may add global
+moves, each a proposal with a Metropolis-Hastings test, to reach what local updates cannot.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Bool, Int, UInt, UInt32
+
+from jaxsample.core.bits import Purpose, Seed, derive, random_bits
+from jaxsample.core.indexing import repeat
+from jaxsample.networks.gibbs.plan import GibbsPlan
+from jaxsample.networks.gibbs.symmetry_moves import relabel
+from jaxsample.networks.independent.forward import as_draws, as_lanes
+from jaxsample.networks.independent.proposals import Proposal
+from jaxsample.networks.sweep.kernel import by_slot, by_variable, sweep
+from jaxsample.networks.sweep.weights import importance_cost, total_cost
+
+_FLAT_ATTEMPTS = 8
+_TEST = np.uint32(2**32 - 2)
+"""The stream for a chain's own choice, above those of any variable."""
+
+
+class GibbsState(NamedTuple):
+    values: UInt[Array, "slot chain"]
+    chains: UInt32[Array, " *chain"]
+    """The chains' numbers. A chain depends only on the key and its number."""
+    num_sweeps: UInt32[Array, ""]
+    started: Bool[Array, " *chain"]
+    """False for a chain that found no start of positive probability. Its draws mean nothing."""
+
+
+class GibbsInfo(NamedTuple):
+    values: UInt[Array, "*chain variable"]
+    """The draw after this sweep, in the model's order."""
+
+
+def init(
+    key: Any, plan: GibbsPlan, chains: Int[ArrayLike, " *chain"], max_attempts: ArrayLike = 2**12
+) -> GibbsState:
+    """Dispersed starts of positive probability for the numbered chains, such as `jnp.arange(8)`."""
+    lanes, shape = as_lanes(chains), jnp.shape(chains)
+    values = jnp.zeros((jnp.size(plan.schedule.slots), len(lanes)), plan.schedule.dtype)
+    found = jnp.zeros(len(lanes), bool)
+
+    def attempt(starts: Proposal, number: Array) -> tuple[Array, Array]:
+        seed, empty = derive(key, Purpose.START, number), by_slot(starts.schedule, values)
+        drawn = sweep(seed, starts.schedule, lanes, empty)
+        return by_variable(starts.schedule, drawn), total_cost(starts.weights, drawn).possible
+
+    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
+        _, found, number = carry
+        return ~found.all() & (number <= max_attempts)
+
+    def try_again(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        values, found, number = carry
+        drawn, valid = attempt(plan.flat_starts, number)
+        if plan.informed_starts is not None:
+            # Odd chains prefer an informed start, and the others settle for one after a while.
+            other, other_valid = attempt(plan.informed_starts, number)
+            informed = other_valid & ((lanes % 2 == 1) | (number > _FLAT_ATTEMPTS))
+            drawn, valid = jnp.where(informed, other, drawn), valid | informed
+        return jnp.where(found, values, drawn), found | valid, number + 1
+
+    values, found, _ = lax.while_loop(unfinished, try_again, (values, found, jnp.uint32(1)))
+    if plan.ordered_sizes is not None:
+        sizes = jnp.asarray(plan.ordered_sizes)[:, None]
+        ordered = ((lanes // 4) % jnp.maximum(sizes, 1)).astype(values.dtype)
+        values = jnp.where((sizes > 0) & (lanes % 4 == 3), ordered, values)
+    values = by_slot(plan.schedule, values)
+    return GibbsState(values, lanes.reshape(shape), jnp.uint32(0), found.reshape(shape))
+
+
+def step(key: Any, plan: GibbsPlan, state: GibbsState) -> tuple[GibbsState, GibbsInfo]:
+    """One sweep. The state counts its sweeps, so the same key serves for all of them."""
+    lanes, now = state.chains.ravel(), state.num_sweeps
+    values = sweep(derive(key, Purpose.SWEEP, now), plan.schedule, lanes, state.values)
+    if plan.proposal is not None:
+        proposed = by_variable(plan.schedule, values)
+        proposed = _propose(derive(key, Purpose.PROPOSE, now), plan.proposal, lanes, proposed)
+        values = by_slot(plan.schedule, proposed)
+    if plan.relabelling is not None:
+        values = relabel(key, now, plan.relabelling, lanes, values)
+    state = state._replace(values=values, num_sweeps=now + 1)
+    return state, _observe(plan, state)
+
+
+def run(
+    key: Any,
+    plan: GibbsPlan,
+    state: GibbsState,
+    gaps: Int[ArrayLike, " draw"],
+    keep: Callable[[GibbsInfo], Any] = operator.attrgetter("values"),
+) -> tuple[GibbsState, Any]:
+    """Keep a draw after each gap of so many sweeps, such as `[burn_in + thin, thin, thin, ...]`."""
+
+    def next_draw(state: GibbsState, gap: Array) -> tuple[GibbsState, Any]:
+        state = repeat(gap, lambda _, state: step(key, plan, state)[0], state)
+        return state, keep(_observe(plan, state))
+
+    return lax.scan(next_draw, state, jnp.asarray(gaps))
+
+
+def _observe(plan: GibbsPlan, state: GibbsState) -> GibbsInfo:
+    return GibbsInfo(as_draws(plan.schedule, state.values, state.chains.shape))
+
+
+def _propose(seed: Seed, proposal: Proposal, lanes: Array, values: Array) -> Array:
+    """Draw a whole new state, and move to it with probability min(1, new weight / old weight)."""
+    old = by_slot(proposal.schedule, values)
+    new = sweep(seed, proposal.schedule, lanes, old)
+    ratio = importance_cost(proposal, new).minus(importance_cost(proposal, old))
+    accepted = ratio.accepts(random_bits(seed, lanes, _TEST))
+    return by_variable(proposal.schedule, jnp.where(accepted, new, old))

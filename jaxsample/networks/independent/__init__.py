@@ -1,0 +1,1 @@
+"""Forward, rejection and importance sampling."""

@@ -1,0 +1,156 @@
+"""Plans for independent draws: the prior, likelihood weighting, and eliminated posteriors."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from jaxsample.core.fixed import IMPOSSIBLE
+from jaxsample.models.bayes import BayesNet
+from jaxsample.models.evidence import Evidence
+from jaxsample.models.factors import (
+    Stack,
+    Table,
+    log,
+    merge_logs,
+    rows_by_pattern,
+    select_tables,
+    stack_tables,
+)
+from jaxsample.networks.elimination.buckets import Chain
+from jaxsample.networks.problem import FREE, Problem, idle_chains, impossible
+from jaxsample.networks.sweep.lookups import Lookups, pack_weights
+from jaxsample.networks.sweep.schedule import Schedule, Updates, build_schedule, slots_by_variable
+from jaxsample.runtime.tiling import Tiling
+
+_LARGEST_MERGED_WEIGHT = 2**12
+_MIXTURE_MASS = 2**30
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Proposal:
+    """How to draw, and how to weigh a draw against the bound on all weights."""
+
+    schedule: Schedule
+    weights: Lookups | None
+
+
+class Recipe(NamedTuple):
+    """A proposal before it is laid out for a device."""
+
+    variables: np.ndarray
+    sizes: np.ndarray
+    updates: Updates
+    log_weights: Sequence[Stack]
+    """Tables of logs, each at most 0."""
+    log_bound: float
+    """No weight is above this. Without `log_weights`, all equal it, and it is log P(e)."""
+
+    @property
+    def work(self) -> float:
+        """The lookups in one draw and its weight, counted alike on every device."""
+        mixtures = self.updates._replace(tabulated=()).work
+        return self.updates.work + mixtures + sum(len(stack.ids) for stack in self.log_weights)
+
+    def lay_out(self, tiling: Tiling, lanes: int) -> Proposal:
+        schedule = build_schedule(
+            self.updates, self.variables, self.sizes, lanes=lanes, tiling=tiling
+        )
+        slots = slots_by_variable(schedule, self.variables)
+        return Proposal(schedule, pack_weights(self.log_weights, slots, lanes=lanes, tiling=tiling))
+
+
+def prior(net: BayesNet, kept: np.ndarray, test: Evidence = Evidence()) -> Recipe:  # noqa: B008
+    """Draw from the prior, and weigh by the likelihood of what was drawn, as rejection does."""
+    updates = Updates(net.depths, select_tables(net.stacks, kept))
+    return Recipe(np.flatnonzero(kept), net.sizes, updates, *_relative_logs(test.tables, net.sizes))
+
+
+def likelihood_weighting(net: BayesNet, kept: np.ndarray, evidence: Evidence) -> Recipe:
+    """Draw each variable given its parents and its own evidence, and weigh by P(that | parents)."""
+    fixed, idle = dict(evidence.observed), idle_chains(net, evidence)
+    kept, tilted = kept.copy(), []
+    weights: list[Table] = []
+    for variable, hidden in idle.items():
+        fixed |= dict.fromkeys(hidden, fixed[variable])
+        weights += map(net.table_by_id, [*hidden, variable])
+        kept[hidden] = False
+    untouched = kept.copy()
+    for (variable,), given in evidence.tables:
+        likelihood = given / given.max()  # so that its product with the table cannot underflow
+        weights.append(Table((), given.max()))
+        untouched[variable] = False
+        if variable in idle:
+            tilted.append(Table((variable,), likelihood))
+            continue
+        scope, table = net.table_by_id(variable)
+        joint = table * likelihood
+        totals = joint.sum(axis=-1)
+        # Where the parents rule the evidence out, the weight is 0, but the draw should show it.
+        tilted.append(Table(scope, np.where(totals[..., None] > 0, joint, likelihood)))
+        weights.append(Table(scope[:-1], totals))
+    updates = Updates(net.depths, [*select_tables(net.stacks, untouched), *stack_tables(tilted)])
+    weights = [_slice(table, fixed) for table in weights]
+    return Recipe(np.flatnonzero(kept), net.sizes, updates, *_relative_logs(weights, net.sizes))
+
+
+def eliminated(problem: Problem, chain: Chain) -> Recipe:
+    """Draw from a chain of conditionals, last bucket first, and then the barren variables."""
+    levels = np.zeros(len(problem.sizes), np.int64)
+    whole, masses, log_weights = [], [], []
+    for parts in reversed(chain.conditionals):
+        variable = parts[0].scope[0]
+        levels[variable] = 1 + max(levels[list(part.scope)].max() for part in parts)
+        for scope, values in parts:
+            scopes = np.array([[*scope[1:], variable]])
+            stack = Stack(np.array([variable]), scopes, np.moveaxis(values, 0, -1)[None])
+            if len(parts) == 1:
+                whole.append(stack)
+            else:
+                masses.append(stack._replace(values=_masses(stack.values, len(parts))))
+                log_weights.append(stack._replace(values=stack.values / len(parts)))
+    updates = Updates(
+        levels=np.where(problem.depths > 0, levels.max() + problem.depths, levels),
+        tabulated=[*whole, *_roots(problem, levels == 0), *problem.barren],
+        terms=masses,
+    )
+    return Recipe(problem.variables, problem.sizes, updates, log_weights, float(chain.log_bound))
+
+
+def _masses(logs: np.ndarray, num_parts: int) -> np.ndarray:
+    """A part's share of a mixture. A state that any part rules out is never worth drawing."""
+    masses = (np.exp(logs) * (_MIXTURE_MASS // num_parts)).astype(np.int32) + 1
+    masses[logs == -np.inf] = IMPOSSIBLE
+    return masses
+
+
+def _roots(problem: Problem, outside_chain: np.ndarray) -> Iterator[Stack]:
+    """Tables for the variables that are fixed, and for those that no table mentions."""
+    roots = np.flatnonzero(problem.kept & outside_chain & (problem.depths == 0))
+    for (size,), rows in rows_by_pattern(problem.sizes[roots, None]):
+        ids = roots[rows]
+        fixed = problem.fixed[ids, None]
+        yield Stack(ids, ids[:, None], ((fixed == FREE) | (fixed == np.arange(size))).astype(float))
+
+
+def _slice(table: Table, fixed: dict[int, int]) -> Table:
+    index = tuple(fixed.get(variable, slice(None)) for variable in table.scope)
+    return Table(tuple(v for v in table.scope if v not in fixed), np.asarray(table.values[index]))
+
+
+def _relative_logs(weights: Iterable[Table], sizes: np.ndarray) -> tuple[list[Stack], float]:
+    """Weights as logs relative to their bound, and that bound.
+
+    Small tables are merged first, which saves lookups and tightens the bound.
+    """
+    logs = (Table(scope, log(values)) for scope, values in weights)
+    merged = merge_logs(logs, sizes, _LARGEST_MERGED_WEIGHT)
+    peaks = [float(table.values.max()) for table in merged]
+    if -math.inf in peaks:
+        raise impossible()
+    relative = [Table(t.scope, t.values - p) for t, p in zip(merged, peaks, strict=True) if t.scope]
+    return stack_tables(relative), sum(peaks)

@@ -1,0 +1,1 @@
+"""The loop that draws variables from tables, which the discrete samplers share."""

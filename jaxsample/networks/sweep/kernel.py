@@ -1,0 +1,125 @@
+"""Draw every variable of a schedule in turn: the loop inside all the network samplers.
+
+`values` has a row for each slot and a column for each lane, which is a draw or a chain. The lane
+axis is written out, rather than left to `vmap`, so that it is the last one: then a step reads and
+writes whole rows, which vectorises on a CPU and coalesces on a GPU.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import Int32, UInt, UInt32
+
+from jaxsample.core import categorical
+from jaxsample.core.bits import Seed, random_bits
+from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost, add_entries
+from jaxsample.core.indexing import at, put, repeat, take
+from jaxsample.networks.sweep.lookups import Lookups
+from jaxsample.networks.sweep.schedule import Schedule
+
+_SOURCES_AT_ONCE = 4
+_MOST_UNROLLED_STEPS = 4
+
+
+def sweep(
+    seed: Seed, schedule: Schedule, lanes: UInt32[Array, " lane"], values: UInt[Array, "slot lane"]
+) -> UInt[Array, "slot lane"]:
+    """Redraw each scheduled variable given the current values of those that it reads."""
+    num_steps, width = jnp.shape(schedule.streams)
+
+    def update(step: Array, values: Array) -> Array:
+        bits = random_bits(seed, lanes, at(schedule.streams, step)[:, None])
+        most_states = at(schedule.most_states, step)
+
+        def from_one_table() -> Array:
+            return categorical.search(
+                bits,
+                schedule.lookups.entries,
+                locate(schedule.lookups, at(schedule.first_term, step), values),
+                at(schedule.num_states, step)[:, None],
+                depth=32 - lax.clz(most_states - 1),
+                unroll_to=schedule.unroll_depth,
+            )
+
+        def from_terms() -> Array:
+            masses = summed_masses(schedule, step, values)
+            return categorical.pick(bits, masses, most_states, unroll_to=unroll_states(schedule))
+
+        if schedule.most_summed_states:
+            states = lax.cond(at(schedule.summed, step), from_terms, from_one_table)
+        else:
+            states = from_one_table()
+        states = states.astype(values.dtype)
+        if schedule.lookups.unroll:
+            # Were the draw fused with its write, XLA would first copy out every row that it reads.
+            states = lax.optimization_barrier(states)
+        return put(values, step * width, states)
+
+    is_short = schedule.lookups.unroll and num_steps <= _MOST_UNROLLED_STEPS
+    unroll_to = num_steps if is_short else None
+    return repeat(num_steps, update, values, unroll_to=unroll_to) if num_steps else values
+
+
+def locate(
+    lookups: Lookups, row: Array, values: UInt[Array, "slot lane"]
+) -> Int32[Array, "width lane"]:
+    """The entry of each table in a row of lookups that each lane's values select."""
+    first, arity = at(lookups.first, row), at(lookups.arity, row)
+    at_once = min(_SOURCES_AT_ONCE, max(1, lookups.most_sources))
+
+    def add_sources(turn: Array, index: Array) -> Array:
+        for number in (turn * at_once + extra for extra in range(at_once)):
+            strides = jnp.where(number < arity, at(lookups.strides, first + number), 0)
+            states = take(values, at(lookups.sources, first + number))
+            index += strides[:, None] * states.astype(jnp.int32)
+        return index
+
+    offsets = at(lookups.offsets, row)[:, None]
+    start = jnp.broadcast_to(offsets, (len(offsets), values.shape[1]))
+    unroll_to = -(-lookups.most_sources // at_once) if lookups.unroll else None
+    turns = lax.div(arity + at_once - 1, jnp.int32(at_once))
+    return repeat(turns, add_sources, start, unroll_to=unroll_to)
+
+
+def summed_masses(
+    schedule: Schedule, step: Array, values: UInt[Array, "slot lane"]
+) -> UInt32[Array, "state width lane"]:
+    """Integers in proportion to each state's probability, for a step that sums terms."""
+    most_states, num_states = at(schedule.most_states, step), at(schedule.num_states, step)[:, None]
+    unroll_to = unroll_states(schedule)
+
+    def add_term(term: Array, sums: Array) -> Array:
+        rows = locate(schedule.lookups, at(schedule.first_term, step) + term, values)
+
+        def add_state(state: Array, sums: Array) -> Array:
+            entries = take(schedule.lookups.entries, rows + jnp.minimum(state, num_states - 1))
+            return put(sums, state, add_entries(at(sums, state), entries)[None])
+
+        return repeat(most_states, add_state, sums, unroll_to=unroll_to)
+
+    states = jnp.arange(schedule.most_summed_states, dtype=jnp.int32)[:, None, None]
+    sums = jnp.where(states < num_states, 0, IMPOSSIBLE)
+    sums = jnp.broadcast_to(sums, (len(states), len(num_states), values.shape[1]))
+    sums = repeat(at(schedule.num_terms, step), add_term, sums)
+    if schedule.fraction_bits is None:
+        return jnp.where(sums == IMPOSSIBLE, 0, sums).astype(jnp.uint32)
+
+    least = repeat(
+        most_states, lambda k, low: jnp.minimum(low, at(sums, k)), sums[0], unroll_to=unroll_to
+    )
+    # The likeliest state gets as much mass as leaves room for the others in 32 bits.
+    headroom = (32 - lax.clz(num_states - 1)).astype(jnp.uint32)
+    bits = jnp.asarray(schedule.fraction_bits)
+    costs = jnp.minimum(sums - least, 32 << bits) << (FRACTION_BITS - bits)
+    return jnp.where(sums == IMPOSSIBLE, 0, Cost.of(costs).exp2() >> headroom)
+
+
+def unroll_states(schedule: Schedule) -> int | None:
+    return None if schedule.unroll_depth is None else schedule.most_summed_states
+
+
+def by_variable(schedule: Schedule, values: UInt[Array, "slot lane"]) -> UInt[Array, "var lane"]:
+    return take(values, jnp.asarray(schedule.slots))
+
+
+def by_slot(schedule: Schedule, values: UInt[Array, "var lane"]) -> UInt[Array, "slot lane"]:
+    return take(values, jnp.asarray(schedule.holders))

@@ -1,1 +1,0 @@
-"""Host-side graph work that turns a model into the integer arrays that kernels read."""

@@ -1,1 +1,0 @@
-"""The driver: compilation, chunks, cores and progress."""

@@ -1,0 +1,1 @@
+"""How kernels are run: compilation, devices, threads, hosts, progress and checkpoints."""

@@ -1,0 +1,200 @@
+"""The `sample`, `query` and `info` commands."""
+
+import io
+import json
+import shlex
+from typing import NamedTuple
+
+import jax
+import pandas as pd
+import pytest
+from network_models import Model, web
+
+import jaxsample as js
+from jaxsample.cli import main
+from jaxsample.networks.arguments import MEMORY_BUDGET
+from jaxsample.networks.query import METHODS
+from jaxsample.results.weighing import Weighing
+
+ASIA, SEEN = js.load("asia"), "-e xray=yes -e dysp=yes"
+
+
+class Outcome(NamedTuple):
+    status: object
+    """0, another exit status, or the message with which the command failed."""
+    out: str
+    err: str
+
+    @property
+    def table(self):
+        return pd.read_csv(io.StringIO(self.out), dtype=str, keep_default_na=False)
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    def run(command):
+        with pytest.raises(SystemExit) as ended:
+            main(shlex.split(command))
+        return Outcome(ended.value.code, *capsys.readouterr())
+
+    monkeypatch.chdir(tmp_path)
+    return run
+
+
+def test_the_version_is_printed(run):
+    assert run("--version") == (0, f"jaxsample {js.__version__}\n", "")
+
+
+def test_sample_writes_the_librarys_draws_for_the_seed(run):
+    result = run(f"sample asia -n 500 {SEEN} --seed 7")
+    draws = js.sample(jax.random.key(7), ASIA, 500, evidence={"xray": "yes", "dysp": "yes"})
+    assert (result.status, result.err) == (0, "method: exact\n")
+    assert result.table.to_dict("list") == draws.to_pandas().to_dict("list")
+
+
+def test_a_fresh_seed_is_printed_and_repeats_the_run(run):
+    first, second = (run("sample asia -n 200") for _ in range(2))
+    assert first.out != second.out
+    assert run(f"sample asia -n 200 --seed {first.err.removeprefix('seed:')}").out == first.out
+
+
+@pytest.mark.parametrize("method", ["exact", "importance", "gibbs"])
+@pytest.mark.parametrize("count", [0, 1, 101])
+def test_sample_writes_n_rows_whatever_the_method(run, method, count):
+    table = run(f"sample asia -n {count} {SEEN} --method {method} --seed 0").table
+    assert (tuple(table), len(table)) == (ASIA.variables, count)
+    assert (table.xray == "yes").all()
+
+
+@pytest.mark.parametrize(
+    ("name", "read"),
+    [("a.csv.gz", pd.read_csv), ("a.tsv", pd.read_table), ("a.parquet", pd.read_parquet)],
+)
+def test_a_file_holds_what_standard_output_would(run, name, read):
+    assert run(f"sample asia -n 50 --seed 1 -o {name}") == (0, "", "")
+    assert read(name).to_dict("list") == run("sample asia -n 50 --seed 1").table.to_dict("list")
+
+
+def test_awkward_names_survive_the_command_line_and_csv(run):
+    states = {"a=b": [">=7.5", "NA"], "c": ['say "x", y', "None"]}
+    model = Model(states, [(["a=b"], [0.5, 0.5]), (["a=b", "c"], [[1, 0], [0, 1]])])
+    js.save(model.net, "odd.xmlbif")
+    for cause, effect in zip(*states.values(), strict=True):
+        table = run(f"sample odd.xmlbif -n 1 -e 'a=b={cause}'").table
+        assert table.to_dict("records") == [{"a=b": cause, "c": effect}]
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.tsv.gz", "rows.parquet"])
+def test_rows_that_are_written_can_be_read_back_as_cases(run, name):
+    states = ["NA", "None", "TRUE", "true", "01", "1", "=1+1", "-2", "-x", "@é"]
+    net = js.BayesNet([js.Node("=v", states, [0.1] * 10), js.Node("NA", states, [0.1] * 10)])
+    js.save(net, "odd.xmlbif")
+    run(f"sample odd.xmlbif -n 200 --seed 0 -o {name}")
+    expected = js.forward(jax.random.key(0), net, 200).to_pandas()
+    assert js.load_cases(name, net).to_dict("list") == expected.to_dict("list")
+    again = run(f"sample odd.xmlbif -n 1 --cases {name}").table
+    assert again.iloc[:, :2].equals(run("sample odd.xmlbif -n 200 --seed 0").table)
+    assert list(again)[:2] == ["'=v", "NA"]
+    assert set(again["NA"]) == {*states[:6], "'=1+1", "-2", "'-x", "'@é"}
+
+
+def test_an_output_never_replaces_an_input(run, tmp_path):
+    (cases := tmp_path / "cases.csv").write_text("lung\nyes\n")
+    assert "it is the input" in run("query asia --cases cases.csv -o cases.csv").status
+    assert cases.read_text() == "lung\nyes\n"
+
+
+def test_untrusted_draws_fail_unless_they_are_allowed(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Weighing, "verdict", js.Verdict(False, "Too few."))
+    command = f"sample asia -n 50 {SEEN} --method importance --max-draws 50 --seed 0"
+    assert "--allow-partial" in run(f"{command} -o rows.csv").status
+    assert list(tmp_path.iterdir()) == []
+    allowed = run(f"{command} --allow-partial")
+    assert (allowed.status, len(allowed.table), allowed.err.count("warning:")) == (0, 50, 1)
+
+
+def test_rows_that_are_mostly_repeats_come_with_a_warning(run):
+    result = run(f"sample asia -n 50 {SEEN} --method importance --max-draws 5 --seed 0")
+    assert result.err.startswith("warning: 50 rows are worth only 5 independent draws")
+
+
+def test_the_help_states_the_librarys_methods_and_budget(run):
+    shown = " ".join(run("query --help").out.split())
+    assert f"{', '.join(METHODS[:-1])} or {METHODS[-1]}." in shown
+    assert f"[default: {MEMORY_BUDGET / 2**30:g}G]" in shown
+
+
+def test_query_prints_json_text_or_a_table(run, tmp_path):
+    (tmp_path / "seen.json").write_text('{"xray": "yes"}')
+    command = "query asia -t lung --evidence-file seen.json -e dysp=yes --seed 0"
+    answer = json.loads(run(f"{command} --json").out)
+    assert answer["method"] == "exact"
+    assert answer["marginals"] == {"lung": pytest.approx({"yes": 0.6213, "no": 0.3787}, abs=1e-4)}
+    assert answer["stderr"] == {"lung": {"yes": 0, "no": 0}}
+    assert run(command).out.split()[:3] == ["lung", "yes", "0.621253"]
+    run(f"{command} -o answer.csv")
+    assert pd.read_csv("answer.csv").probability[0] == pytest.approx(0.621253, abs=1e-6)
+
+
+def test_an_intervention_leaves_its_causes_alone(run):
+    marginals = json.loads(run("query asia --do lung=yes --json").out)["marginals"]
+    assert (marginals["smoke"]["yes"], marginals["xray"]["yes"]) == pytest.approx((0.5, 0.98))
+
+
+@pytest.mark.filterwarnings("ignore::jaxsample.FileWarning")
+def test_a_uai_model_is_named_by_numbers(run):
+    js.save(web().net, "web.uai")
+    marginals = json.loads(run("query web.uai -t 0 -e 7=1 --json").out)["marginals"]
+    expected = web().posterior({"f": "f1"}).table("e")
+    assert marginals == {"0": pytest.approx(dict(zip("012", expected, strict=True)))}
+
+
+def test_an_untrusted_answer_fails_unless_it_is_allowed(run):
+    command = "query asia --method forward --max-draws 100 --json --seed 0"
+    refused, allowed = run(command), run(f"{command} --allow-partial")
+    assert "above the tolerance" in refused.status
+    assert (refused.out, allowed.status, json.loads(allowed.out)["reliable"]) == ("", 0, False)
+    assert allowed.err.startswith("warning:")
+
+
+@pytest.mark.filterwarnings("ignore::jaxsample.FileWarning")
+@pytest.mark.parametrize("command", ["query asia -t lung", "sample asia -n 1"])
+def test_an_impossible_case_fails_the_command_but_spoils_no_other_row(run, tmp_path, command):
+    (tmp_path / "cases.csv").write_text("lung,either\n,yes\nyes,no\n,\n")
+    result = run(f"{command} --cases cases.csv")
+    assert result.table.status.tolist() == ["ok", "impossible", "ok"]
+    assert "1 of 3 cases" in result.status
+    assert run(f"{command} --cases cases.csv --allow-partial").status == 0
+
+
+def test_info_lists_states_and_parents(run):
+    assert "dysp yes, no | bronc, either" in " ".join(run("info asia").out.split())
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        ("query missing.bif", "missing.bif"),
+        ("query aisa", "asia"),
+        ("query asia -e xray", "VAR=STATE"),
+        ("query asia -e xrey=yes", "first: 'xray'"),
+        ("query asia -e xray=yes -e xray=no", "both"),
+        ("query asia -e lung=yes -e either=no", "proved impossible"),
+        ("query asia --method magic", "'exact'"),
+        ("query asia --method exact --memory-budget 16", "memory.budget"),
+        ("query asia --memory-budget lots", "500M"),
+        ("query asia --json -o a.csv", "cannot be combined"),
+        ("query asia --seed -1", "--seed"),
+        ("sample asia -n -5", "whole number"),
+        ("sample asia -n 100000000000000", "too large"),
+        ("sample asia -n 5 --method forward -e xray=yes", "no evidence"),
+        ("sample asia -n 5 --method rejection -e lung=yes -e either=no", "proved impossible"),
+        ("sample asia -n 5 -o a.xlsx", "format"),
+        ("sample asia -n 5 -o missing/a.csv", "Cannot write"),
+    ],
+)
+def test_a_mistake_is_one_message_and_no_output(run, tmp_path, command, cause):
+    result = run(command)
+    assert result.status.startswith("error: ")
+    assert pd.Series(result.status).str.contains(cause).item()
+    assert (result.out, list(tmp_path.iterdir())) == ("", [])
