@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
+from jax import lax
 from jaxtyping import Float64
 
 from jaxsample.core.errors import ArgumentError
@@ -27,6 +28,8 @@ NUM_COUNTERS = 2**32
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _PARITY = np.uint32(0x1BD11BDA)
+_MULTIPLIERS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
+_WEYL_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 
 
 class Purpose(enum.IntEnum):
@@ -47,6 +50,9 @@ class Purpose(enum.IntEnum):
     RELABEL = 10
     CASE = 11
     CLUSTER = 12
+    ANNEAL = 13
+    TEMPER = 14
+    STRUCTURE = 15
 
 
 def threefry(seed: Seed, x0: Word, x1: Word) -> Seed:
@@ -61,6 +67,23 @@ def threefry(seed: Seed, x0: Word, x1: Word) -> Seed:
             x0 = x0 + schedule[group % 3]
             x1 = x1 + (schedule[(group + 1) % 3] + np.uint32(group))
     return x0, x1
+
+
+def philox(seed: Seed, *counter: Word) -> tuple[Word, Word, Word, Word]:
+    """Philox4x32-10: four words for a counter of four, at the cost of about one Threefry call."""
+    (k0, k1), (c0, c1, c2, c3) = seed, counter
+    with np.errstate(over="ignore"):
+        for _ in range(10):
+            (high0, low0), (high2, low2) = map(_wide_product, (c0, c2), _MULTIPLIERS)
+            c0, c1, c2, c3 = high2 ^ c1 ^ k0, low2, high0 ^ c3 ^ k1, low0
+            k0, k1 = k0 + _WEYL_STEPS[0], k1 + _WEYL_STEPS[1]
+    return c0, c1, c2, c3
+
+
+def _wide_product(word: Word, multiplier: np.uint32) -> tuple[Word, Word]:
+    if isinstance(word, jax.Array):
+        return lax.mulhi(word, lax.full_like(word, multiplier)), word * multiplier
+    return (word * np.uint64(multiplier) >> np.uint64(32)).astype(np.uint32), word * multiplier
 
 
 def key_words(key: Any) -> Word:
