@@ -26,7 +26,7 @@ from jaxsample.networks.independent.running import Batches
 from jaxsample.networks.problem import pose
 from jaxsample.networks.sweep.tally import Indicators
 from jaxsample.results.answer import Answer
-from jaxsample.results.estimate import Verdict, normal_quantile
+from jaxsample.results.estimate import Basis, Verdict, normal_quantile
 from jaxsample.results.mixing import Mixing
 from jaxsample.results.weighing import Weighing
 from jaxsample.runtime.devices import using
@@ -140,7 +140,7 @@ class _Request:
         marginals, log_evidence = self._eliminator.solve()
         values = np.concatenate([np.empty(0), *(marginals[t] for t in self.targets.tolist())])
         verdict = Verdict(True, "Exact, by bucket elimination.")
-        answer = self._answer("exact", values, np.zeros_like(values), verdict, 0)
+        answer = self._answer("exact", values, np.zeros_like(values), verdict, Basis.EXACT, 0)
         yield dataclasses.replace(answer, log_evidence=log_evidence, log_evidence_stderr=0.0)
 
     def forward(self) -> Iterator[Answer]:
@@ -194,7 +194,8 @@ class _Request:
             caveat = " The error covers the modes that they found." * (ok and not sweeping.exact)
             verdict = Verdict(ok, f"By {sweeping.description}. {message}{caveat}")
             values, errors = mixing.probabilities[entries], mixing.stderrs[entries]
-            yield self._answer("gibbs", values, errors, verdict, 4 * length * NUM_CHAINS)
+            basis = Basis.BOUNDED if sweeping.exact else Basis.CHAINS
+            yield self._answer("gibbs", values, errors, verdict, basis, 4 * length * NUM_CHAINS)
             if sweeping.trap:
                 return
             length *= 2
@@ -217,8 +218,9 @@ class _Request:
                 stage.stop, total, squares, sums.log_unit + bound, bound, not proposer.weighted
             )
             verdict = Verdict(weighing.verdict.ok, f"From {source}, {weighing.verdict}")
+            values, errors = weighing.probabilities(*sums.hits)
             yield dataclasses.replace(
-                self._answer(method, *weighing.probabilities(*sums.hits), verdict, stage.stop),
+                self._answer(method, values, errors, verdict, weighing.basis, stage.stop),
                 log_evidence=weighing.log_evidence.value,
                 log_evidence_stderr=weighing.log_evidence.stderr,
             )
@@ -230,7 +232,13 @@ class _Request:
         return arguments.draw_budget(self.max_draws, work)
 
     def _answer(
-        self, method: str, values: np.ndarray, errors: np.ndarray, verdict: Verdict, num_draws: int
+        self,
+        method: str,
+        values: np.ndarray,
+        errors: np.ndarray,
+        verdict: Verdict,
+        basis: Basis,
+        num_draws: int,
     ) -> Answer:
         observed, sizes = self.evidence.observed, self.net.sizes[self.targets]
         errors = errors * np.repeat(~np.isin(self.targets, list(observed)) & (sizes > 1), sizes)
@@ -241,7 +249,7 @@ class _Request:
         error = z * float(errors.max(initial=0))
         return Answer(
             self.net.domain, self.targets, values, errors, method, verdict, error, num_draws,
-            observed=observed,
+            observed=observed, basis=basis,
         )  # fmt: skip
 
     @functools.cached_property

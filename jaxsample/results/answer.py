@@ -14,7 +14,7 @@ from jaxsample.core.display import Bar, html_table, listed, printable, shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
-from jaxsample.results.estimate import Verdict
+from jaxsample.results.estimate import Basis, Verdict
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,6 +41,7 @@ class Answer:
     """log P(e), or log Z given the evidence for a Markov network. Gibbs does not estimate it."""
     log_evidence_stderr: float | None = None
     observed: dict[int, int] = field(default_factory=dict)
+    basis: Basis = field(kw_only=True)
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -72,6 +73,7 @@ class Answer:
 
         return {
             "method": self.method,
+            "basis": str(self.basis),
             "reliable": self.verdict.ok,
             "verdict": self.verdict.message,
             "error": self.error,
@@ -127,6 +129,7 @@ class Answer:
         if self.log_evidence and round(self.log_evidence, 6):
             error = f" ± {self.log_evidence_stderr:.2g}" if self.log_evidence_stderr else ""
             yield f"log evidence: {self.log_evidence:.6f}{error}"
+        yield f"basis: {self.basis}"
         yield f"method: {self.method}. {self.verdict}"
 
     @functools.cached_property

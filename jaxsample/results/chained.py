@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from jaxsample.results import frames
-from jaxsample.results.estimate import Verdict, reach_of, with_unseen
+from jaxsample.results.estimate import Basis, Verdict, reach_of, with_unseen
 from jaxsample.results.mixing import Mixing, Sweeping, variance_between
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.workers import spans
@@ -36,6 +36,10 @@ class ChainSamples(_Correlated):
     """`values` has the axes (chain, draw, variable)."""
 
     sweeping: Sweeping = Sweeping()  # noqa: RUF009
+
+    @property
+    def basis(self) -> Basis:
+        return Basis.BOUNDED if self.sweeping.exact else Basis.CHAINS
 
     @functools.cached_property
     def verdict(self) -> Verdict:
@@ -120,6 +124,10 @@ class PooledSamples(_Correlated):
     @functools.cached_property
     def verdict(self) -> Verdict:
         return self.chains.verdict
+
+    @property
+    def basis(self) -> Basis:
+        return self.chains.basis
 
     @property
     def _unseen_share(self) -> float:

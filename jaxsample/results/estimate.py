@@ -1,5 +1,6 @@
 """A Monte Carlo estimate with its error, and the verdict on whether to trust one."""
 
+import enum
 import math
 import statistics
 import warnings
@@ -49,6 +50,19 @@ class Verdict:
 
     def __str__(self) -> str:
         return self.message
+
+
+class Basis(enum.StrEnum):
+    """What a result rests on, and so how much a good verdict proves."""
+
+    EXACT = "exact"
+    """Calculated, and not sampled."""
+    BOUNDED = "bounded"
+    """Independent draws, or weights with a known bound: errors allow for all that was missed."""
+    UNBOUNDED = "unbounded"
+    """Weights with no known bound: a region that no draw reached could outweigh them all."""
+    CHAINS = "chains"
+    """Markov chains, which cannot report a mode that none of them found."""
 
 
 def warn_unless(verdict: Verdict, stacklevel: int = 3) -> None:

@@ -20,6 +20,7 @@ from jaxsample.models.variables import State, Variables
 from jaxsample.results import frames, trees
 from jaxsample.results.columns import Draws
 from jaxsample.results.estimate import (
+    Basis,
     Estimate,
     Verdict,
     finite_numbers,
@@ -74,7 +75,11 @@ class Samples:
     @property
     def _title(self) -> str:
         kind = type(self).__name__ if self.verdict else f"UNRELIABLE {type(self).__name__}"
-        return f"{kind} of {counted(len(self.domain), 'variable')}"
+        return f"{kind} of {counted(len(self.domain), 'variable')} (basis: {self.basis})"
+
+    @property
+    def basis(self) -> Basis:
+        return Basis.BOUNDED
 
     @property
     def variables(self) -> tuple[str, ...]:

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from jaxsample.core.checks import require_between
-from jaxsample.results.estimate import Estimate, Verdict, reach_of, with_unseen
+from jaxsample.results.estimate import Basis, Estimate, Verdict, reach_of, with_unseen
 
 _FEWEST_EFFECTIVE_DRAWS = 30
 _LARGEST_UNSEEN_SHARE = 0.05
@@ -52,6 +52,10 @@ class Weighing:
         The weights in hand cannot show that a rare draw would outweigh them all. The bound can.
         """
         return math.exp(min(self.log_bound - self.log_unit, 100)) / self.total
+
+    @property
+    def basis(self) -> Basis:
+        return Basis.BOUNDED if self.log_bound < math.inf else Basis.UNBOUNDED
 
     @property
     def verdict(self) -> Verdict:

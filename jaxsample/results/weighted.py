@@ -13,7 +13,7 @@ import numpy as np
 from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key, host_uniforms
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import TooLargeError
-from jaxsample.results.estimate import Estimate, Verdict
+from jaxsample.results.estimate import Basis, Estimate, Verdict
 from jaxsample.results.samples import Samples
 from jaxsample.results.weighing import Weighing
 
@@ -70,6 +70,10 @@ class WeightedSamples(_EvidenceEstimates):
     def verdict(self) -> Verdict:
         return self.weighing.verdict
 
+    @property
+    def basis(self) -> Basis:
+        return self.weighing.basis
+
     def resample(self, key: Any, num_draws: int) -> Resampled:
         """Unweighted draws, chosen from these with replacement, in proportion to their weights."""
         count = require_count("num_draws", num_draws, least=1, most=NUM_COUNTERS)
@@ -122,6 +126,10 @@ class Resampled(Samples):
     def verdict(self) -> Verdict:
         source = self.weighing.verdict
         return Verdict(source.ok, f"{len(self):,} draws resampled; {source}")
+
+    @property
+    def basis(self) -> Basis:
+        return self.weighing.basis
 
     def _copies(self, count: int) -> np.ndarray:
         """How often the source of each of the first draws appears among them."""

@@ -90,7 +90,7 @@ def test_an_answer_keeps_the_likeliest_of_many_states_and_shows_none_as_0(key):
     lines = [line.split() for line in repr(answer).splitlines()]
     assert lines[0] == ["x", "0", "1.00e-09"]
     assert lines[11:13] == [["700", "0.999999"], ["...", "and", "988", "less", "likely"]]
-    assert len(list(answer.lines())) == 1001
+    assert len(list(answer.lines())) == 1002
 
 
 @pytest.mark.parametrize("label", ["<i>", 7])

@@ -26,7 +26,7 @@ from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.problem import impossible
 from jaxsample.results.answer import Answer
-from jaxsample.results.estimate import Verdict, normal_quantile, warn_unless
+from jaxsample.results.estimate import Basis, Verdict, normal_quantile, warn_unless
 from jaxsample.results.traces import Traces, tail_levels
 
 if TYPE_CHECKING:
@@ -120,7 +120,7 @@ class LearnedTables:
         answer = Answer(
             net.domain, np.array(indices, np.int64), values, np.zeros_like(values), "exact",
             self.verdict, log_evidence=log_evidence, log_evidence_stderr=0.0,
-            observed=findings.observed,
+            observed=findings.observed, basis=Basis.EXACT,
         )  # fmt: skip
         if not self.num_sweeps:
             return answer
@@ -128,7 +128,7 @@ class LearnedTables:
         residuals = shares * (marginals - values[:, None, None])  # of a ratio, to first order
         errors = np.array([self._traces.estimate(residual).stderr for residual in residuals])
         answer = dataclasses.replace(
-            answer, method="gibbs", stderrs=errors, num_draws=shares.size,
+            answer, method="gibbs", basis=Basis.CHAINS, stderrs=errors, num_draws=shares.size,
             error=normal_quantile(0.05 / max(1, len(errors))) * errors.max(initial=0),
             log_evidence_stderr=self._traces.estimate(shares).stderr,
         )  # fmt: skip
