@@ -14,7 +14,7 @@ import jaxsample as js
 from benchmarks.harness import DATA, KEY, cases, heading, in_new_process, row, timed
 from jaxsample.models.evidence import parse_evidence
 from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
-from jaxsample.networks.problem import pose
+from jaxsample.networks.problem import Problem
 
 PEER_SECONDS, PEER_BYTES = 40, 12 * 10**9
 
@@ -87,7 +87,7 @@ def defaults(names: list[str]) -> None:
 def forced(names: list[str]) -> None:
     heading("Forced samplers", "Network", "Budget", "Seconds", "Method", "Worst error", "Answer")
     for name, net, evidence, truth in cases(names):
-        problem = pose(net, parse_evidence(net.domain, evidence))
+        problem = Problem.of(net, parse_evidence(net.domain, evidence))
         needed = int(Eliminator(problem, 2**32).order.num_entries) * BYTES_TO_SOLVE
         for budget in ({}, {"memory_budget": needed // 4}):
             for method in ("importance", "gibbs"):

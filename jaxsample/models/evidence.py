@@ -1,7 +1,7 @@
 """Evidence, in every form, as one likelihood over the states of each variable it concerns."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float64
 
 from jaxsample.core.errors import ArgumentError, ImpossibleEvidenceError
-from jaxsample.models.factors import Table
+from jaxsample.models.factors import Stack, Table, rows_by_pattern
 from jaxsample.models.variables import State, Variables
 
 Findings: TypeAlias = Mapping[str, Any]
@@ -36,11 +36,17 @@ class Evidence:
         if hasattr(findings, "columns"):
             raise ArgumentError("For a table of cases, use js.query_cases or js.impute.")
         by_index = {domain.index(name): finding for name, finding in findings.items()}
-        return cls(
-            tuple(
-                (v, tuple(_likelihood(domain, v, by_index[v]).tolist())) for v in sorted(by_index)
-            )
-        )
+        known: dict[Hashable, tuple[float, ...]] = {}  # a long series repeats a few findings
+
+        def row(variable: int) -> tuple[float, ...]:
+            finding = by_index[variable]
+            is_state = isinstance(finding, str | int | float | np.generic)
+            kind = (id(domain.states[variable]), type(finding), finding) if is_state else variable
+            if kind not in known:
+                known[kind] = tuple(_likelihood(domain, variable, finding).tolist())
+            return known[kind]
+
+        return cls(tuple((variable, row(variable)) for variable in sorted(by_index)))
 
     def __len__(self) -> int:
         return len(self.likelihoods)
@@ -54,10 +60,22 @@ class Evidence:
         return [Table((variable,), np.array(row)) for variable, row in self.likelihoods]
 
     @property
+    def stacks(self) -> list[Stack]:
+        """The same as `tables`, stacked by size."""
+        variables, rows = np.array(self.variables), [row for _, row in self.likelihoods]
+        return [
+            Stack(ids, variables[ids, None], np.array([rows[number] for number in ids.tolist()]))
+            for _, ids in rows_by_pattern(np.array([len(row) for row in rows])[:, None])
+        ]
+
+    @property
     def observed(self) -> dict[int, int]:
         """The state of each variable for which only one is left."""
-        possible = {variable: np.flatnonzero(row) for variable, row in self.likelihoods}
-        return {variable: int(codes[0]) for variable, codes in possible.items() if len(codes) == 1}
+        return {
+            variable: row.index(max(row))
+            for variable, row in self.likelihoods
+            if row.count(0.0) == len(row) - 1
+        }
 
 
 def parse_evidence(domain: Variables, findings: Findings | None) -> Evidence:

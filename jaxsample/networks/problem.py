@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
@@ -16,7 +17,6 @@ from jaxsample.models.factors import (
     merge_stacks,
     rows_by_pattern,
     select_tables,
-    stack_tables,
 )
 from jaxsample.models.network import Network
 
@@ -41,6 +41,37 @@ class Problem:
     """Positive for a barren variable, and greater than for its parents. Otherwise 0."""
     sweep: Float[np.ndarray, " variable"]
     """Each variable's place in the model's own order."""
+
+    @classmethod
+    def of(cls, net: Network, evidence: Evidence, targets: Iterable[int] | None = None) -> Self:
+        """The problem of drawing `targets`, or every variable, given the evidence."""
+        fixed = np.where(net.sizes == 1, 0, FREE)
+        observed = evidence.observed
+        fixed[list(observed)] = list(observed.values())
+        likelihoods, everything = evidence.stacks, np.ones(len(net.sizes), bool)
+        sweep = np.arange(len(net.sizes), dtype=np.float64)
+        if not isinstance(net, BayesNet):
+            coupled, depths = [*net.stacks, *likelihoods], np.zeros(len(net.sizes), np.int64)
+            return cls(net.sizes, everything, fixed, coupled, (), depths, sweep)
+
+        for noisy in net.noisy_nodes.values():
+            sweep[noisy.hidden] = (
+                np.sort(noisy.parents)[1:] - 0.5
+            )  # just before the parent it meets
+        relevant = net.ancestors(evidence.variables)
+        kept = everything if targets is None else relevant | net.ancestors(targets)
+        barren = select_tables(net.stacks, kept & ~relevant)
+        for variable, hidden in idle_chains(net, evidence).items():
+            fixed[hidden], kept[hidden] = observed[variable], False
+        return cls(
+            sizes=net.sizes,
+            kept=kept,
+            fixed=fixed,
+            coupled=[*select_tables(net.stacks, relevant), *likelihoods],
+            barren=barren,
+            depths=np.where(relevant, 0, 1 + net.depths),
+            sweep=sweep,
+        )
 
     @property
     def variables(self) -> np.ndarray:
@@ -93,33 +124,7 @@ class Problem:
                 return dataclasses.replace(self, fixed=fixed)
 
 
-def pose(net: Network, evidence: Evidence, targets: Iterable[int] | None = None) -> Problem:
-    """The problem of drawing `targets`, or every variable, given the evidence."""
-    fixed = np.where(net.sizes == 1, 0, FREE)
-    observed = evidence.observed
-    fixed[list(observed)] = list(observed.values())
-    likelihoods, everything = stack_tables(evidence.tables), np.ones(len(net.sizes), bool)
-    sweep = np.arange(len(net.sizes), dtype=np.float64)
-    if not isinstance(net, BayesNet):
-        coupled, depths = [*net.stacks, *likelihoods], np.zeros(len(net.sizes), np.int64)
-        return Problem(net.sizes, everything, fixed, coupled, (), depths, sweep)
-
-    for noisy in net.noisy_nodes.values():
-        sweep[noisy.hidden] = np.sort(noisy.parents)[1:] - 0.5  # just before the parent it meets
-    relevant = net.ancestors(evidence.variables)
-    kept = everything if targets is None else relevant | net.ancestors(targets)
-    barren = select_tables(net.stacks, kept & ~relevant)
-    for variable, hidden in idle_chains(net, evidence).items():
-        fixed[hidden], kept[hidden] = observed[variable], False
-    return Problem(
-        sizes=net.sizes,
-        kept=kept,
-        fixed=fixed,
-        coupled=[*select_tables(net.stacks, relevant), *likelihoods],
-        barren=barren,
-        depths=np.where(relevant, 0, 1 + net.depths),
-        sweep=sweep,
-    )
+pose = Problem.of
 
 
 def idle_chains(net: BayesNet, evidence: Evidence) -> dict[int, range]:

@@ -23,7 +23,7 @@ from jaxsample.networks.gibbs.api import NUM_CHAINS, UPDATES
 from jaxsample.networks.gibbs.running import Chains
 from jaxsample.networks.independent.api import PROPOSALS, Test, not_found
 from jaxsample.networks.independent.running import Batches
-from jaxsample.networks.problem import pose
+from jaxsample.networks.problem import Problem
 from jaxsample.networks.sweep.tally import Indicators
 from jaxsample.results.answer import Answer
 from jaxsample.results.estimate import Basis, Verdict, normal_quantile
@@ -120,7 +120,7 @@ class _Request:
     updates: str
 
     def auto(self) -> Iterator[Answer]:
-        problem = pose(self.net, self.evidence, self.pruned_to)
+        problem = Problem.of(self.net, self.evidence, self.pruned_to)
         few_barren = np.count_nonzero(problem.depths[problem.kept]) <= _MOST_BARREN_ELIMINATED
         eliminable = len(problem.unknown) <= MOST_VARIABLES
         if few_barren and eliminable and self._eliminator.fits:
@@ -254,7 +254,7 @@ class _Request:
 
     @functools.cached_property
     def _eliminator(self) -> Eliminator:
-        problem = pose(self.net, self.evidence, self.pruned_to)
+        problem = Problem.of(self.net, self.evidence, self.pruned_to)
         return Eliminator(problem.joined(), self.memory_budget, BYTES_TO_SOLVE)
 
     def _best_proposal(self) -> planning.Candidate:

@@ -27,7 +27,7 @@ from jaxsample.networks.independent.api import (
     rejection_batches,
 )
 from jaxsample.networks.independent.running import Batches, Numbers
-from jaxsample.networks.problem import pose
+from jaxsample.networks.problem import Problem
 from jaxsample.networks.query import METHODS
 from jaxsample.results.chained import PooledSamples
 from jaxsample.results.samples import Samples
@@ -169,7 +169,7 @@ class _Request:
             return "forward", "prior"
         if method == "exact":
             return "exact", "exact"
-        problem = pose(net, findings)
+        problem = Problem.of(net, findings)
         eliminable = len(problem.unknown) <= MOST_VARIABLES
         if is_bayes or eliminable:
             with using(self._mesh):

@@ -13,7 +13,7 @@ import jaxsample as js
 from jaxsample.models.evidence import parse_evidence
 from jaxsample.networks.elimination.posterior import Eliminator
 from jaxsample.networks.gibbs.plan import LocalUpdates
-from jaxsample.networks.problem import pose
+from jaxsample.networks.problem import Problem
 
 KEY = np.zeros(2, np.uint32)
 PUBLIC_CASES = "alarm andes asia hailfinder hepar2 insurance munin pathfinder pigs water win95pts"
@@ -25,7 +25,7 @@ def for_random_problems(count):
 
 
 def posed(model, evidence):
-    return pose(model.net, parse_evidence(model.net.domain, evidence))
+    return Problem.of(model.net, parse_evidence(model.net.domain, evidence))
 
 
 @for_random_problems(300)

@@ -9,7 +9,7 @@ from jaxsample.models.factors import Table, log
 from jaxsample.models.network import Network
 from jaxsample.networks.elimination import buckets as elimination
 from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
-from jaxsample.networks.problem import FREE, pose
+from jaxsample.networks.problem import FREE, Problem
 
 _ENTRIES_AT_ONCE = 2**21
 _MOST_ROWS_AT_ONCE = 4096
@@ -28,7 +28,9 @@ class CaseEliminator:
         memory_budget: int,
         evidence: Evidence = Evidence(),  # noqa: B008 - it is immutable
     ) -> None:
-        problem = pose(net, evidence, None if targets is None else [*targets, *columns]).joined()
+        problem = Problem.of(
+            net, evidence, None if targets is None else [*targets, *columns]
+        ).joined()
         self._base, self._columns = Eliminator(problem, memory_budget, BYTES_TO_SOLVE), columns
         self.fits, self.row_variable, self.kept = self._base.fits, len(net.sizes), problem.kept
         planning = _ENTRIES_PER_VARIABLE_PLANNED * len(net.sizes)
