@@ -8,41 +8,12 @@ import re
 import signal
 import sys
 import warnings
-from typing import Annotated, Any, NoReturn
+from typing import Any, NoReturn
 
-import typer
-
-from jaxsample import __version__
-from jaxsample.cli import cache, experiments, lda, learn, networks
+from jaxsample.cli import cache
 from jaxsample.core.errors import JaxsampleError, UnreliableWarning
-
-app = typer.Typer(
-    help="Sampling-based inference on Bayesian and Markov networks, and topic models.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.add_typer(networks.app)
-app.add_typer(learn.app)
-app.add_typer(experiments.app)
-app.add_typer(lda.app, name="lda")
-
-
-def _show_version(asked: bool) -> None:
-    if asked:
-        typer.echo(f"jaxsample {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    _: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version and exit.")
-    ] = False,
-) -> None:
-    pass
+from jaxsample.core.files import remove_drafts
+from jaxsample.core.outputs import protecting_inputs
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -55,10 +26,15 @@ def main(arguments: list[str] | None = None) -> None:
         warnings.filterwarnings("always", cache.FAULT)
         warnings.showwarning = _show_warning
         if arguments is None:
-            signal.signal(signal.SIGTERM, _unwind)
+            for number in (signal.SIGINT, signal.SIGTERM):
+                if signal.getsignal(number) != signal.SIG_IGN:  # as for a background job
+                    signal.signal(number, _end)
             cache.switch_on()
+        from jaxsample.cli.commands import app
+
         try:
-            app(arguments, prog_name="jaxsample")
+            with protecting_inputs():
+                app(arguments, prog_name="jaxsample")
         except JaxsampleError as error:
             sys.exit(f"error: {_in_flags(error)}")
         except MemoryError:
@@ -69,9 +45,14 @@ def main(arguments: list[str] | None = None) -> None:
             sys.exit(f"error: {error}")
 
 
-def _unwind(number: int, _: Any) -> NoReturn:
-    """End as on Ctrl-C, so that unfinished files are removed."""
-    sys.exit(128 + number)
+def _end(number: int, _: Any) -> NoReturn:
+    """End here and now. An exception would be lost if it arose in a finaliser or a callback."""
+    try:
+        remove_drafts()
+        if os.isatty(2):
+            os.write(2, b"\n")  # to leave the line of a progress bar
+    finally:
+        os._exit(128 + number)
 
 
 def _in_flags(message: object) -> str:

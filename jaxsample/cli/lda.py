@@ -6,7 +6,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer import Argument, Option
 
-from jaxsample.cli.options import Output, Seed, check_table_output, key_from_seed
+from jaxsample.cli.options import (
+    Checkpoint,
+    Output,
+    Seed,
+    as_input,
+    count_option,
+    key_from_seed,
+    output_option,
+)
+from jaxsample.core.errors import ArgumentError
+from jaxsample.core.files import expanded
+from jaxsample.core.outputs import reserve
 
 if TYPE_CHECKING:
     from jaxsample.lda import TopicModel
@@ -14,27 +25,30 @@ if TYPE_CHECKING:
 app = typer.Typer(help="Topic models: latent Dirichlet allocation.", no_args_is_help=True)
 
 Source = Annotated[
-    Path, Argument(help="A document a line, a CSV table, a folder, UCI docword or LDA-C; or .gz.")
+    Path,
+    Argument(
+        help="A document a line, a CSV table, a folder, UCI docword or LDA-C; or .gz.",
+        callback=as_input,
+    ),
 ]
 SavedModel = Annotated[Path, Argument(help="A file that `lda fit -o` wrote.")]
-ModelOutput = Annotated[Path | None, Option("--output", "-o", help="Save the model to this file.")]
+ModelOutput = Annotated[
+    Path | None, output_option("--output", "-o", help="Save the model to this file.")
+]
 Format = Annotated[
     str | None, Option(help="lines, csv, folder, uci or ldac. By default, the file tells.")
 ]
 Vocabulary = Annotated[Path | None, Option(help="The words of UCI or LDA-C, one a line.")]
 Column = Annotated[str | None, Option(help="The CSV column of documents. By default, `text`.")]
 IdColumn = Annotated[str | None, Option(help="The CSV column of their names. By default, `id`.")]
-Checkpoint = Annotated[
-    Path | None, Option(help="Save the run here as it goes. The same command then carries on.")
-]
 CheckpointSeconds = Annotated[float | None, Option(help="Time between saves. By default, 60.")]
 
 
 @app.command()
 def fit(
     corpus: Source,
-    num_topics: Annotated[int, Option("--topics", "-k", help="The number of topics.")],
-    sweeps: Annotated[int, Option(help="Passes over the corpus.")] = 200,
+    num_topics: Annotated[int, count_option("--topics", "-k", help="The number of topics.")],
+    sweeps: Annotated[int, count_option(help="Passes over the corpus.")] = 200,
     seed: Seed = None,
     output: ModelOutput = None,
     format: Format = None,
@@ -44,9 +58,9 @@ def fit(
     stop_words: Annotated[
         str, Option(help="english, none, or a file with a word a line.")
     ] = "english",
-    min_length: Annotated[int, Option(help="Drop shorter ASCII words.")] = 3,
+    min_length: Annotated[int, count_option(help="Drop shorter ASCII words.")] = 3,
     min_documents: Annotated[
-        int | None, Option(help="Drop words in fewer documents. By default, 5.")
+        int | None, count_option(help="Drop words in fewer documents. By default, 5.")
     ] = None,
     max_share: Annotated[
         float | None, Option(help="Drop words in a larger share of documents. By default, 0.5.")
@@ -58,20 +72,19 @@ def fit(
         Option("--learn-priors/--fixed-priors", help="Learn alpha and beta, as by default."),
     ] = None,
     sampler: Annotated[str | None, Option(help="auto, stepped, exact or full.")] = None,
-    chains: Annotated[int | None, Option(help="Independent chains.")] = None,
-    warm_up: Annotated[int | None, Option(help="First sweeps, with a larger beta.")] = None,
-    burn_in: Annotated[int | None, Option(help="Sweeps before any is kept.")] = None,
-    thin: Annotated[int | None, Option(help="Keep one sweep in this many.")] = None,
-    stop_after: Annotated[int | None, Option(help="Pause here, for `lda resume`.")] = None,
+    chains: Annotated[int | None, count_option(help="Independent chains.")] = None,
+    warm_up: Annotated[int | None, count_option(help="First sweeps, with a larger beta.")] = None,
+    burn_in: Annotated[int | None, count_option(help="Sweeps before any is kept.")] = None,
+    thin: Annotated[int | None, count_option(help="Keep one sweep in this many.")] = None,
+    stop_after: Annotated[int | None, count_option(help="Pause here, for `lda resume`.")] = None,
     checkpoint: Checkpoint = None,
     checkpoint_seconds: CheckpointSeconds = None,
 ) -> None:
     """Fit a topic model, and print its topics."""
     from jaxsample import lda
-    from jaxsample.core.archive import require_writable
     from jaxsample.lda.corpus.readers import read_stop_words
 
-    require_writable(output, corpus, vocabulary)
+    saving = _saving(checkpoint, checkpoint_seconds)
     documents = lda.read_corpus(
         corpus,
         format=format,
@@ -94,8 +107,7 @@ def fit(
         burn_in=burn_in,
         thin=thin,
         stop_after=stop_after,
-        checkpoint=checkpoint,
-        checkpoint_seconds=checkpoint_seconds,
+        **saving,
     )
     _finish(lda.fit(key_from_seed(seed), documents, num_topics, sweeps, **options), output)
 
@@ -103,24 +115,28 @@ def fit(
 @app.command()
 def resume(
     model: SavedModel,
-    sweeps: Annotated[int | None, Option(help="Sweeps in all. By default, as planned.")] = None,
-    output: ModelOutput = None,
+    sweeps: Annotated[
+        int | None, count_option(help="Sweeps in all. By default, as planned.")
+    ] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Save the model here. It may be MODEL itself.")
+    ] = None,
     checkpoint: Checkpoint = None,
     checkpoint_seconds: CheckpointSeconds = None,
 ) -> None:
     """Carry on with a saved fit, exactly as if it had not stopped."""
     from jaxsample import lda
-    from jaxsample.core.archive import require_writable
 
-    require_writable(output)
-    options = _given(checkpoint=checkpoint, checkpoint_seconds=checkpoint_seconds)
-    _finish(lda.resume(lda.load(model), sweeps, **options), output)
+    if output:
+        reserve(expanded(output), updated=True)  # the new model holds all that the old one did
+    saving = _saving(checkpoint, checkpoint_seconds)
+    _finish(lda.resume(lda.load(model), sweeps, **saving), output)
 
 
 @app.command()
 def topics(
     model: SavedModel,
-    top: Annotated[int, Option("--top", "-n", help="How many to show for each topic.")] = 10,
+    top: Annotated[int, count_option("--top", "-n", help="How many to show for each topic.")] = 10,
     documents: Annotated[
         bool, Option("--documents", help="List top documents instead of top words.")
     ] = False,
@@ -130,7 +146,6 @@ def topics(
     from jaxsample import lda
     from jaxsample.results.export import write_table
 
-    check_table_output(output, model)
     fitted = lda.load(model)
     write_table(
         fitted.top_documents(top) if documents else fitted.topics(top).reset_index(), output
@@ -141,7 +156,7 @@ def topics(
 def infer(
     model: SavedModel,
     corpus: Source,
-    sweeps: Annotated[int | None, Option(help="Passes over each document.")] = None,
+    sweeps: Annotated[int | None, count_option(help="Passes over each document.")] = None,
     seed: Seed = None,
     output: Output = None,
     format: Format = None,
@@ -153,7 +168,6 @@ def infer(
     from jaxsample import lda
     from jaxsample.results.export import write_table
 
-    check_table_output(output, model, corpus, vocabulary)
     fitted = lda.load(model)
     documents = lda.read_documents(
         corpus, fitted, format=format, vocabulary=vocabulary, column=column, id_column=id_column
@@ -166,6 +180,12 @@ def infer(
 def _given(**options: Any) -> dict[str, Any]:
     """The options that were set, so that the others keep the library's defaults."""
     return {name: value for name, value in options.items() if value is not None}
+
+
+def _saving(checkpoint: Path | None, seconds: float | None) -> dict[str, Any]:
+    if checkpoint is None and seconds is not None:
+        raise ArgumentError("--checkpoint-seconds needs --checkpoint FILE.")
+    return _given(checkpoint=checkpoint, checkpoint_seconds=seconds)
 
 
 def _finish(model: "TopicModel", output: Path | None) -> None:

@@ -13,11 +13,13 @@ from jaxsample.cli.options import (
     MemoryBudget,
     Model,
     Seed,
+    as_input,
     budget_from_text,
-    check_table_output,
+    count_option,
     key_from_seed,
+    output_option,
 )
-from jaxsample.core.errors import UnreliableAnswerError
+from jaxsample.core.errors import ArgumentError, UnreliableAnswerError
 
 app = typer.Typer()
 
@@ -26,39 +28,44 @@ app = typer.Typer()
 def learn(
     model: Model,
     cases: Annotated[
-        Path, typer.Argument(help="A CSV or Parquet file of cases, with blanks for missing cells.")
+        Path,
+        typer.Argument(
+            help="A CSV or Parquet file of cases, with blanks for missing cells.", callback=as_input
+        ),
     ],
     prior: Annotated[float, typer.Option(help="The Dirichlet count of each table entry.")] = 1.0,
-    num_draws: Annotated[int, typer.Option("--num-draws", "-n", help="For each chain.")] = 250,
-    num_chains: int = 4,
+    num_draws: Annotated[int, count_option("--num-draws", "-n", help="For each chain.")] = 250,
+    num_chains: Annotated[int, count_option(help="Independent chains.")] = 4,
     max_sweeps: Annotated[
-        int | None, typer.Option(help="How far to lengthen chains that disagree.")
+        int | None, count_option(help="How far to lengthen chains that disagree.")
     ] = None,
-    confidence: Annotated[float, typer.Option(help="The level of the credible intervals.")] = 0.95,
+    confidence: Annotated[
+        float | None, typer.Option(help="The level of the credible intervals. By default, 0.95.")
+    ] = None,
     memory_budget: MemoryBudget = DEFAULT_BUDGET,
     allow_partial: AllowPartial = False,
     seed: Seed = None,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="Write the posterior mean as a model file."),
+        output_option("--output", "-o", help="Write the posterior mean as a model file."),
     ] = None,
     intervals: Annotated[
         Path | None,
-        typer.Option(
+        output_option(
             help="Write each entry's mean and interval as a .csv, .tsv or .parquet table. "
-            "Without this or --output, that table goes to stdout."
+            "Without this or --output, that table goes to stdout.",
+            table=True,
         ),
     ] = None,
 ) -> None:
     """Learn the tables of a Bayesian network from cases, keeping its structure."""
-    from jaxsample.core.archive import require_writable
     from jaxsample.core.checks import require_between
     from jaxsample.formats.model_files import format_of
     from jaxsample.results.export import write_table
 
-    check_table_output(intervals, model, cases)
-    require_writable(output, model, cases)
-    require_between("--confidence", confidence, 0, 1)
+    if confidence is not None and output and not intervals:
+        raise ArgumentError("--confidence is the level of the intervals: add --intervals FILE.")
+    confidence = require_between("--confidence", 0.95 if confidence is None else confidence, 0, 1)
     if output:
         format_of(output)
     fit = js.learn(

@@ -18,9 +18,11 @@ from jaxsample.cli.options import (
     Model,
     Output,
     Seed,
+    as_input,
     budget_from_text,
-    check_table_output,
+    count_option,
     key_from_seed,
+    solve_with_seed,
 )
 from jaxsample.core.display import counted, printable
 from jaxsample.core.errors import ArgumentError, UnreliableAnswerError, UnreliableWarning
@@ -37,16 +39,22 @@ Findings = Annotated[
     list[str] | None,
     typer.Option("--evidence", "-e", metavar="VAR=STATE", help="An observation. May be repeated."),
 ]
-EvidenceFile = Annotated[Path | None, typer.Option(help="Observations, as JSON, CSV or UAI .evid.")]
+EvidenceFiles = Annotated[
+    list[Path] | None,
+    typer.Option(help="Observations, as JSON, CSV or UAI .evid. May be repeated."),
+]
 Interventions = Annotated[
     list[str] | None,
     typer.Option("--do", metavar="VAR=STATE", help="An intervention. May be repeated."),
 ]
 Method = Annotated[str, typer.Option(help="auto, exact, forward, rejection, importance or gibbs.")]
-MaxDraws = Annotated[int | None, typer.Option(help="The most draws to spend.")]
+MaxDraws = Annotated[int | None, count_option(help="The most draws; with --cases, for each case.")]
 Cases = Annotated[
     Path | None,
-    typer.Option(help="A CSV or Parquet file of cases, one a row, with blanks for the unobserved."),
+    typer.Option(
+        help="A CSV or Parquet file of cases, one a row, with blanks for the unobserved.",
+        callback=as_input,
+    ),
 ]
 
 _WIDEST_COLUMN = 40
@@ -56,10 +64,10 @@ _WIDEST_COLUMN = 40
 def sample(
     model: Model,
     num_draws: Annotated[
-        int, typer.Option("--num-draws", "-n", help="Rows to write; with --cases, for each case.")
+        int, count_option("--num-draws", "-n", help="Rows to write; with --cases, for each case.")
     ],
     evidence: Findings = None,
-    evidence_file: EvidenceFile = None,
+    evidence_file: EvidenceFiles = None,
     cases: Cases = None,
     do: Interventions = None,
     method: Method = "auto",
@@ -72,12 +80,13 @@ def sample(
     """Write unweighted draws from a model, given any evidence."""
     from jaxsample.results.export import write_draws, write_table
 
-    check_table_output(output, model, evidence_file, cases)
     net, budget = _load(model, do), budget_from_text(memory_budget)
     findings = _evidence(net, evidence, evidence_file)
     if cases:
         _require_only_cases(findings, method)
-        frame = js.impute(key_from_seed(seed), net, cases, num_draws, memory_budget=budget)
+        frame = js.impute(
+            key_from_seed(seed), net, cases, num_draws, memory_budget=budget, max_draws=max_draws
+        )
         write_table(frame, output)
         _report_failed_cases(frame.iloc[::num_draws, -1], allow_partial)
         return
@@ -96,7 +105,7 @@ def query(
         typer.Option("--target", "-t", metavar="VAR", help="By default, all unobserved variables."),
     ] = None,
     evidence: Findings = None,
-    evidence_file: EvidenceFile = None,
+    evidence_file: EvidenceFiles = None,
     cases: Cases = None,
     do: Interventions = None,
     method: Method = "auto",
@@ -106,9 +115,7 @@ def query(
     allow_partial: AllowPartial = False,
     seed: Seed = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Write a .csv, .tsv or .parquet table.")
-    ] = None,
+    output: Output = None,
 ) -> None:
     """Print posterior marginals with their errors."""
     if output or cases:
@@ -116,21 +123,38 @@ def query(
 
         if as_json:
             raise ArgumentError("--json cannot be combined with --cases or --output.")
-        check_table_output(output, model, evidence_file, cases)
     net, budget = _load(model, do), budget_from_text(memory_budget)
     findings = _evidence(net, evidence, evidence_file)
+    limits: dict[str, Any] = {
+        "tolerance": tolerance,
+        "memory_budget": budget,
+        "max_draws": max_draws,
+    }
     if cases:
         _require_only_cases(findings, method)
-        answers = js.query_cases(
-            key_from_seed(seed), net, cases, targets, tolerance=tolerance, memory_budget=budget
+        answers = solve_with_seed(
+            seed,
+            lambda key: js.query_cases(key, net, cases, targets, **limits),
+            is_exact=lambda found: (
+                not (found.stderrs > 0).any() and "unreliable" not in found.outcomes
+            ),
         )
         write_table(answers.to_pandas(), output)
         _report_failed_cases(answers.status, allow_partial)
         return
-    answer = js.query(
-        key_from_seed(seed), net, targets, evidence=findings, method=method, tolerance=tolerance,
-        memory_budget=budget, max_draws=max_draws, allow_partial=allow_partial,
-    )  # fmt: skip
+    answer = solve_with_seed(
+        seed,
+        lambda key: js.query(
+            key,
+            net,
+            targets,
+            evidence=findings,
+            method=method,
+            allow_partial=allow_partial,
+            **limits,
+        ),
+        is_exact=lambda found: found.method == "exact",
+    )
     if not answer.verdict:
         warnings.warn(str(answer.verdict), UnreliableWarning, stacklevel=1)
     if output:
@@ -179,10 +203,14 @@ def _load(model: str, interventions: list[str] | None) -> "Network":
     return net.intervene(_assignments(net, interventions, {}))
 
 
-def _evidence(net: "Network", pairs: list[str] | None, file: Path | None) -> dict[str, Any]:
+def _evidence(net: "Network", pairs: list[str] | None, files: list[Path] | None) -> dict[str, Any]:
     from jaxsample.models.evidence import parse_evidence
 
-    findings = _assignments(net, pairs or [], js.load_evidence(file, net) if file else {})
+    findings: dict[str, Any] = {}
+    for file in files or []:
+        for name, finding in js.load_evidence(file, net).items():
+            _add_finding(findings, name, finding)
+    _assignments(net, pairs or [], findings)
     parse_evidence(net.domain, findings)  # a misspelt name is refused before a seed is printed
     return findings
 
@@ -195,10 +223,13 @@ def _assignments(net: "Network", pairs: list[str], known: dict[str, Any]) -> dic
         ]
         if not cuts:
             raise ArgumentError(f"Expected VAR=STATE, but got {pair!r}.")
-        name, state = next((cut for cut in cuts if cut[0] in net.variables), cuts[0])
-        if known.setdefault(name, state) != state:
-            raise ArgumentError(f"{name!r} is given as both {known[name]!r} and {state!r}.")
+        _add_finding(known, *next((cut for cut in cuts if cut[0] in net.variables), cuts[0]))
     return known
+
+
+def _add_finding(known: dict[str, Any], name: str, finding: Any) -> None:
+    if known.setdefault(name, finding) != finding:
+        raise ArgumentError(f"{name!r} is given as both {known[name]!r} and {finding!r}.")
 
 
 def _require_only_cases(findings: dict[str, Any], method: str) -> None:

@@ -1,27 +1,82 @@
-"""Options that several commands share."""
+"""Options that several commands share.
 
+Declare a whole number with `count_option` and a file to write with `output_option`.
+"""
+
+import functools
 import re
 import secrets
 import sys
+from collections.abc import Callable
+from decimal import Decimal
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from jaxsample.core.errors import ArgumentError
+from jaxsample.core.errors import ArgumentError, BudgetError, UnreliableAnswerError
+from jaxsample.core.files import expanded
+from jaxsample.core.outputs import note_input, reserve
 
 if TYPE_CHECKING:
     import numpy as np
 
+Result = TypeVar("Result")
+
+DEFAULT_BUDGET = "3G"
+
+_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
+_NUMBER = r"[-+]?(\d+(_\d+)*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d\d?)?"
+
+
+def _whole_number(given: str | int) -> int:
+    text = str(given).strip()
+    if re.fullmatch(r"\d{1,3}\.\d{3}", text):
+        raise typer.BadParameter(f"the point in {text} may or may not mark thousands. Drop it.")
+    if re.fullmatch(_NUMBER, text) and (number := Decimal(text.replace(",", ""))) == int(number):
+        return int(number)
+    raise typer.BadParameter(f"{text!r} is not a whole number such as 1000, 1_000 or 1e3.")
+
+
+def as_input(path: Path | None) -> Path | None:
+    """The callback of a file that a native library may read, where Python would not see it."""
+    if path:
+        note_input(expanded(path))
+    return path
+
+
+def _as_output(path: Path | None, *, table: bool, updated: bool) -> Path | None:
+    if path and table:
+        from jaxsample.results.export import check_table_path
+
+        check_table_path(path)
+    if path:
+        reserve(expanded(path), updated=updated)
+    return path
+
+
+def output_option(*names: str, help: str, table: bool = False, updated: bool = False) -> Any:
+    """A file to write, which is checked before the command starts and may not be an input."""
+    return typer.Option(
+        *names, help=help, callback=lambda path: _as_output(path, table=table, updated=updated)
+    )
+
+
+count_option = functools.partial(typer.Option, parser=_whole_number, metavar="N")
+
 Seed = Annotated[
     int | None,
-    typer.Option(help="Repeats a run exactly. Without it, a fresh one is printed on stderr."),
+    count_option(help="Repeats a run exactly. Without it, a fresh one is printed on stderr."),
 ]
 Output = Annotated[
     Path | None,
-    typer.Option(
-        "--output", "-o", help="A .csv, .tsv or .parquet file. By default, CSV on stdout."
+    output_option(
+        "--output", "-o", help="A .csv, .tsv or .parquet file, in place of stdout.", table=True
     ),
+]
+Checkpoint = Annotated[
+    Path | None,
+    output_option(help="Save the run here as it goes. The same command carries on.", updated=True),
 ]
 Model = Annotated[
     str,
@@ -34,32 +89,43 @@ AllowPartial = Annotated[
     bool, typer.Option("--allow-partial", help="Give a result even if it cannot be trusted.")
 ]
 
-_UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
-DEFAULT_BUDGET = "3G"
-
 
 def budget_from_text(text: str) -> int:
-    match = re.fullmatch(r"(\d+\.?\d*(?:E\d\d?)?)\s*([KMGT]?)I?B?", text.strip().upper())
+    match = re.fullmatch(r"(\d+\.?\d*(?:E\+?\d\d?)?)\s*([KMGT]?)I?B?", text.strip().upper())
     if not match:
         raise ArgumentError(f"--memory-budget must be a size such as 500M or 4G, not {text!r}.")
     return int(float(match[1]) * _UNITS[match[2]])
 
 
-def check_table_output(output: Path | None, *inputs: str | Path | None) -> None:
-    from jaxsample.core.archive import require_writable
-    from jaxsample.results.export import check_table_path
-
-    check_table_path(output)
-    require_writable(output, *inputs)
-
-
 def key_from_seed(seed: int | None) -> "np.ndarray":
-    """The key that `jax.random.key(seed)` gives, with all 64 bits used in any JAX mode."""
-    import numpy as np
-
+    """The key of `--seed`, or else of a fresh seed, which is printed."""
+    from jaxsample.core import bits
     from jaxsample.core.checks import require_count
 
     if seed is None:
-        seed = secrets.randbelow(2**31)
-        print(f"seed: {seed}", file=sys.stderr)
-    return np.array(divmod(require_count("--seed", seed, most=2**64 - 1), 2**32), np.uint32)
+        _show_seed(seed := _fresh_seed())
+    return bits.key_from_seed(require_count("--seed", seed, most=2**64 - 1))
+
+
+def solve_with_seed(
+    seed: int | None, solve: Callable[["np.ndarray"], Result], is_exact: Callable[[Result], bool]
+) -> Result:
+    """`solve(key)`. A fresh seed is printed afterwards, and only if the outcome rests on draws."""
+    if seed is not None:
+        return solve(key_from_seed(seed))
+    try:
+        result = solve(key_from_seed(seed := _fresh_seed()))
+    except (BudgetError, UnreliableAnswerError):
+        _show_seed(seed)
+        raise
+    if not is_exact(result):
+        _show_seed(seed)
+    return result
+
+
+def _fresh_seed() -> int:
+    return secrets.randbelow(2**31)
+
+
+def _show_seed(seed: int) -> None:
+    print(f"seed: {seed}", file=sys.stderr)

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import json
-import os
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
@@ -85,22 +84,6 @@ class ArchiveFormat(NamedTuple):
 
     def _foreign(self, path: PathLike) -> FileError:
         return FileError(f"{path} is not a {self.content} that jaxsample saved.")
-
-
-def require_writable(path: PathLike | None, *inputs: PathLike | None) -> None:
-    """Refuse an output before a long run, not after it, and never let it replace an input."""
-    if path is None:
-        return
-    target = expanded(path).resolve()
-    faults = {
-        "it is a folder": target.is_dir(),
-        f"there is no folder {target.parent}": not target.parent.is_dir(),
-        "permission denied": not os.access(target if target.exists() else target.parent, os.W_OK),
-        "it is the input": any(target == expanded(p).resolve() for p in inputs if p),
-    }
-    for fault, applies in faults.items():
-        if applies:
-            raise FileError(f"Cannot write {path}: {fault}.")
 
 
 def require_same_run(path: PathLike, saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:

@@ -86,6 +86,11 @@ def _wide_product(word: Word, multiplier: np.uint32) -> tuple[Word, Word]:
     return (word * np.uint64(multiplier) >> np.uint64(32)).astype(np.uint32), word * multiplier
 
 
+def key_from_seed(seed: int) -> np.ndarray:
+    """`jax.random.key(seed)` as a raw key: it starts no device, and has 64 bits in any JAX mode."""
+    return np.array(divmod(seed, 2**32), np.uint32)
+
+
 def key_words(key: Any) -> Word:
     """The two words of a typed or raw JAX key."""
     if isinstance(key, jax.Array) and jax.dtypes.issubdtype(key.dtype, jax.dtypes.prng_key):

@@ -11,11 +11,14 @@ from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from jaxsample.core.errors import ArgumentError, FileError, TooLargeError
+from jaxsample.core.outputs import require_unread
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _NAME_KEPT = 50
 """Characters of a name that go into its draft's, which must fit in 255 bytes too."""
+
+_drafts: set[Path] = set()
 
 
 def expanded(path: PathLike) -> Path:
@@ -57,13 +60,15 @@ def read_text(path: PathLike, *, max_bytes: int) -> str:
 def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     """A file that takes the name `path` only once the block has ended without an error."""
     target = expanded(path)
+    require_unread(target)
     try:
         if target.exists() and not target.is_file():  # a pipe or a device must not be replaced
             with target.open("wb") as file:
                 yield file
             return
-        target = target.resolve()
+        target = Path(os.path.realpath(target))
         draft = target.with_name(f".{target.name[:_NAME_KEPT]}.{uuid.uuid4().hex[:8]}.part")
+        _drafts.add(draft)
         try:
             with draft.open("xb") as file:
                 if target.exists():
@@ -74,10 +79,17 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
+            _drafts.discard(draft)
     except BrokenPipeError:  # the reader has seen enough, which is nothing to mend
         raise
     except OSError as error:
         raise FileError(f"Cannot write {path}: {_reason(error)}.") from None
+
+
+def remove_drafts() -> None:
+    """Remove the unfinished files of a process that is about to end without unwinding."""
+    for draft in list(_drafts):
+        draft.unlink(missing_ok=True)
 
 
 def _reason(error: Exception) -> str:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxsample.core.archive import require_writable
 from jaxsample.core.errors import ArgumentError, FileError, JaxsampleError
 from jaxsample.core.files import expanded
+from jaxsample.core.outputs import reserve
 from jaxsample.experiments import reports, worker
 from jaxsample.experiments.config import Experiment, identity, read_experiment
 from jaxsample.experiments.manifest import FILE_NAME, Manifest, Run, input_hashes, run_identity
@@ -109,7 +109,7 @@ class _Ledger:
             path.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FileError(f"Cannot make the folder {path.parent}: {error.strerror}.") from None
-        require_writable(path)
+        reserve(path, updated=True)
 
         self._path, self._seeds = path, experiment.seeds
         self._finished = {run_identity(run.settings, run.seed, run.inputs): run for run in runs}

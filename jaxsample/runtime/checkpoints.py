@@ -8,10 +8,11 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh
 
-from jaxsample.core.archive import ArchiveFormat, require_same_run, require_writable
+from jaxsample.core.archive import ArchiveFormat, require_same_run
 from jaxsample.core.checks import require_between
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, expanded
+from jaxsample.core.outputs import require_writable
 
 State = TypeVar("State")
 
@@ -32,7 +33,7 @@ class Checkpoint:
         run: Mapping[str, Any],
         mesh: Mesh,
     ) -> None:
-        require_writable(path)
+        require_writable(expanded(path))
         self._path, self._format, self._run = expanded(path), file_format, run
         self._seconds, self._mesh = require_between("checkpoint_seconds", seconds), mesh
         self._saved_at = time.monotonic()

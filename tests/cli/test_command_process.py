@@ -71,7 +71,7 @@ def test_a_process_fails_with_one_line_and_no_traceback():
         ("--help", {"jax", "pandas", "pyarrow"}),
         ("info asia", {"jax", "pandas", "pyarrow", "scipy"}),
         ("sample asia -n 5 -o rows.parquet", {"pandas", "scipy"}),
-        ("query asia --json", {"pandas", "pyarrow", "scipy"}),
+        ("query asia --json", {"pandas", "pyarrow", "pydantic", "scipy"}),
     ],
 )
 @pytest.mark.slow
@@ -127,6 +127,16 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, name, interrupt):
         running.send_signal(interrupt)
         _, err = running.communicate(timeout=300)
     assert (running.returncode, err, files_here()) == (128 + interrupt, b"", {name: 3})
+
+
+@pytest.mark.parametrize("interrupt", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_that_comes_during_garbage_collection_still_ends_the_process(interrupt):
+    """Python discards an exception from a callback of the collector, and JAX has one."""
+    send = f"'numpy' in sys.modules and signal.raise_signal({interrupt:d})"
+    status, out, err = outcome(
+        "info asia", before=f"import gc; gc.callbacks += [lambda *_: {send}]"
+    )
+    assert (status, out, err) == (128 + interrupt, b"", b"")
 
 
 @pytest.mark.slow

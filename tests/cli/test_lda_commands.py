@@ -8,12 +8,14 @@ from typer.testing import CliRunner
 
 from jaxsample import JaxsampleError, lda
 from jaxsample.cli.lda import app
+from jaxsample.core.outputs import protecting_inputs
 
 TEXTS = ["The rocket left orbit; rocket, orbit!", "A puck, a goal, a puck and a goal."] * 4
 
 
 def run(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    with protecting_inputs():
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
     assert result.exit_code == 0, result.output
     return result
 
@@ -80,6 +82,48 @@ def test_a_bad_output_is_refused_before_any_work(output, cause, monkeypatch):
     monkeypatch.delattr(lda, "fit")
     with pytest.raises(JaxsampleError, match=cause):
         run(*FIT, "-o", output)
+
+
+@pytest.mark.parametrize(
+    ("corpus", "victim", "output"),
+    [
+        ("posts.csv --column body --stop-words stop.txt", "stop.txt", "-o stop.txt"),
+        ("docword.a.txt", "vocab.a.txt", "-o folder/../vocab.a.txt"),
+        ("folder", "folder/a.txt", "-o folder/a.txt"),
+        ("folder", "folder/a.txt", "-o soft"),
+        ("folder", "folder/a.txt", "-o hard"),
+        ("soft", "folder/a.txt", "-o ~/folder/a.txt"),
+        ("folder", "folder/a.txt", "--checkpoint folder/a.txt"),
+    ],
+)
+def test_nothing_that_was_read_is_replaced(tmp_path, monkeypatch, corpus, victim, output):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "docword.a.txt").write_text("2\n2\n2\n1 1 2\n2 2 1\n")
+    (tmp_path / "vocab.a.txt").write_text("aa\nbb\n")
+    (tmp_path / "folder").mkdir()
+    (document := tmp_path / "folder" / "a.txt").write_text("rocket orbit")
+    (tmp_path / "soft").symlink_to(document)
+    (tmp_path / "hard").hardlink_to(document)
+    before = (tmp_path / victim).read_bytes()
+    if "-o" in output:
+        monkeypatch.delattr(lda, "fit")  # the refusal comes before the work
+    with pytest.raises(JaxsampleError, match=r"it is the input|is not a checkpoint"):
+        run("fit", "-k", 2, *corpus.split(), *output.split())
+    assert (tmp_path / victim).read_bytes() == before
+
+
+def test_a_model_can_be_carried_on_in_place():
+    run("resume", "posts.lda", "--sweeps", "4e1", "-o", "posts.lda")
+    assert lda.load("posts.lda").state.sweep == 40
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [("--checkpoint a -o ./a", "two outputs"), ("--checkpoint-seconds 5", "needs --checkpoint")],
+)
+def test_an_option_that_would_come_to_nothing_is_refused(options, cause):
+    with pytest.raises(JaxsampleError, match=cause):
+        run(*FIT, *options.split())
 
 
 def test_a_checkpoint_carries_a_fit_on_and_refuses_another_seed():

@@ -3,6 +3,7 @@
 import io
 import json
 import shlex
+from pathlib import Path
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,8 @@ from network_models import Model, web
 
 import jaxsample as js
 from jaxsample.cli import main
+from jaxsample.cli.commands import app
+from jaxsample.core.files import atomic_write
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.query import METHODS
 from jaxsample.results.weighing import Weighing
@@ -104,6 +107,52 @@ def test_an_output_never_replaces_an_input(run, tmp_path):
     assert cases.read_text() == "lung\nyes\n"
 
 
+def test_a_command_that_declares_nothing_still_cannot_replace_what_it_read(run, monkeypatch):
+    def copy(source: Path, target: Path):
+        text = source.read_bytes()
+        with atomic_write(target) as file:
+            file.write(text.upper())
+
+    monkeypatch.setattr(app, "registered_commands", [])
+    app.command()(copy)
+    Path("a").write_text("kept")
+    assert (run("copy a b").status, run("copy b c").status, run("copy a b").status) == (0, 0, 0)
+    assert "it is the input" in run("copy a a").status
+    assert Path("a").read_text() == "kept"
+
+
+@pytest.mark.parametrize("count", ["1e3", "1E+03", "0.1e4", "1000.0", "1_000", "1,000"])
+def test_a_count_can_be_spelt_in_the_usual_ways(run, count):
+    assert len(run(f"sample asia -n {count} --seed 0").table) == 1000
+
+
+@pytest.mark.parametrize("count", ["1.5", "1e-3", "1.000", "1,5", "inf", "1e999999999", "''"])
+def test_anything_else_is_no_count(run, count):
+    result = run(f"sample asia -n {count} --seed 0")
+    assert (result.status, result.out, "--num-draws" in result.err) == (2, "", True)
+
+
+def test_a_seed_is_printed_only_for_an_answer_that_rests_on_draws(run):
+    Path("cases.csv").write_text("xray\nyes\n")
+    assert run(f"query asia {SEEN}").err == run("query asia --cases cases.csv").err == ""
+    drawn = run("query asia --method forward")
+    assert run(f"query asia --method forward --seed {drawn.err.split()[1]}").out == drawn.out
+    assert run("query asia --method forward --max-draws 100").err.startswith("seed: ")
+
+
+def test_max_draws_holds_for_each_case(run):
+    Path("cases.csv").write_text("xray\nyes\n")
+    command = "query asia --cases cases.csv --memory-budget 100 --seed 0"
+    assert run(command).table.status.tolist() == ["ok"]
+    assert run(f"{command} --max-draws 50").table.status.tolist() == ["unreliable"]
+
+
+def test_several_evidence_files_all_count(run):
+    Path("a.json").write_text('{"xray": "yes"}')
+    Path("b.json").write_text('{"dysp": "yes"}')
+    assert "0.621253" in run("query asia --evidence-file a.json --evidence-file b.json").out
+
+
 def test_untrusted_draws_fail_unless_they_are_allowed(run, tmp_path, monkeypatch):
     monkeypatch.setattr(Weighing, "verdict", js.Verdict(False, "Too few."))
     command = f"sample asia -n 50 {SEEN} --method importance --max-draws 50 --seed 0"
@@ -184,6 +233,7 @@ def test_info_lists_states_and_parents(run):
         ("query asia --method exact --memory-budget 16", "memory.budget"),
         ("query asia --memory-budget lots", "500M"),
         ("query asia --json -o a.csv", "cannot be combined"),
+        ("learn asia c.csv -o a.bif --confidence 0.9", "--intervals"),
         ("query asia --seed -1", "--seed"),
         ("sample asia -n -5", "whole number"),
         ("sample asia -n 100000000000000", "too large"),

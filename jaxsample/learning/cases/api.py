@@ -48,11 +48,13 @@ def query_cases(
     *,
     tolerance: float = 0.01,
     memory_budget: int = MEMORY_BUDGET,
+    max_draws: int | None = None,
 ) -> CaseAnswers:
     """The marginals of `targets`, by default of all variables, given each row's filled cells.
 
     `cases` is a data frame or a CSV or Parquet file. Rows are solved exactly and together if
-    the model's elimination is small, and otherwise one by one, as by `query`.
+    the model's elimination is small, and otherwise one by one, as by `query`, each within
+    `max_draws`.
     """
     key, table = host_key(key), CaseTable(net, cases)
     indices = list(range(len(net))) if targets is None else arguments.targets(net, targets)
@@ -62,6 +64,8 @@ def query_cases(
     values, errors = np.full((2, len(table), num_states), np.nan)
     log_evidence, outcomes = np.full(len(table), np.nan), np.full(len(table), Outcome.OK, object)
     budget = arguments.budget_in_bytes(memory_budget)
+    if max_draws is not None:
+        require_count("max_draws", max_draws, least=1)
     eliminator = CaseEliminator(net, table.variables, indices, budget)
 
     def together(rows: slice) -> None:
@@ -72,7 +76,7 @@ def query_cases(
     def alone(row: int) -> None:
         answer = query(
             table.keys(key, row), net, names, evidence=table.findings(row), tolerance=tolerance,
-            memory_budget=memory_budget,
+            memory_budget=memory_budget, max_draws=max_draws,
         )  # fmt: skip
         values[row], errors[row] = answer.probabilities, answer.stderrs
         log_evidence[row] = np.nan if answer.log_evidence is None else answer.log_evidence
@@ -94,6 +98,7 @@ def impute(
     num_draws: int = 1,
     *,
     memory_budget: int = MEMORY_BUDGET,
+    max_draws: int | None = None,
 ) -> pd.DataFrame:
     """Each row `num_draws` times, with all other variables drawn jointly from its posterior.
 
@@ -106,6 +111,8 @@ def impute(
     codes = np.full((len(table), count, len(net)), -1, frames.code_dtype(net.domain))
     outcomes = np.full(len(table), Outcome.OK, object)
     budget = arguments.budget_in_bytes(memory_budget)
+    if max_draws is not None:
+        require_count("max_draws", max_draws, least=1)
     eliminator = CaseEliminator(net, table.variables, None, budget)
 
     def fill(rows: slice, solver: CaseEliminator, cells: np.ndarray) -> None:
@@ -123,7 +130,14 @@ def impute(
         if own.fits:  # `sample` would draw as exactly, but compile for each pattern of blanks
             fill(slice(row, row + 1), own, np.empty((1, 0)))
         else:
-            drawn = sample(table.keys(key, row), net, count, evidence=seen, memory_budget=budget)
+            drawn = sample(
+                table.keys(key, row),
+                net,
+                count,
+                evidence=seen,
+                memory_budget=budget,
+                max_draws=max_draws,
+            )
             codes[row] = drawn.values
 
     if eliminator.is_worth_sharing:
