@@ -5,13 +5,15 @@ from . import kernels as kernels
 from . import lda as lda
 from . import mcmc as mcmc
 from . import plot as plot
-from .continuous.api import plan_hybrid as plan_hybrid
 from .continuous.dynamic import DynamicNet as DynamicNet
 from .continuous.filter.api import particle_filter as particle_filter
 from .continuous.filter.api import plan_filter as plan_filter
 from .continuous.network import HybridNet as HybridNet
 from .continuous.nodes import Custom as Custom
 from .continuous.nodes import Gaussian as Gaussian
+from .continuous.sampling import forward as forward
+from .continuous.sampling import importance as importance
+from .continuous.sampling import plan_hybrid as plan_hybrid
 from .core.errors import ArgumentError as ArgumentError
 from .core.errors import BudgetError as BudgetError
 from .core.errors import FileError as FileError
@@ -44,8 +46,6 @@ from .models.markov import MarkovNet as MarkovNet
 from .models.noisy import NoisyMax as NoisyMax
 from .models.noisy import NoisyOr as NoisyOr
 from .networks.gibbs.api import gibbs as gibbs
-from .networks.independent.api import forward as forward
-from .networks.independent.api import importance as importance
 from .networks.independent.api import rejection as rejection
 from .networks.independent.univariate import inverse_cdf as inverse_cdf
 from .networks.independent.univariate import thresholds as thresholds

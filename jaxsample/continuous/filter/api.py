@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxsample.continuous.api import HYBRID_PROPOSALS, describe, not_a_number
 from jaxsample.continuous.dynamic import PREVIOUS, DynamicNet
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import MOST_PARTICLES, NUM_BLOCKS, State
 from jaxsample.continuous.filter.result import Filtered, History, Particles
 from jaxsample.continuous.filter.running import Filter, Steps
 from jaxsample.continuous.plan import FilterPlan, lay_out_filter
+from jaxsample.continuous.sampling import HYBRID_PROPOSALS, describe, not_a_number
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_choice, require_count, require_memory
 from jaxsample.core.errors import ArgumentError, BudgetError, JaxsampleError

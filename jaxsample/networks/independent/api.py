@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsample.continuous import api as hybrid
-from jaxsample.continuous.network import HybridNet
 from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key
 from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError, BudgetError
@@ -36,7 +34,7 @@ _CHUNKS_GATHERED = 32
 
 def forward(
     key: Any,
-    net: BayesNet | HybridNet,
+    net: BayesNet,
     num_draws: int,
     *,
     do: Mapping[str, Any] | None = None,
@@ -55,9 +53,6 @@ def forward(
     """
     arguments.require_no_evidence(evidence)
     key = host_key(key)
-    if isinstance(net, HybridNet):
-        with using(mesh):
-            return hybrid.forward(key, net if do is None else net.intervene(do), num_draws)
     net = arguments.require_bayes(net, "Forward sampling")
     count = arguments.require_draws(net, num_draws, least=0)
     net = net if do is None else net.intervene(do)
@@ -68,7 +63,7 @@ def forward(
 
 def importance(
     key: Any,
-    net: Network | HybridNet,
+    net: Network,
     num_draws: int,
     *,
     evidence: Findings | None = None,
@@ -79,14 +74,9 @@ def importance(
     """Weighted draws from the posterior, and an estimate of P(e), or of Z for a Markov network.
 
     `proposal="prior"` is likelihood weighting. `"auto"` builds a proposal by elimination, within
-    `memory_budget` bytes; for a `HybridNet` it is likelihood weighting in which rare states are
-    drawn more often, and weigh less. `"exact"` is the posterior itself, if that fits.
+    `memory_budget` bytes. `"exact"` is the posterior itself, if that fits.
     """
     key = host_key(key)
-    if isinstance(net, HybridNet):
-        require_choice("proposal", proposal, hybrid.HYBRID_PROPOSALS)
-        with using(mesh):
-            return hybrid.importance(key, net, num_draws, evidence, lift=proposal == "auto")
     count = arguments.require_draws(net, num_draws)
     with using(mesh):
         findings, batches = weighted_batches(net, evidence, proposal, memory_budget)

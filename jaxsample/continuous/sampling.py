@@ -1,38 +1,85 @@
-"""What `forward` and `importance` do for a network with continuous or custom nodes."""
+"""`forward` and `importance`, extended to networks with continuous or custom nodes."""
 
+import functools
 import math
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar, cast
 
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxsample.continuous.network import HybridNet
 from jaxsample.continuous.nodes import Functions
 from jaxsample.continuous.plan import HybridPlan, lay_out
 from jaxsample.continuous.running import HybridBatches
 from jaxsample.continuous.samples import HybridSamples, OpenWeighing, WeightedHybridSamples
+from jaxsample.core.bits import host_key
+from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError, BudgetError, ModelError
 from jaxsample.models.evidence import Findings
 from jaxsample.models.factors import log
 from jaxsample.networks import arguments
 from jaxsample.networks.choose import remembers_last
+from jaxsample.networks.independent import api as tables
 from jaxsample.results.mixing import some_names
+from jaxsample.runtime.devices import using
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 HYBRID_PROPOSALS = ("auto", "prior")
 
 
-def forward(key: np.ndarray, net: HybridNet, num_draws: Any) -> HybridSamples:
-    values, _ = _draw(key, net, _require_draws(net, num_draws, least=0), None, lift=False)
+def _also_for_hybrids(for_tables: F) -> Callable[[Callable[..., Any]], F]:
+    """Extend a sampler of tables, whose signature and manual stay its own, to a `HybridNet`."""
+
+    def extend(for_hybrids: Callable[..., Any]) -> F:
+        @functools.wraps(for_tables)
+        def sampler(key: Any, net: Any, *arguments: Any, **options: Any) -> Any:
+            chosen = for_hybrids if isinstance(net, HybridNet) else for_tables
+            return chosen(key, net, *arguments, **options)
+
+        return cast(F, sampler)
+
+    return extend
+
+
+@_also_for_hybrids(tables.forward)
+def forward(
+    key: Any,
+    net: HybridNet,
+    num_draws: int,
+    *,
+    do: Mapping[str, Any] | None = None,
+    evidence: None = None,
+    mesh: Mesh | None = None,
+) -> HybridSamples:
+    arguments.require_no_evidence(evidence)
+    key, net = host_key(key), net if do is None else net.intervene(do)
+    with using(mesh):
+        values, _ = _draw(key, net, _require_draws(net, num_draws, least=0), None, lift=False)
     return HybridSamples(net.domain, values.T, frozenset())
 
 
+@_also_for_hybrids(tables.importance)
 def importance(
-    key: np.ndarray, net: HybridNet, num_draws: Any, evidence: Findings | None, *, lift: bool
+    key: Any,
+    net: HybridNet,
+    num_draws: int,
+    *,
+    evidence: Findings | None = None,
+    do: Mapping[str, Any] | None = None,
+    proposal: str = "auto",
+    memory_budget: int = arguments.MEMORY_BUDGET,
+    mesh: Mesh | None = None,
 ) -> WeightedHybridSamples:
+    require_choice("proposal", proposal, HYBRID_PROPOSALS)
+    key, net = host_key(key), net if do is None else net.intervene(do)
     count = _require_draws(net, num_draws, least=1)
     observed, likelihoods = net.parse(evidence)
     fixed = np.flatnonzero(~np.isnan(observed)).tolist()
     is_prior = not (fixed or likelihoods)
-    values, logs = _draw(key, net, count, observed, lift=lift and not is_prior)
+    with using(mesh):
+        values, logs = _draw(key, net, count, observed, lift=proposal == "auto" and not is_prior)
     values.flags.writeable = False  # before a user's predicate sees them
     for variable, likelihood in likelihoods.items():
         logs += log(likelihood(values[variable]).astype(np.float64))
