@@ -10,6 +10,7 @@ import rustworkx
 from jaxtyping import Bool, Int
 
 from jaxsample.core.errors import ArgumentError, ModelError
+from jaxsample.models.codes import sum_tables
 from jaxsample.models.evidence import is_labelled, weights_by_state
 from jaxsample.models.factors import (
     ROW_SUM_TOLERANCE,
@@ -19,6 +20,7 @@ from jaxsample.models.factors import (
     as_indices,
     merge_stacks,
     rows_by_pattern,
+    select_tables,
     stack_tables,
 )
 from jaxsample.models.network import Network, check_scopes, names_in_order, shape_error
@@ -174,6 +176,14 @@ class BayesNet(Network):
         mask = np.zeros(len(self.sizes), bool)
         mask[list(found)] = True
         return mask
+
+    def _log_weight(self, xp: Any, rows: Any) -> Any:
+        plain = np.arange(len(self.sizes)) < len(self)
+        plain[list(self.noisy_nodes)] = False
+        total = sum_tables(xp, (s[1:] for s in select_tables(self.log_stacks, plain)), rows)
+        for child, (parents, effects, _) in self.noisy_nodes.items():
+            total = total + effects.log_probability(xp, rows[:, np.array(parents)], rows[:, child])
+        return total
 
     def _related(self, count: int) -> tuple[str, list[Sequence[str]]]:
         return "parents", [self.parents(name) for name in self.variables[:count]]

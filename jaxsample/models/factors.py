@@ -41,6 +41,9 @@ class Stack(NamedTuple):
             return self
         return Stack(self.ids[rows], self.scopes[rows], self.values[rows])
 
+    def log(self) -> "Stack":
+        return self._replace(values=log(self.values))
+
     def table(self, row: int) -> Table:
         return Table(tuple(self.scopes[row].tolist()), self.values[row])
 

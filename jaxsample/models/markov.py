@@ -8,19 +8,24 @@ import numpy as np
 
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.models.evidence import is_labelled
-from jaxsample.models.factors import Stack, Table, as_floats, as_indices, stack_tables
+from jaxsample.models.factors import Stack, Table, as_floats, as_indices, log, stack_tables
 from jaxsample.models.network import Network, check_scopes, names_in_order, shape_error
 from jaxsample.models.variables import State, Variables
 
 _OWNER = "The factor over {scope}"
+_LARGEST_LOG = 700  # exp of it, and of its negative, is still a normal float64
 
 
 @dataclass(frozen=True)
 class Factor:
-    """Non-negative potentials, with an axis for each of `variables`, in order."""
+    """Non-negative potentials, with an axis for each of `variables`, in order.
+
+    With `log=True` the table holds their natural logs, of any size, and -inf for a zero.
+    """
 
     variables: Sequence[str]
     table: Any
+    log: bool = False
 
 
 class MarkovNet(Network):
@@ -35,7 +40,12 @@ class MarkovNet(Network):
         if not isinstance(states, Mapping):
             raise ModelError("A MarkovNet's first argument maps each variable to its states.")
         domain = Variables.declare(states.keys(), states.values())
-        self._build(domain, stack_tables(_table_of(domain, factor) for factor in factors))
+        factors = list(factors)
+        tables = [_table_of(domain, factor) for factor in factors]
+        if in_logs := any(factor.log for factor in factors):
+            pairs = zip(factors, tables, strict=True)
+            tables = [table if factor.log else _log_of(domain, table) for factor, table in pairs]
+        self._build(domain, stack_tables(tables), in_logs)
 
     @classmethod
     def from_arrays(
@@ -45,11 +55,12 @@ class MarkovNet(Network):
         *,
         names: Iterable[str] | None = None,
         states: Iterable[Iterable[State]] | None = None,
+        log: bool = False,
     ) -> Self:
         """A network from each variable's number of states and batches of factors.
 
         A batch is a pair: variable indices of shape `(F, A)`, and either `F` tables of `A` axes
-        each or one table that all of them share.
+        each or one table that all of them share. With `log=True` the tables hold logs.
         """
         sizes = as_indices(num_states, "num_states")
         if sizes.ndim != 1:
@@ -68,20 +79,26 @@ class MarkovNet(Network):
             if len(scopes):
                 stacks.append(Stack(count + np.arange(len(scopes)), scopes, values))
             count += len(scopes)
-        return cls.__new__(cls)._build(Variables.of_sizes(sizes, names, states), stacks)
+        return cls.__new__(cls)._build(Variables.of_sizes(sizes, names, states), stacks, log)
 
-    def _build(self, domain: Variables, stacks: Sequence[Stack]) -> Self:
+    def _build(self, domain: Variables, stacks: Sequence[Stack], in_logs: bool) -> Self:
         for stack in stacks:
             check_scopes(domain, stack, _OWNER)
-            _check_potentials(domain, stack)
+            _check_potentials(domain, stack, in_logs)
+        if in_logs and all(map(_fits_floats, stacks)):
+            stacks, in_logs = [s._replace(values=np.exp(s.values)) for s in stacks], False
+        vars(self).update(in_logs=in_logs)
         self._freeze(domain, domain.sizes, stacks)
         return self
 
     @property
     def factors(self) -> tuple[Factor, ...]:
-        """The factors in the order given, with read-only tables."""
-        tables = map(self.table_by_id, range(sum(len(stack.ids) for stack in self.stacks)))
-        return tuple(Factor(tuple(self.variables[v] for v in t.scope), t.values) for t in tables)
+        """The factors in the order given, with read-only tables: logs only if they must be."""
+        tables = (self._stacks[stack].table(row) for stack, row in self._places)
+        return tuple(
+            Factor(tuple(self.variables[v] for v in scope), values, self.in_logs)
+            for scope, values in tables
+        )
 
 
 def _table_of(domain: Variables, factor: Factor) -> Table:
@@ -102,13 +119,26 @@ def _table_of(domain: Variables, factor: Factor) -> Table:
     return table
 
 
-def _check_potentials(domain: Variables, stack: Stack) -> None:
-    for row, *codes in np.argwhere(~((stack.values >= 0) & (stack.values < np.inf)))[:1]:
+def _log_of(domain: Variables, table: Table) -> Table:
+    _check_potentials(domain, stack_tables([table])[0], in_logs=False)
+    return table._replace(values=log(table.values))
+
+
+def _fits_floats(logs: Stack) -> bool:
+    return bool(np.abs(logs.values).max(initial=0, where=logs.values > -np.inf) <= _LARGEST_LOG)
+
+
+def _check_potentials(domain: Variables, stack: Stack, in_logs: bool) -> None:
+    zero = -np.inf if in_logs else 0
+    if (wrong := ~((stack.values >= zero) & (stack.values < np.inf))).any():
+        row, *codes = np.argwhere(wrong)[0]
+        place = f"{domain.describe(stack.scopes[row], codes)} is {stack.values[(row, *codes)]:g}"
         raise ModelError(
-            f"The potential at {domain.describe(stack.scopes[row], codes)} is "
-            f"{stack.values[(row, *codes)]:g}. Potentials must be finite and not negative; "
-            "for log-potentials, pass np.exp(table)."
+            f"The log-potential at {place}. It must be finite, or -inf for a zero."
+            if in_logs
+            else f"The potential at {place}. Potentials must be finite and not negative; "
+            "for log-potentials, pass log=True."
         )
-    for row in np.flatnonzero(~stack.flat().any(axis=1))[:1]:
-        names = [domain.names[variable] for variable in stack.scopes[row]]
+    if (empty := (stack.flat() == zero).all(axis=1)).any():
+        names = [domain.names[variable] for variable in stack.scopes[empty.argmax()]]
         raise ModelError(f"{_OWNER.format(scope=names)} is zero everywhere.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxsample.core.display import counted, first_of, html_table, listed, shortened
 from jaxsample.core.errors import ArgumentError, ModelError
+from jaxsample.models.codes import sum_tables, weigh
 from jaxsample.models.factors import Stack, Table
 from jaxsample.models.variables import State, Variables
 
@@ -18,14 +19,16 @@ class Network:
     """An immutable distribution, proportional to the product of the tables in `stacks`."""
 
     domain: Variables
-    stacks: tuple[Stack, ...]
+    _stacks: tuple[Stack, ...]
+    in_logs = False
+    """Whether the tables are kept as logs, because some are past the range of a float."""
     sizes: np.ndarray
     """The number of states of each named variable, and then of each hidden one (see `noisy`)."""
 
     def _freeze(self, domain: Variables, sizes: np.ndarray, stacks: Iterable[Stack]) -> None:
         """Take ownership of `stacks`, whose arrays nobody else may hold."""
-        vars(self).update(domain=domain, sizes=sizes, stacks=tuple(stacks))
-        for stack in self.stacks:
+        vars(self).update(domain=domain, sizes=sizes, _stacks=tuple(stacks))
+        for stack in self._stacks:
             for array in stack:
                 array.flags.writeable = False
 
@@ -36,7 +39,7 @@ class Network:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)  # a copy is as immutable as its original
-        self._freeze(self.domain, self.sizes, self.stacks)
+        self._freeze(self.domain, self.sizes, self._stacks)
 
     def __len__(self) -> int:
         return len(self.domain)
@@ -56,13 +59,38 @@ class Network:
         return html_table(self._title, ("variable", "states", heading), rows, note)
 
     @property
+    def stacks(self) -> tuple[Stack, ...]:
+        if self.in_logs:
+            raise ModelError(
+                "This network's potentials are past the range of a float, so they exist only as "
+                "logs, which files and other libraries do not take. Read them from net.factors."
+            )
+        return self._stacks
+
+    @functools.cached_property
+    def log_stacks(self) -> tuple[Stack, ...]:
+        """The natural logs of the tables, with -inf for a zero."""
+        return self._stacks if self.in_logs else tuple(stack.log() for stack in self._stacks)
+
+    def log_weight(self, codes: Any) -> Any:
+        """The log of the product of the tables, for the joint states on the last axis of `codes`.
+
+        For a Bayesian network that is log P(x). A NumPy array or a list gives float64.
+        """
+        return weigh(codes, self.domain.sizes, self._log_weight)
+
+    def _log_weight(self, xp: Any, rows: Any) -> Any:
+        return sum_tables(xp, (stack[1:] for stack in self.log_stacks), rows)
+
+    @property
     def arrays(self) -> list[np.ndarray]:
         """All the numbers that define the distribution, as a fingerprint of it needs."""
-        return [self.sizes, *(part for stack in self.stacks for part in stack)]
+        mark = [np.array(True)] if self.in_logs else []
+        return [self.sizes, *(part for stack in self._stacks for part in stack), *mark]
 
     @property
     def _title(self) -> str:
-        entries = sum(stack.values.size for stack in self.stacks)
+        entries = sum(stack.values.size for stack in self._stacks)
         variables = counted(len(self), "variable")
         return f"{type(self).__name__} of {variables} and {entries:,} table entries"
 
@@ -71,7 +99,7 @@ class Network:
         return "neighbours", [self._neighbours(variable) for variable in range(count)]
 
     def _neighbours(self, variable: int) -> list[str]:
-        scopes = (stack.scopes[(stack.scopes == variable).any(axis=1)] for stack in self.stacks)
+        scopes = (stack.scopes[(stack.scopes == variable).any(axis=1)] for stack in self._stacks)
         others = {other for part in scopes for other in part.ravel().tolist()} - {variable}
         return [self.variables[other] for other in sorted(others)]
 
@@ -91,8 +119,8 @@ class Network:
     @functools.cached_property
     def _places(self) -> np.ndarray:
         """The stack and the row of each table."""
-        places = np.empty((sum(len(stack.ids) for stack in self.stacks), 2), np.int64)
-        for number, stack in enumerate(self.stacks):
+        places = np.empty((sum(len(stack.ids) for stack in self._stacks), 2), np.int64)
+        for number, stack in enumerate(self._stacks):
             places[stack.ids, 0], places[stack.ids, 1] = number, np.arange(len(stack.ids))
         return places
 
@@ -118,23 +146,29 @@ def require_network(net: Any, what: str = "This method") -> None:
         )
 
 
+def require_variables(indices: np.ndarray, count: int) -> None:
+    if (absent := indices[(indices < 0) | (indices >= count)]).size:
+        raise ModelError(f"There is no variable {absent[0]}: they run from 0 to {count - 1}.")
+
+
 def check_scopes(domain: Variables, stack: Stack, owner: str) -> None:
     """Check that scopes name distinct variables, whose sizes give the tables' shape.
 
     `owner` introduces a table in messages, and may use `{last}` and `{scope}`.
     """
     scopes = stack.scopes
-    for index in scopes[(scopes < 0) | (scopes >= len(domain))][:1]:
-        raise ModelError(f"There is no variable {index}: they run from 0 to {len(domain) - 1}.")
+    require_variables(scopes, len(domain))
 
     def introduce(row: int) -> str:
         names = [domain.names[variable] for variable in scopes[row]]
         return owner.format(last=repr(names[-1]), scope=names)
 
     ordered = np.sort(scopes, axis=1)
-    for row, axis in np.argwhere(ordered[:, 1:] == ordered[:, :-1])[:1]:
+    if (repeats := ordered[:, 1:] == ordered[:, :-1]).any():
+        row, axis = np.argwhere(repeats)[0]
         raise ModelError(f"{introduce(row)} uses {domain.names[ordered[row, axis]]!r} twice.")
-    for row in np.flatnonzero((domain.sizes[scopes] != stack.shape).any(axis=1))[:1]:
+    if (misfits := (domain.sizes[scopes] != stack.shape).any(axis=1)).any():
+        row = misfits.argmax()
         raise shape_error(domain, introduce(row), stack.table(row))
 
 

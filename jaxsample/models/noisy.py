@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsample.core.errors import ModelError, TooLargeError
-from jaxsample.models.factors import ROW_SUM_TOLERANCE, Stack, as_floats, rows_by_pattern
+from jaxsample.models.factors import ROW_SUM_TOLERANCE, Stack, as_floats, log, rows_by_pattern
 from jaxsample.models.variables import State, Variables
 
 _LARGEST_EXPANSION = 2**26
@@ -41,6 +41,19 @@ class Effects(NamedTuple):
         for link in self.links:
             table = np.tensordot(table, self._running_max(link), axes=1)
         return table
+
+    def log_probability(self, xp: Any, parents: Any, child: Any) -> Any:
+        """log P(child | parents) for rows of codes: no effect is above it, less none reaches it."""
+        rows = np.vstack([self.leak, *self.links])
+        firsts = np.cumsum([1, *map(len, self.links[:-1])])
+        chosen = xp.column_stack([xp.zeros_like(child), parents + firsts[None]]), child[:, None]
+        at_most = rows @ (self.ranks[:, None] <= self.ranks)
+        share = np.divide(rows, at_most, out=np.ones_like(rows), where=at_most > 0)
+        with np.errstate(divide="ignore"):
+            none_above, none_at = (
+                xp.asarray(logs)[chosen].sum(axis=1) for logs in (log(at_most), np.log1p(-share))
+            )
+            return none_above + xp.log(-xp.expm1(none_at))
 
     def chain(self, parents: Sequence[int], holders: np.ndarray) -> list[Stack]:
         """Tables that put the running maximum in `holders`, whose last is the variable itself."""

@@ -13,7 +13,6 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.factors import (
     Stack,
-    log,
     merge_stacks,
     rows_by_pattern,
     select_tables,
@@ -36,6 +35,7 @@ class Problem:
     fixed: Int[np.ndarray, " variable"]
     """The one state that a variable can be in, or `FREE`."""
     coupled: Sequence[Stack]
+    """As logs, since energies may be past the range of a float."""
     barren: Sequence[Stack]
     depths: Int[np.ndarray, " variable"]
     """Positive for a barren variable, and greater than for its parents. Otherwise 0."""
@@ -48,10 +48,11 @@ class Problem:
         fixed = np.where(net.sizes == 1, 0, FREE)
         observed = evidence.observed
         fixed[list(observed)] = list(observed.values())
-        likelihoods, everything = evidence.stacks, np.ones(len(net.sizes), bool)
+        likelihoods = [stack.log() for stack in evidence.stacks]
+        everything = np.ones(len(net.sizes), bool)
         sweep = np.arange(len(net.sizes), dtype=np.float64)
         if not isinstance(net, BayesNet):
-            coupled, depths = [*net.stacks, *likelihoods], np.zeros(len(net.sizes), np.int64)
+            coupled, depths = [*net.log_stacks, *likelihoods], np.zeros(len(net.sizes), np.int64)
             return cls(net.sizes, everything, fixed, coupled, (), depths, sweep)
 
         for noisy in net.noisy_nodes.values():
@@ -67,7 +68,7 @@ class Problem:
             sizes=net.sizes,
             kept=kept,
             fixed=fixed,
-            coupled=[*select_tables(net.stacks, relevant), *likelihoods],
+            coupled=[*map(Stack.log, select_tables(net.stacks, relevant)), *likelihoods],
             barren=barren,
             depths=np.where(relevant, 0, 1 + net.depths),
             sweep=sweep,
@@ -84,28 +85,29 @@ class Problem:
 
     def joined(self) -> "Problem":
         """The same distribution, with the barren variables treated like the others."""
-        coupled, depths = merge_stacks([*self.coupled, *self.barren]), np.zeros_like(self.depths)
+        coupled = merge_stacks([*self.coupled, *map(Stack.log, self.barren)])
+        depths = np.zeros_like(self.depths)
         return dataclasses.replace(self, coupled=coupled, barren=(), depths=depths)
 
     def support(self) -> "Problem":
         """A distribution with the same zeros, and otherwise flat."""
-
-        def flattened(stack: Stack) -> Stack:
-            return stack._replace(values=(stack.values > 0).astype(np.float64))
-
-        coupled = merge_stacks(map(flattened, with_zeros(self.coupled)))
-        return dataclasses.replace(self, coupled=coupled, barren=list(map(flattened, self.barren)))
+        coupled = [
+            stack._replace(values=np.where(stack.values > -np.inf, 0.0, -np.inf))
+            for stack in with_zeros(self.coupled)
+        ]
+        barren = [s._replace(values=(s.values > 0).astype(np.float64)) for s in self.barren]
+        return dataclasses.replace(self, coupled=coupled, barren=barren)
 
     def clamped(self) -> tuple[list[Stack], float]:
-        """The coupled tables without the fixed variables, and the log of what became constant."""
+        """The coupled logs without the fixed variables, and the sum of those that became constant."""
         stacks, constant = [], 0.0
         for stack in clamp(self.coupled, self.fixed):
-            if not stack.flat().any(axis=1).all():
+            if stack.flat().max(axis=1).min() == -np.inf:
                 raise impossible()
             if stack.shape:
                 stacks.append(stack)
             else:
-                constant += log(stack.values).sum()
+                constant += stack.values.sum()
         return stacks, float(constant)
 
     def propagated(self) -> "Problem":
@@ -117,7 +119,7 @@ class Problem:
             for stack in constraints:
                 for axis, variables in enumerate(stack.scopes.T, start=1):
                     others = tuple(set(range(1, stack.values.ndim)) - {axis})
-                    possible = np.asarray(stack.values.any(axis=others))
+                    possible = stack.values.max(axis=others) > -np.inf
                     forced = possible.sum(axis=1) == 1
                     fixed[variables[forced]] = possible[forced].argmax(axis=1)
             if np.array_equal(fixed, before):
@@ -153,8 +155,8 @@ def clamp(stacks: Iterable[Stack], fixed: np.ndarray) -> list[Stack]:
     return merge_stacks(sliced)
 
 
-def with_zeros(stacks: Iterable[Stack]) -> list[Stack]:
-    return merge_stacks(stack.select(stack.flat().min(axis=1) == 0) for stack in stacks)
+def with_zeros(logs: Iterable[Stack]) -> list[Stack]:
+    return merge_stacks(stack.select(stack.flat().min(axis=1) == -np.inf) for stack in logs)
 
 
 def impossible() -> ImpossibleEvidenceError:

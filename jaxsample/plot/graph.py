@@ -84,7 +84,7 @@ def _edges(net: Network, shown: list[int]) -> np.ndarray:
     else:
         positions, parts = np.full(len(net), -1), [np.empty((0, 2), int)]
         positions[shown] = np.arange(len(shown))
-        for stack in net.stacks:
+        for stack in net.log_stacks:
             axes = itertools.combinations(range(stack.scopes.shape[1]), 2)
             parts += [np.sort(positions[stack.scopes[:, pair]]) for pair in axes]
         edges = np.concatenate(parts)

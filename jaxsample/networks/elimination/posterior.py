@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError
-from jaxsample.models.factors import log
 from jaxsample.networks.elimination import buckets as elimination
 from jaxsample.networks.elimination.ordering import Order, find_order
 from jaxsample.networks.problem import FREE, Problem, impossible
@@ -56,7 +55,7 @@ class Eliminator:
     def _prepare(self, problem: Problem, worth: int) -> None:
         stacks, self.log_constant = problem.clamped()
         self.problem = problem
-        self.logs = [t for s in stacks for t in s._replace(values=log(s.values)).tables()]
+        self.logs = [table for stack in stacks for table in stack.tables()]
         self.loose = np.setdiff1d(problem.unknown, [v for t in self.logs for v in t.scope])
         scopes = [table.scope for table in self.logs]
         self.order: Order = find_order(scopes, problem.sizes, worth=worth, sweep=problem.sweep)

@@ -15,7 +15,6 @@ from jaxsample.core.fixed import FRACTION_BITS, to_costs
 from jaxsample.models.factors import (
     Stack,
     Table,
-    log,
     merge_logs,
     merge_stacks,
     peak,
@@ -67,14 +66,13 @@ class _Neighbourhoods:
 
 
 def blanket_updates(
-    stacks: Sequence[Stack], unknown: np.ndarray, sizes: np.ndarray, leaders: np.ndarray, limit: int
+    logs: Sequence[Stack], unknown: np.ndarray, sizes: np.ndarray, leaders: np.ndarray, limit: int
 ) -> Updates:
     """One sweep over `unknown`. No new table has more than `limit` entries."""
-    near = _Neighbourhoods(stacks, unknown, leaders)
+    near = _Neighbourhoods(logs, unknown, leaders)
     num_members = near.total(near.is_member).astype(np.int64)
     small = near.total(np.log2(sizes[near.variables])) <= math.log2(max(limit, 1)) + 1e-9
     tabulated = (num_members > 0) & (small | (near.lengths == 1))
-    logs = [stack._replace(values=log(stack.values)) for stack in stacks]
 
     levels = np.zeros(len(sizes), np.int64)
     turns = rank_among_equals(leaders[unknown])

@@ -9,12 +9,13 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsample.models.factors import Stack
+from jaxsample.models.factors import Stack, peak
 from jaxsample.networks.problem import FREE, Problem
 
 _STRONG = 2.0
 """The strength of a tie from which its pair is joined: |J| of 1 for two spins."""
-_FLOOR = 1e-30
+_FLOOR = -69.0
+"""How far below the least finite log a zero is taken to lie."""
 
 
 class Blocks(NamedTuple):
@@ -62,8 +63,8 @@ def find_ties(problem: Problem) -> Ties:
     change the blocks, and with them the compiled kernel."""
     pairs, strengths = [np.empty((0, 2), np.int64)], [np.empty(0)]
     for stack in problem.coupled:
-        scale = stack.values.max(axis=tuple(range(1, stack.values.ndim)), keepdims=True)
-        logs = np.log(np.maximum(stack.values / scale, _FLOOR))
+        logs = stack.values - peak(stack.values, axis=tuple(range(1, stack.values.ndim)))
+        logs = np.maximum(logs, logs.min(initial=0, where=logs > -np.inf) + _FLOOR)
         for first, second in itertools.combinations(range(len(stack.shape)), 2):
             interaction = logs - logs.mean(axis=1 + first, keepdims=True)
             interaction -= interaction.mean(axis=1 + second, keepdims=True)

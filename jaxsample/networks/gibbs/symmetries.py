@@ -15,7 +15,7 @@ from jaxtyping import Bool, Int32, UInt32
 
 from jaxsample.core.bits import host_uniforms
 from jaxsample.core.categorical import RANGE
-from jaxsample.models.factors import Stack, log, merge_stacks, peak
+from jaxsample.models.factors import Stack, merge_stacks, peak
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.sweep.lookups import Lookups, pack_weights, rank_among_equals
 from jaxsample.runtime.tiling import Tiling
@@ -64,7 +64,7 @@ class Symmetry:
         for stack in clamped:
             axes = tuple(range(1, stack.values.ndim))
             changes = (np.roll(stack.values, 1, axes) != stack.values).any(axis=axes)
-            values = log((changed := stack.select(changes)).values)
+            values = (changed := stack.select(changes)).values
             logs.append(changed._replace(values=values - peak(values, axes)))
             symmetric += [stack.select(~changes)] if len(axes) > 1 else []
         self._asymmetric, self._pairs = merge_stacks(logs), _bonded(merge_stacks(symmetric))
@@ -88,9 +88,9 @@ class Symmetry:
 
     def _lay_out_bonds(self, pairs: Stack, slots: np.ndarray, num_slots: int) -> Bonds:
         count, ends = len(pairs.ids), slots[pairs.scopes.T]
-        weights = np.vstack([pairs.values[:, 0], np.ones(self._num_states)])
-        old, new = weights[:, :, None], weights[:, None, :]
-        ratios = np.divide(new, old, out=np.ones(np.broadcast(old, new).shape), where=new < old)
+        logs = np.vstack([pairs.values[:, 0], np.zeros(self._num_states)])
+        old, new = logs[:, :, None], logs[:, None, :]
+        falls = np.subtract(new, old, out=np.zeros(np.broadcast(old, new).shape), where=new < old)
         turns = rank_among_equals(ends.ravel())
         by_slot = np.full((turns.max() + 1, num_slots), count, np.int32)
         neighbours = np.zeros_like(by_slot)
@@ -98,7 +98,7 @@ class Symmetry:
         neighbours[turns, ends.ravel()] = ends[::-1].ravel()
         return Bonds(
             ends=np.pad(ends, [(0, 0), (0, 1)]).astype(np.int32),
-            breaks=np.rint(ratios * RANGE).astype(np.uint32).ravel(),
+            breaks=np.rint(np.exp(falls) * RANGE).astype(np.uint32).ravel(),
             by_slot=by_slot,
             neighbours=neighbours,
             roots=slots[self._unknown].astype(np.int32),

@@ -15,7 +15,7 @@ _LARGEST_ENUMERATION = 2**18
 def find_trap(clamped: Sequence[Stack], leaders: np.ndarray) -> list[int]:
     """Variables whose zeros may cut the states into islands; none if the chain is irreducible."""
     constraints = [
-        Table(scope, values > 0)
+        Table(scope, values > -np.inf)
         for stack in with_zeros(clamped)
         for scope, values in stack.tables()
     ]

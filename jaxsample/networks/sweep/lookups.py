@@ -16,6 +16,7 @@ from jaxsample.models.factors import Stack
 from jaxsample.runtime.tiling import Tiling
 
 _FEWEST_SHARED = 256
+_DEEPEST_LOG, _MOST_SHARES = 1400, 64
 
 
 def static() -> Any:
@@ -92,7 +93,7 @@ def pack_weights(
     """The costs of tables of logs that are at most 0, for `kernels.weights.total_cost`."""
     if not logs:
         return None
-    logs = sorted(logs, key=lambda stack: len(stack.shape))
+    logs = sorted((part for s in logs for part in _in_range(s)), key=lambda s: len(s.shape))
     counts = np.array([len(stack.ids) for stack in logs])
     width = tiling.width(lanes, counts.sum(keepdims=True))
     return pack_lookups(
@@ -103,6 +104,17 @@ def pack_weights(
         free_axes=0,
         tiling=tiling,
     )
+
+
+def _in_range(logs: Stack) -> list[Stack]:
+    """The same sum, with each table that is too deep for an entry cut into equal shares."""
+    flat = logs.flat()
+    depths = -flat.min(axis=1, initial=0, where=flat > -np.inf)
+    shares = np.clip(np.ceil(depths / _DEEPEST_LOG), 1, _MOST_SHARES).astype(np.int64)
+    if shares.max() == 1:
+        return [logs]
+    values = logs.values / shares.reshape(-1, *[1] * len(logs.shape))
+    return [logs._replace(values=values).select(np.repeat(np.arange(len(shares)), shares))]
 
 
 def _distinct_tables(tables: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

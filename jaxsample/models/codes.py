@@ -1,0 +1,64 @@
+"""Joint states as arrays of codes, checked on the host and under `jit`, and tables read at them."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Int
+
+from jaxsample.core.errors import ArgumentError
+
+
+def is_traced(*trees: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def read_codes(name: str, given: Any, sizes: Int[np.ndarray, " variable"]) -> tuple[Any, Any]:
+    """`given` as integer codes, and whether each row is a joint state.
+
+    A row that is none is an error, unless it is traced: then it reads as zeros.
+    """
+    xp: Any = jnp if is_traced(given) else np
+    try:
+        codes = xp.asarray(given)
+    except (TypeError, ValueError):
+        codes = np.array(None)
+    if codes.dtype.kind not in "biuf" or codes.shape[-1:] != sizes.shape:
+        raise ArgumentError(
+            f"{name} must be an array of codes whose last axis has the {len(sizes):,} variables, "
+            f"not {codes.dtype} of shape {codes.shape}."
+        )
+    fits = (codes >= 0) & (codes < np.expand_dims(sizes, tuple(range(codes.ndim - 1))))
+    if codes.dtype.kind == "f":
+        fits &= codes == xp.floor(codes)
+    if xp is np and not fits.all():
+        where = tuple(np.argwhere(~fits)[0])
+        raise ArgumentError(
+            f"{name} gives variable {where[-1]} the code {codes[where]}, but its codes are 0 to "
+            f"{sizes[where[-1]] - 1}. A code is a state's position: the spins -1, 1 are 0, 1."
+        )
+    return xp.where(fits, codes, 0).astype(np.int32), fits.all(axis=-1)
+
+
+def weigh(
+    codes: Any, sizes: np.ndarray, log_weight: Callable[[Any, Any], Any], *, traced: bool = False
+) -> Any:
+    """`log_weight(xp, rows)` over the last axis of `codes`, with NaN for what is no joint state.
+
+    It is computed by NumPy in float64, unless `codes` is a JAX array or something is `traced`.
+    """
+    xp = jnp if traced or isinstance(codes, jax.Array) or is_traced(codes) else np
+    checked, valid = read_codes("codes", codes, sizes)
+    logs = log_weight(xp, xp.asarray(checked.reshape(-1, len(sizes))))
+    return xp.where(valid, logs.reshape(valid.shape), np.nan)[()]
+
+
+def sum_tables(xp: Any, batches: Iterable[tuple[np.ndarray, Any]], rows: Any) -> Any:
+    """For each row of codes, the sum of its entries in batches of scopes and tables."""
+    total = xp.zeros(len(rows))
+    for scopes, tables in batches:
+        index = np.arange(len(scopes))[None], *(rows[:, variables] for variables in scopes.T)
+        total = total + xp.asarray(tables, total.dtype)[index].sum(axis=1)
+    return total
