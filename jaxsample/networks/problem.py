@@ -99,7 +99,7 @@ class Problem:
         return dataclasses.replace(self, coupled=coupled, barren=barren)
 
     def clamped(self) -> tuple[list[Stack], float]:
-        """The coupled logs without the fixed variables, and the sum of those that became constant."""
+        """The coupled logs without the fixed variables, and the sum of what became constant."""
         stacks, constant = [], 0.0
         for stack in clamp(self.coupled, self.fixed):
             if stack.flat().max(axis=1).min() == -np.inf:
