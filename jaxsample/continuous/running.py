@@ -1,4 +1,4 @@
-"""Run a plan with continuous nodes in float64, a chunk of fixed shape at a time."""
+"""Draws with continuous nodes, in float64, on the chunk runner."""
 
 import jax
 import jax.numpy as jnp
@@ -8,11 +8,10 @@ from jaxtyping import Float64
 
 from jaxsample.continuous import kernel as hybrid
 from jaxsample.continuous.plan import HybridPlan
-from jaxsample.runtime.devices import AXIS, flat_mesh
-from jaxsample.runtime.hosts import Hosts
+from jaxsample.runtime.chunks import Chunks
+from jaxsample.runtime.devices import AXIS
 from jaxsample.runtime.shards import WHOLE, fetch, on_each_device, place, split
 from jaxsample.runtime.tiling import current_tiling
-from jaxsample.runtime.workers import progress_bar, spans
 from jaxsample.runtime.xla import as_one_kernel
 
 _FEWEST_VALUES = 2**17
@@ -25,36 +24,33 @@ class HybridBatches:
     """A plan on the current mesh. Each device makes its own stretch of a chunk."""
 
     def __init__(self, plan: HybridPlan) -> None:
-        self._hosts = Hosts(flat_mesh())
-        self._mesh, self._lanes = self._hosts.mesh, current_tiling().num_lanes(plan.num_rows)
+        self._lanes = current_tiling().num_lanes(plan.num_rows)
         while 2 * self._lanes * (plan.num_rows + 1) <= _FEWEST_VALUES:
             self._lanes *= 2
         while self._lanes > 1 and self._lanes * plan.num_rows > _MOST_VALUES:
             self._lanes //= 2
+        self._chunks = Chunks(self._lanes)
         with jax.enable_x64():
-            self._plan = place(self._mesh, plan)
+            self._plan = place(self._chunks.mesh, plan)
 
     def draw(
         self, key: np.ndarray, count: int, observed: np.ndarray | None
     ) -> tuple[Float64[np.ndarray, "variable draw"], Float64[np.ndarray, " draw"]]:
         """The first `count` draws, and their log weights."""
-        values, logs = np.empty((self._plan.num_variables, count)), np.empty(count)
+        mesh, outputs = (
+            self._chunks.mesh,
+            (np.empty((self._plan.num_variables, count)), np.empty(count)),
+        )
 
-        def views(span: range) -> list[np.ndarray]:
-            return [whole[..., span.start : span.stop] for whole in (values, logs)]
-
-        def fill(span: range) -> None:
+        def fill(where: slice) -> None:
             with jax.enable_x64():  # the setting is local to a thread
-                inputs = key, self._plan, np.uint32(span.start), observed
-                chunk = fetch(self._mesh, _draw(self._mesh, *inputs, lanes=self._lanes))
-            for view, part in zip(views(span), chunk, strict=True):
-                view[...] = part[..., : len(span)]
+                inputs = key, self._plan, np.uint32(where.start), observed
+                chunk = fetch(mesh, _draw(mesh, *inputs, lanes=self._lanes))
+            for output, part in zip(outputs, chunk, strict=True):
+                output[..., where] = part[..., : where.stop - where.start]
 
-        chunks = spans(0, count, self._mesh.size * self._lanes)
-        with progress_bar("Drawing", count, "draws") as bar:
-            for span in self._hosts.fill(fill, views, chunks):
-                bar.update(len(span))
-        return values, logs
+        self._chunks.fill(fill, outputs)
+        return outputs
 
 
 @on_each_device((WHOLE,) * 4, (split(1), split(0)))

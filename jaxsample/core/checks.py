@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import psutil
 
 from jaxsample.core.errors import ArgumentError, TooLargeError, unknown_name
+from jaxsample.core.memory import free_memory
 
 
 def require_count(name: str, value: Any, *, least: int = 0, most: int | None = None) -> int:
@@ -49,11 +49,13 @@ def require_choice(name: str, value: Any, choices: Sequence[str]) -> None:
 
 def require_memory(num_bytes: float, what: str, advice: str) -> None:
     """Refuse work that would not fit in the memory that is free now."""
-    if num_bytes < 2**26:  # not worth a system call
-        return
-    free = psutil.virtual_memory().available
+    if num_bytes >= 2**26:  # less is not worth a system call
+        require_fit(num_bytes, free_memory(), "memory", what, advice)
+
+
+def require_fit(num_bytes: float, free: float, where: str, what: str, advice: str) -> None:
     if num_bytes > free:
         raise TooLargeError(
-            f"{what} would need {num_bytes / 2**30:,.1f} GiB of memory, "
+            f"{what} would need {num_bytes / 2**30:,.1f} GiB of {where}, "
             f"and {free / 2**30:,.1f} GiB is free. {advice}"
         )

@@ -25,6 +25,13 @@ def explaining_tracers() -> Iterator[None]:
         ) from error
 
 
+@contextlib.contextmanager
+def numpy_promotion() -> Iterator[None]:
+    """Our kernels broadcast and mix types as NumPy does, however strict the user's own code is."""
+    with jax.numpy_rank_promotion("allow"), jax.numpy_dtype_promotion("standard"):
+        yield
+
+
 def require_repeatable(what: str, function: Callable[..., Any], *arguments: Any) -> None:
     """Refuse a function that draws from another generator: tracing would freeze its first draw."""
 

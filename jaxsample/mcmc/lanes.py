@@ -1,80 +1,75 @@
-"""The compiled side of a run: a group of chains, each in a lane of its own."""
+"""A user's kernel of one chain, as one for the chain driver: each chain in a lane of its own."""
 
-import functools
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxsample.core.bits import Purpose
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.indexing import at, put, repeat
 from jaxsample.mcmc.blocks import take_step
 from jaxsample.mcmc.keys import subkey
 from jaxsample.mcmc.positions import as_arrays
-from jaxsample.mcmc.protocol import Info, Kernel, Position, added, infos_in, no_steps
-from jaxsample.runtime.xla import SHORT_TURNS
+from jaxsample.mcmc.protocol import Info, Kernel, Position, infos_in
+from jaxsample.runtime import kernel as runtime
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def begin(
-    kernel: Kernel, record: Any, draw: Any, key: Array, fixed: Position, chains: Array
-) -> tuple[Any, Any]:
-    """Each chain's first state, at `draw(key)` or else at `fixed`, and what is recorded of it."""
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Plan:
+    """The user's functions. Chains start at `draw_start(key)`, or else at `start`."""
 
-    def one_chain(chain: Array) -> tuple[Any, Any]:
-        position = as_arrays(draw(subkey(key, Purpose.START, chain))) if draw else fixed
-        if not hasattr(state := kernel.init(position), "position"):
+    kernel: Kernel = field(metadata={"static": True})
+    record: Callable[[Position], Any] = field(metadata={"static": True})
+    draw_start: Callable[[Array], Position] | None = field(metadata={"static": True})
+    start: Position
+
+
+class Lanes(NamedTuple):
+    states: Any
+    """The user's, stacked."""
+    chains: Any
+    num_steps: Any
+
+
+def init(key: Array, plan: Plan, chains: Array) -> Lanes:
+    def one_chain(chain: Array) -> Any:
+        draw = plan.draw_start
+        position = as_arrays(draw(subkey(key, Purpose.START, chain))) if draw else plan.start
+        if not hasattr(state := plan.kernel.init(position), "position"):
             raise ArgumentError(
                 "A kernel's init must return a state with a position, such as js.mcmc.State, not "
                 f"{type(state).__name__}."
             )
-        return jax.tree.map(as_arrays, (state, record(state.position)))
+        return jax.tree.map(as_arrays, state)
 
-    return _each_lane(one_chain, chains)
+    return Lanes(_each_lane(one_chain, chains), chains, jnp.uint32(0))
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1), compiler_options=SHORT_TURNS)
-def advance(
-    kernel: Kernel,
-    record: Any,
-    key: Array,
-    chains: Array,
-    states: Any,
-    bounds: Array,
-    count: Array,
-) -> tuple[Any, list[Info], Any]:
-    """Step from each of the first `count` bounds to the next, and record on reaching it."""
-
-    @jax.jit  # traced once, for its shapes and for the loop
-    def step(chain: Array, number: Array, state: Any) -> tuple[Any, list[Info]]:
-        own_key = subkey(subkey(key, Purpose.REPLICATE, chain), Purpose.SWEEP, number)
-        state, info = take_step(kernel, own_key, state)
+def step(key: Array, plan: Plan, lanes: Lanes) -> tuple[Lanes, list[Info]]:
+    def one_chain(chain: Array, state: Any) -> tuple[Any, list[Info]]:
+        own_key = subkey(subkey(key, Purpose.REPLICATE, chain), Purpose.SWEEP, lanes.num_steps)
+        state, info = take_step(plan.kernel, own_key, state)
         return state, infos_in(info)
 
-    def one_chain(chain: Array, state: Any) -> tuple[Any, list[Info], Any]:
-        def counted_step(number: Array, carry: Any) -> Any:
-            state, infos = step(chain, number, carry[0])
-            return state, added(carry[1], infos)
+    states, infos = _each_lane(one_chain, lanes.chains, lanes.states)
+    return Lanes(states, lanes.chains, lanes.num_steps + 1), infos
 
-        def one_draw(draw: Array, carry: Any) -> Any:
-            def write(rows: Array, leaf: Any) -> Array:
-                return put(rows, draw, jnp.asarray(leaf, rows.dtype)[None])
 
-            first, stop = at(bounds, draw), at(bounds, draw + 1)
-            state, totals = lax.fori_loop(first, stop, counted_step, carry[:2])
-            return state, totals, jax.tree.map(write, carry[2], record(state.position))
+KERNEL = runtime.Kernel(init, step, Lanes(0, 0, None), is_plain=False)
 
-        totals = no_steps(step.eval_shape(chain, count, state)[1])
-        rows = jax.tree.map(
-            lambda leaf: jnp.zeros((len(bounds) - 1, *leaf.shape), leaf.dtype),
-            jax.eval_shape(record, state.position),
-        )
-        return repeat(count, one_draw, (state, totals, rows))
 
-    return _each_lane(one_chain, chains, states)
+def keep(plan: Plan, lanes: Lanes) -> Any:
+    def one_chain(_: Array, position: Position) -> Any:
+        return jax.tree.map(as_arrays, plan.record(position))
+
+    kept = _each_lane(one_chain, lanes.chains, lanes.states.position)
+    if not any(leaf.size for leaf in jax.tree.leaves(kept)):
+        raise ArgumentError("There is nothing to record: the position or record holds no numbers.")
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), kept)
 
 
 def _each_lane(function: Callable[..., Any], chains: Array, *arguments: Any) -> Any:

@@ -1,17 +1,18 @@
-"""Run chains of any kernel, a group of them on each worker and a stretch of steps at a time."""
+"""Run chains of a user's kernel on the chain driver."""
 
-import functools
-import time
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.sharding import Mesh
 
+from jaxsample.core.archive import ArchiveFormat, fingerprint
 from jaxsample.core.bits import NUM_COUNTERS, host_key
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError, ModelError
+from jaxsample.core.files import PathLike
 from jaxsample.core.tracing import explaining_tracers
 from jaxsample.mcmc import lanes
 from jaxsample.mcmc.chains import Chains
@@ -24,14 +25,17 @@ from jaxsample.mcmc.protocol import (
     as_kernel,
     require_function,
 )
-from jaxsample.runtime.devices import current_device
-from jaxsample.runtime.thinning import Keeping, chain_numbers
-from jaxsample.runtime.workers import in_order, progress_bar, spans
+from jaxsample.runtime.chains import ChainDriver
+from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS, Checkpoint
+from jaxsample.runtime.devices import current_device, flat_mesh, using
+from jaxsample.runtime.groups import Groups
+from jaxsample.runtime.recording import num_bytes
+from jaxsample.runtime.thinning import Thinning
 
 _CPU_GROUPS, _MOST_CPU_LANES = 4, 256
-_BYTES_PER_CALL, _MOST_DRAWS_PER_CALL = 2**22, 2**14
-_SECONDS_PER_STRETCH = 0.2
-_FIRST_STRETCH, _LONGEST_STRETCH = 16, 2**20  # a float32 counts this many steps exactly
+_FORMAT = ArchiveFormat("jaxsample.mcmc", 1, "checkpoint of a kernel's chains")
+_TRIAL = Thinning(num_draws=32, burn_in=0, thin=1)
+"""Functions cannot be compared, so a checkpoint knows its run by the first draws."""
 
 _FAULTS = {
     Fault.DRAW: "The conditional of {} drew a NaN or an infinity",
@@ -58,133 +62,84 @@ def run(
     burn_in: int = 500,
     thin: int = 1,
     record: Callable[[Position], Any] | None = None,
+    mesh: Mesh | None = None,
+    checkpoint: PathLike | None = None,
+    checkpoint_seconds: float = CHECKPOINT_SECONDS,
 ) -> Chains:
     """`num_draws` from each chain: one every `thin` steps, after `burn_in` steps.
 
     `start` is a position, or better a function from a key to one: only chains that start apart can
     show that they have missed a mode. `record(position)` is what is kept, by default all of it.
-    Check the result's `verdict`; its estimates warn if that is bad.
+    Check the result's `verdict`; its estimates warn if that is bad. `mesh` and `checkpoint` are as
+    for `js.gibbs`.
     """
     key, kernel = host_key(key), as_kernel(kernel)
     num_draws = require_count("num_draws", num_draws, least=1)
     num_chains = require_count("num_chains", num_chains, least=1, most=2**24)
     burn_in, thin = require_count("burn_in", burn_in), require_count("thin", thin, least=1)
-    schedule = Keeping(num_draws, burn_in, thin)
-    last = require_count("The number of steps", schedule.num_steps, most=NUM_COUNTERS // 2 - 1)
+    thinning = Thinning(num_draws, burn_in, thin)
+    require_count("The number of steps", thinning.num_steps, most=NUM_COUNTERS // 2 - 1)
     if start is None:
         raise ArgumentError("start must be a position, or a function from a key to one, not None.")
     require_function("record", record := _whole if record is None else record)
 
-    walk = _Walk(key, kernel, record, start, num_chains, schedule)
-    with progress_bar("Sampling", last, "steps") as bar:
-        done, length = 0, _FIRST_STRETCH
-        while done < last:
-            # A step's key follows from its number, so the clock may cut stretches as it likes.
-            steps = range(done, min(done + length, burn_in if done < burn_in else last))
-            began = time.perf_counter()
-            walk.advance(steps)
-            pace = len(steps) / (time.perf_counter() - began)
-            length = int(np.clip(pace * _SECONDS_PER_STRETCH, 1, _LONGEST_STRETCH))
-            done = steps.stop
-            bar.update(len(steps))
-    return walk.result()
+    draw, fixed = (start, None) if callable(start) else (None, as_arrays(start))
+    plan, saved = lanes.Plan(kernel, record, draw, fixed), None
+
+    with using(mesh):
+        groups = Groups(num_chains, lanes=_num_lanes(num_chains))
+        if checkpoint is not None:
+            trial = _run(ChainDriver(key, lanes.KERNEL, plan, groups), _TRIAL)
+            identity = {
+                "key": key.tolist(), "num_chains": num_chains, "burn_in": burn_in, "thin": thin,
+                "kernel, start, record or device": fingerprint(*jax.tree.leaves(trial.values)),
+            }  # fmt: skip
+            saved = Checkpoint(checkpoint, checkpoint_seconds, _FORMAT, identity, flat_mesh())
+        return _run(ChainDriver(key, lanes.KERNEL, plan, groups), thinning, saved)
 
 
-class _Walk:
-    """Groups of chains. They follow from the number of chains, so the cores change no rounding."""
+def _num_lanes(num_chains: int) -> int:
+    """On a CPU they follow from the number of chains alone, so the cores change no rounding."""
+    if current_device().platform == "cpu":
+        return min(-(-num_chains // _CPU_GROUPS), _MOST_CPU_LANES)
+    return -(-num_chains // flat_mesh().size)
 
-    def __init__(
-        self,
-        key: np.ndarray,
-        kernel: Kernel,
-        record: Callable[[Position], Any],
-        start: Any,
-        num_chains: int,
-        schedule: Keeping,
-    ) -> None:
-        on_cpu = current_device().platform == "cpu"
-        width = min(-(-num_chains // _CPU_GROUPS), _MOST_CPU_LANES) if on_cpu else num_chains
-        self._groups, self._schedule = list(spans(0, num_chains, width)), schedule
-        self._numbers = [chain_numbers(group, width) for group in self._groups]
-        draw, fixed = (start, None) if callable(start) else (None, as_arrays(start))
-        begin = functools.partial(lanes.begin, kernel, record, draw, key, fixed)
-        self._states, shapes = zip(*map(begin, self._numbers), strict=True)
-        size = sum(leaf.nbytes for leaf in jax.tree.leaves(shapes[0]))
-        if not size:
-            raise ArgumentError(
-                "There is nothing to record: the position or record holds no numbers."
-            )
-        require_memory(
-            3 * size * len(self._groups) * schedule.num_draws,
-            f"{schedule.num_draws:,} draws from each of {num_chains:,} chains",
-            "Ask for fewer, thin them, or record less.",
+
+def _run(driver: ChainDriver, thinning: Thinning, checkpoint: Checkpoint | None = None) -> Chains:
+    try:
+        record = driver.run(
+            thinning, keep=lanes.keep, count=_whole, check=_check, checkpoint=checkpoint
         )
-        self._capacity = int(np.clip(_BYTES_PER_CALL // size, 1, _MOST_DRAWS_PER_CALL))
-        self._call = functools.partial(lanes.advance, kernel, record, key)
-        self._values = jax.tree.map(
-            lambda leaf: np.empty((num_chains, schedule.num_draws, *leaf.shape[1:]), leaf.dtype),
-            shapes[0],
-        )
-        self._totals: list[list[Info] | None] = [None] * len(self._groups)
-
-    def advance(self, steps: range) -> None:
-        task = functools.partial(self._advance_group, steps)
-        self._states = tuple(in_order(task, range(len(self._groups))))
-
-    def result(self) -> Chains:
-        def joined(*parts: Any) -> np.ndarray:
-            return np.concatenate(parts)[: self._groups[-1].stop]
-
-        last = jax.tree.map(joined, *(state.position for state in self._states))
-        return Chains(self._values, last, jax.tree.map(joined, *self._totals))
-
-    def _advance_group(self, steps: range, number: int) -> Any:
-        schedule, state, group = self._schedule, self._states[number], self._groups[number]
-        done = steps.start
-        while done < steps.stop:
-            first = schedule.kept_by(done)
-            stop = min(steps.stop, schedule.step_after(first + self._capacity - 1))
-            after, totals, drawn = self._steps(number, state, range(done, stop))
-            if _is_void(totals):
-                self._explain(number, state, range(done, stop))
-            count = schedule.kept_by(stop) - first
-            for target, source in zip(*map(jax.tree.leaves, (self._values, drawn)), strict=True):
-                kept = np.asarray(source)[: len(group), :count]
-                target[group.start : group.stop, first : first + count] = kept
-            if done >= schedule.burn_in:
-                before = self._totals[number] or jax.tree.map(lambda t: np.zeros(t.shape), totals)
-                self._totals[number] = jax.tree.map(np.add, before, totals)
-            state, done = after, stop
-        return state
-
-    def _steps(self, number: int, state: Any, steps: range) -> tuple[Any, list[Info], Any]:
-        schedule = self._schedule
-        first = schedule.step_after(schedule.kept_by(steps.start))
-        pauses = np.hstack([steps.start, np.arange(first, steps.stop, schedule.thin), steps.stop])
-        bounds, count = np.resize(pauses, self._capacity + 1).astype(np.int32), len(pauses) - 1
-        state, totals, drawn = self._call(self._numbers[number], state, bounds, np.int32(count))
-        return state, jax.device_get(totals), drawn
-
-    def _explain(self, number: int, state: Any, steps: range) -> NoReturn:
-        """Find the first void step by bisection, which costs a healthy run nothing."""
-        while len(steps) > 1:
-            first, second = steps[: len(steps) // 2], steps[len(steps) // 2 :]
-            after, totals, _ = self._steps(number, state, first)
-            state, steps = (state, first) if _is_void(totals) else (after, second)
-        totals = self._steps(number, state, steps)[1]
-        lane, block = np.argwhere(np.transpose([info.fault for info in totals]))[0]
-        cause = _FAULTS[Fault(totals[block].fault[lane])].format(repr(totals[block].block))
-        position = jax.tree.map(lambda leaf: np.asarray(leaf)[lane], state.position)
-        when, origin = (f"step {steps.start:,}", "") if steps.start else ("step 0", "the start ")
-        raise ModelError(
-            f"{cause} in {when} of chain {self._numbers[number][lane]}, which set out from "
-            f"{origin}{describe(position)}."
-        )
+    except _VoidStepError as error:
+        raise ModelError(_explain(driver, *error.args)) from None
+    require_memory(2 * num_bytes(record.kept), "Judging the draws", "Keep fewer, or record less.")
+    values = jax.tree.map(lambda kept: np.moveaxis(kept, -1, 0).copy(), record.kept)
+    return Chains(values, _positions(driver), record.totals)
 
 
-def _whole(position: Position) -> Position:
-    return position
+class _VoidStepError(ModelError):
+    """Holds the infos of the steps in which some block had a fault."""
 
 
-def _is_void(totals: list[Info]) -> bool:
-    return any(info.fault.any() for info in totals)
+def _check(totals: list[Info]) -> None:
+    if any(info.fault.any() for info in totals):
+        raise _VoidStepError(totals)
+
+
+def _explain(driver: ChainDriver, totals: list[Info]) -> str:
+    chain, block = np.argwhere(np.transpose([info.fault for info in totals]))[0]
+    cause = _FAULTS[Fault(int(totals[block].fault[chain]))].format(repr(totals[block].block))
+    position = jax.tree.map(lambda leaf: leaf[chain], _positions(driver))
+    origin = "" if driver.num_steps else "the start "
+    return (
+        f"{cause} in step {driver.num_steps:,} of chain {chain}, which set out from "
+        f"{origin}{describe(position)}."
+    )
+
+
+def _positions(driver: ChainDriver) -> Position:
+    return driver.state(lambda state: state.states.position)
+
+
+def _whole(tree: Any) -> Any:
+    return tree

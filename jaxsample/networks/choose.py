@@ -1,12 +1,8 @@
 """Choose and build the plan for a request. The choice follows from the model, never the clock."""
 
-import functools
 import math
-import weakref
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias
 
-import jax
 import numpy as np
 
 from jaxsample.core.errors import TooLargeError
@@ -28,12 +24,13 @@ from jaxsample.networks.independent.running import Batches
 from jaxsample.networks.problem import Problem, pose, with_zeros
 from jaxsample.results.mixing import Sweeping, some_names
 from jaxsample.results.weighing import Weighing
-from jaxsample.runtime.devices import flat_mesh, is_chosen, using
-from jaxsample.runtime.tiling import current_tiling
+from jaxsample.runtime.cache import cached_plan
+from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import mesh_for_steps
 
 Targets: TypeAlias = tuple[int, ...] | None
-Planner = TypeVar("Planner", bound=Callable[..., Any])
+
+remembers_last = cached_plan
 
 _PILOT_KEY = np.array([0x6A617873, 0x616D706C], np.uint32)
 _PILOT_DRAWS = 2**14
@@ -46,47 +43,29 @@ _HOPELESS_GAP = 60.0
 """Nats between a bound and the mean weight that no affordable table will close."""
 
 
-def remembers_last(planner: Planner) -> Planner:
-    """Keep each model's latest plan for as long as the model lives."""
-    latest: weakref.WeakKeyDictionary[Network, tuple[Hashable, Any]] = weakref.WeakKeyDictionary()
-
-    @functools.wraps(planner)
-    def wrapper(net: Network, *arguments: Hashable) -> Any:
-        request = arguments, flat_mesh(), is_chosen(), current_tiling()
-        entry = latest.pop(net, None)
-        if entry is None or entry[0] != request:
-            entry = None  # free the old plan before building another
-            with jax.core.eval_context():  # under a user's jit, the plan must not hold tracers
-                entry = request, planner(net, *arguments)
-        latest[net] = entry
-        return entry[1]
-
-    return wrapper  # type: ignore[return-value]
-
-
 def _kept(net: BayesNet, evidence: Evidence, targets: Targets) -> np.ndarray:
     if targets is None:
         return np.ones(len(net.sizes), bool)
     return net.ancestors([*targets, *evidence.variables])
 
 
-@remembers_last
+@cached_plan
 def prior(net: BayesNet, targets: Targets) -> Batches:
     return Batches(proposals.prior(net, _kept(net, Evidence(), targets)))
 
 
-@remembers_last
+@cached_plan
 def rejection_test(net: BayesNet, evidence: Evidence) -> Batches:
     """The evidence's ancestors, and the test. Without evidence, any one variable will do."""
     return Batches(proposals.prior(net, net.ancestors(evidence.variables or [0]), evidence))
 
 
-@remembers_last
+@cached_plan
 def predicate_inputs(net: BayesNet, variables: tuple[int, ...]) -> Batches:
     return Batches(proposals.prior(net, net.ancestors(variables or [0])))
 
 
-@remembers_last
+@cached_plan
 def likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -> Batches:
     return Batches(proposals.likelihood_weighting(net, _kept(net, evidence, targets), evidence))
 
@@ -122,14 +101,14 @@ class Candidate(NamedTuple):
         return self.pilot.count * max(4 * spread / tolerance / tolerance, 8 * unseen / tolerance)
 
 
-@remembers_last
+@cached_plan
 def best_proposal(
     net: Network, evidence: Evidence, targets: Targets, memory_budget: int
 ) -> Candidate:
     return _search_proposals(net, evidence, targets, memory_budget)[0]
 
 
-@remembers_last
+@cached_plan
 def exact_posterior(
     net: Network, evidence: Evidence, targets: Targets, memory_budget: int
 ) -> Batches:
@@ -181,7 +160,7 @@ def _cost(tried: tuple[Candidate, Recipe]) -> float:
     return tried[0].draws_needed()
 
 
-@remembers_last
+@cached_plan
 def gibbs_chains(
     net: Network,
     evidence: Evidence,

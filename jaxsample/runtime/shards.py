@@ -1,15 +1,15 @@
 """Spread draws or chains over the devices of a mesh. They never talk; only results are joined."""
 
 import functools
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from jaxsample.runtime.devices import AXIS
+from jaxsample.runtime.devices import AXIS, own_settings
 from jaxsample.runtime.xla import compiled
 
 Result = TypeVar("Result")
@@ -25,25 +25,40 @@ def split(axis: int) -> PartitionSpec:
     return PartitionSpec(*[None] * axis, AXIS)
 
 
-def on_each_device(
-    inputs: tuple[Any, ...], outputs: Any, options: Mapping[str, Any] | None = None
-) -> Callable[[Callable[..., Result]], Callable[..., Result]]:
-    """Compile `kernel(*arrays, **static)` to be called as `kernel(mesh, *arrays, **static)`."""
+class OnEachDevice(Generic[Result]):
+    """`kernel(*arrays, **static)`, compiled to be called as `self(mesh, *arrays, **static)`."""
 
-    def decorate(kernel: Callable[..., Result]) -> Callable[..., Result]:
-        @functools.cache
-        def program(mesh: Mesh, **static: Any) -> Callable[..., Result]:
-            bound = functools.partial(kernel, **static)
-            shared = jax.shard_map(
+    def __init__(
+        self, inputs: Any, outputs: Any, short_turns: bool, kernel: Callable[..., Result]
+    ) -> None:
+        def shared(*arrays: Any, mesh: Mesh, static: tuple[tuple[str, Any], ...]) -> Result:
+            bound = functools.partial(kernel, **dict(static))
+            return jax.shard_map(
                 bound, mesh=mesh, in_specs=inputs, out_specs=outputs, check_vma=False
-            )
-            return compiled(shared, options=options)
+            )(*arrays)
 
-        return lambda mesh, *arrays, **static: program(mesh, **static)(*arrays)
+        shared.__name__ = kernel.__name__  # for profiles
+        self._program = compiled(
+            shared, static_argnames=["mesh", "static"], short_turns=short_turns
+        )
 
-    return decorate
+    def __call__(self, mesh: Mesh, *arrays: Any, **static: Any) -> Result:
+        with jax.default_device(mesh.local_devices[0]):
+            return self._program(*arrays, mesh=mesh, static=tuple(static.items()))
+
+    def trace(self, mesh: Mesh, *arrays: Any, **static: Any) -> jax.stages.Traced:
+        with jax.default_device(mesh.local_devices[0]):
+            return self._program.trace(*arrays, mesh=mesh, static=tuple(static.items()))
 
 
+def on_each_device(
+    inputs: tuple[Any, ...], outputs: Any, *, short_turns: bool = False
+) -> Callable[[Callable[..., Result]], OnEachDevice[Result]]:
+    """A decorator. `inputs` and `outputs` say how the arrays lie on the mesh."""
+    return functools.partial(OnEachDevice, inputs, outputs, short_turns)
+
+
+@own_settings()
 def place(mesh: Mesh, tree: Any, spec: Any = WHOLE) -> Any:
     """Put arrays that every host holds on the mesh."""
     sharding = NamedSharding(mesh, spec)
@@ -54,6 +69,7 @@ def place(mesh: Mesh, tree: Any, spec: Any = WHOLE) -> Any:
     )
 
 
+@own_settings()
 def fetch(mesh: Mesh, tree: Any) -> Any:
     """All of some arrays, in NumPy, on every host."""
     if mesh.is_multi_process:

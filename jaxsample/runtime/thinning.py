@@ -1,11 +1,11 @@
-"""Which steps of a run of chains are kept, and which chain each lane of a group runs."""
+"""Which steps of a run of chains are kept."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 
-class Keeping(NamedTuple):
+class Thinning(NamedTuple):
     """`num_draws` from each chain: one every `thin` steps, after `burn_in` steps."""
 
     num_draws: int
@@ -22,7 +22,7 @@ class Keeping(NamedTuple):
     def step_after(self, draw: int) -> int:
         return self.burn_in + (draw + 1) * self.thin
 
-
-def chain_numbers(group: range, num_lanes: int) -> np.ndarray:
-    """The group's chains. Lanes that are left over repeat its last."""
-    return np.minimum(np.arange(group.start, group.start + num_lanes, dtype=np.uint32), group[-1])
+    def gaps(self, steps: range) -> np.ndarray:
+        """`steps`, as the lengths between the draws that are kept in it, and then any rest."""
+        pauses = np.arange(self.step_after(self.kept_by(steps.start)), steps.stop, self.thin)
+        return np.diff(pauses, prepend=steps.start, append=steps.stop)

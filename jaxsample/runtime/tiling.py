@@ -27,13 +27,17 @@ class Tiling:
     def num_lanes(self, num_variables: int) -> int:
         return int(np.clip(_power_below(self.tile_size / num_variables), *self.lanes))
 
+    def most_chains(self, work: float) -> int:
+        """In a group, if a step of each takes so many lookups. Wider steps only cost memory."""
+        return int(np.clip(_power_below(16 * self.tile_size / work), *self.lanes))
+
     def num_tiles(self, num_variables: int) -> int:
         """Tiles in a chunk. Each draw also carries a few words, whatever the model's size."""
         fitting = self.chunk_size / (num_variables + 8) / self.num_lanes(num_variables)
         return 1 if self.unroll else _power_below(fitting)
 
     def sum_width(self, num_draws: int) -> int:
-        """How many running sums to keep for each state; see `kernels.tally.partial_sums`."""
+        """How many running sums to keep for each state; see `tally.partial_sums`."""
         return num_draws if self.unroll else min(64, num_draws // 4)
 
     def width(self, lanes: int, group_sizes: np.ndarray, costs: np.ndarray | int = 1) -> int:

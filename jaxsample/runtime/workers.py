@@ -24,6 +24,7 @@ from jaxsample.runtime.devices import (
     flat_mesh,
     has_cpu,
     is_chosen,
+    own_settings,
 )
 
 if TYPE_CHECKING:
@@ -69,10 +70,11 @@ def in_order(
     """
     with jax.default_device(device := device or current_device()):
         chunks, workers = iter(chunks), num_workers()
+    is_x64 = jax.dtypes.canonicalize_dtype(np.float64) == np.float64
 
     def work(chunk: Chunk) -> Result:
-        # The setting is local to a thread, and a kernel is compiled anew for each value of it.
-        with jax.default_device(device):
+        # These settings are local to a thread, and a kernel is compiled anew for each value.
+        with own_settings(), jax.default_device(device), jax.enable_x64(is_x64):
             return task(chunk)
 
     first = list(itertools.islice(chunks, 2 * workers))

@@ -1,66 +1,135 @@
-"""How the driver compiles a kernel. Nothing here changes a result, only its speed."""
+"""Every use of XLA's internals and debug options. Each changes the speed, and never a result.
+
+JAX promises none of them. So each is tried once, on its own platform alone, and left out if that
+JAX refuses it.
+"""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
-from jax.experimental.xla_metadata import set_xla_metadata
+
+from jaxsample.runtime.cache import cached
+from jaxsample.runtime.devices import cpu_device, current_device, has_cpu, own_settings
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-SHORT_TURNS: dict[str, Any] = {
-    "xla_gpu_enable_command_buffer": "FUSION,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE",
-    "xla_gpu_graph_min_graph_size": 1,
+_OPTIONS: dict[str, dict[str, Any]] = {"cpu": {"xla_cpu_prefer_vector_width": 512}}
+"""By platform. XLA stops at 256-bit vectors by default."""
+_SHORT_TURN_OPTIONS: dict[str, dict[str, Any]] = {
+    "gpu": {
+        "xla_gpu_enable_command_buffer": "FUSION,DYNAMIC_SLICE_FUSION,CONDITIONAL,WHILE",
+        "xla_gpu_graph_min_graph_size": 1,
+    }
 }
-"""Options for loops of many short turns: in a CUDA graph, a turn needs no word from the host."""
+"""In a CUDA graph, a loop's turn needs no word from the host."""
+_ROUTINE_MARKS = {"xla_cpu_small_call": "true", "inlineable": "false"}
+"""The attributes that XLA sets on the small loops that it finds by itself."""
 
 
-def compiled(
-    function: Callable[..., Result],
-    *,
-    static_argnames: Sequence[str] = (),
-    donate_argnames: Sequence[str] = (),
-    options: Mapping[str, Any] | None = None,
-) -> Callable[..., Result]:
-    """`jax.jit`, with 512-bit vectors on a CPU that has them. XLA stops at 256 by default."""
-    return jax.jit(
-        function,
-        static_argnames=static_argnames,
-        donate_argnames=donate_argnames,
-        compiler_options={"xla_cpu_prefer_vector_width": 512, **(options or {})},
-    )
+class compiled(Generic[Result]):
+    """`jax.jit` for calls from the host, with a platform's options and in the bounded cache.
+
+    Static arguments are passed by keyword. `short_turns` marks a loop of many quick turns.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., Result],
+        *,
+        static_argnames: Sequence[str] = (),
+        donate_argnames: Sequence[str] = (),
+        short_turns: bool = False,
+    ) -> None:
+        self._function, self._short_turns = function, short_turns
+        self._static, self._donated = tuple(static_argnames), tuple(donate_argnames)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Result:
+        with own_settings():
+            return self._program(args, kwargs)(*args, **kwargs)
+
+    def trace(self, *args: Any, **kwargs: Any) -> jax.stages.Traced:
+        """The call before it is compiled. Making it later traces nothing again."""
+        with own_settings():
+            return self._program(args, kwargs).trace(*args, **kwargs)
+
+    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        static = tuple((name, kwargs[name]) for name in self._static if name in kwargs)
+        traced = {name: value for name, value in kwargs.items() if name not in self._static}
+        leaves, structure = jax.tree.flatten((args, traced))
+        shapes = tuple((getattr(x, "shape", None), getattr(x, "dtype", None)) for x in leaves)
+        device = current_device()
+        name = self._function, static, structure, shapes, device.platform
+        return cached(name, functools.partial(self._jit, device))
+
+    def _jit(self, device: Any) -> Any:
+        wanted = _OPTIONS.get(device.platform, {})
+        if self._short_turns:
+            wanted = wanted | _SHORT_TURN_OPTIONS.get(device.platform, {})
+        # JAX keys its own caches on the function, so this copy takes the program with it.
+        copy = functools.wraps(self._function)(lambda *a, **k: self._function(*a, **k))
+        return jax.jit(
+            copy,
+            static_argnames=self._static,
+            donate_argnames=self._donated,
+            compiler_options=dict(item for item in wanted.items() if _takes_option(device, *item)),
+        )
 
 
 def as_one_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
     """On a CPU, compile `function` and all its loops into one native routine.
 
     XLA's CPU runtime otherwise hands each operation to a thread pool, which for loops of small
-    operations costs more than the work. The attributes are those that XLA sets on the small loops
-    that it finds by itself. `function` may not scatter, sort or call a library routine.
+    operations costs more than the work. `function` may not scatter, sort or call a library routine.
     """
 
     @functools.wraps(function)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
-        traced, shapes = jax.make_jaxpr(lambda: function(*args, **kwargs), return_shape=True)()
-
-        def plain(inputs: list[Any]) -> list[Array]:
-            return jax.core.eval_jaxpr(traced.jaxpr, inputs)
-
-        def routine(inputs: list[Any]) -> Any:
-            # JAX 0.10.2 aborts if the routine has an input that optimisation left unused.
-            return plain(inputs), [jnp.ravel(array)[:1] for array in inputs]
-
-        def native(inputs: list[Any]) -> list[Array]:
-            call = set_xla_metadata(
-                jax.jit(routine)(inputs), xla_cpu_small_call="true", inlineable="false"
-            )
-            return lax.optimization_barrier(call)[0]
-
-        outputs = lax.platform_dependent(list(traced.consts), cpu=native, default=plain)
-        return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+        call = functools.partial(function, *args, **kwargs)
+        return _in_routine(call) if _makes_routines() else call()
 
     return wrapper
+
+
+def _in_routine(call: Callable[[], Result]) -> Result:
+    from jax.experimental.xla_metadata import set_xla_metadata
+
+    traced, shapes = jax.make_jaxpr(call, return_shape=True)()
+
+    def plain(inputs: list[Any]) -> list[Array]:
+        return jax.core.eval_jaxpr(traced.jaxpr, inputs)
+
+    def routine(inputs: list[Any]) -> Any:
+        # JAX 0.10.2 aborts if the routine has an input that optimisation left unused.
+        return plain(inputs), [jnp.ravel(array)[:1] for array in inputs]
+
+    def native(inputs: list[Any]) -> list[Array]:
+        marked = set_xla_metadata(jax.jit(routine)(inputs), **_ROUTINE_MARKS)
+        return lax.optimization_barrier(marked)[0]
+
+    outputs = lax.platform_dependent(list(traced.consts), cpu=native, default=plain)
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
+
+
+@functools.cache
+def _makes_routines() -> bool:
+    return has_cpu() and _compiles(cpu_device(), lambda x: _in_routine(lambda: x + x), {})
+
+
+@functools.cache
+def _takes_option(device: Any, name: str, value: Any) -> bool:
+    return _compiles(device, lambda x: x, {name: value})
+
+
+def _compiles(device: Any, function: Callable[[Array], Array], options: dict[str, Any]) -> bool:
+    try:
+        with jax.core.eval_context(), own_settings(), jax.default_device(device):
+            jax.jit(function, compiler_options=options).lower(np.int32(0)).compile()
+    except Exception:  # there is no telling how a later JAX will refuse
+        return False
+    return True

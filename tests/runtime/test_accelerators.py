@@ -52,7 +52,7 @@ def test_a_plan_made_for_the_cpu_is_not_reused_for_a_named_mesh():
     def platform(mesh):
         with jax.default_device(None), devices.using(mesh):
             layout, _ = planning.gibbs_chains(grid, Evidence(), None, "single-site", 2**20, 4)
-        return layout.mesh.devices[0].platform
+        return layout.groups.mesh.devices[0].platform
 
     grid = js.ising_grid(4)
     assert [platform(None), platform(Mesh(jax.devices(), "d"))] == ["cpu", jax.default_backend()]

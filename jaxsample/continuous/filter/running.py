@@ -13,7 +13,7 @@ from jaxsample.continuous.filter.particles import Info, State, Summary
 from jaxsample.continuous.plan import FilterPlan
 from jaxsample.core.indexing import at, put
 from jaxsample.runtime.tiling import current_tiling
-from jaxsample.runtime.xla import SHORT_TURNS, compiled
+from jaxsample.runtime.xla import compiled
 
 _MOST_STEPS = 1024
 _CHUNKS_OF_DRAWS = 32
@@ -63,7 +63,7 @@ _log_likelihood_variance = compiled(particles.log_likelihood_variance)
 
 
 @functools.partial(
-    compiled, static_argnames=["summarise"], donate_argnames=["state"], options=SHORT_TURNS
+    compiled, static_argnames=["summarise"], donate_argnames=["state"], short_turns=True
 )
 def _advance(
     key: Array,

@@ -20,7 +20,7 @@ from jaxsample.networks.gibbs.running import CHECKPOINT_FORMAT, Chains
 from jaxsample.results.chained import ChainSamples
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS, Checkpoint
 from jaxsample.runtime.devices import flat_mesh, using
-from jaxsample.runtime.thinning import Keeping
+from jaxsample.runtime.thinning import Thinning
 
 UPDATES = ("auto", "single-site")
 NUM_CHAINS = 64
@@ -55,8 +55,8 @@ def gibbs(
     require_choice("updates", updates, UPDATES)
     num_chains = require_count("num_chains", num_chains, least=1, most=2**24)
     burn_in, thin = require_count("burn_in", burn_in), require_count("thin", thin, least=1)
-    keeping = Keeping(arguments.require_draws(net, num_draws, copies=num_chains), burn_in, thin)
-    require_count("The number of sweeps", keeping.num_steps, most=NUM_COUNTERS // 2 - 1)
+    thinning = Thinning(arguments.require_draws(net, num_draws, copies=num_chains), burn_in, thin)
+    require_count("The number of sweeps", thinning.num_steps, most=NUM_COUNTERS // 2 - 1)
     findings = parse_evidence(net.domain, evidence)
     budget = arguments.budget_in_bytes(memory_budget)
 
@@ -69,7 +69,7 @@ def gibbs(
                 updates=updates, memory_budget=budget,
             )  # fmt: skip
             saved = Checkpoint(checkpoint, checkpoint_seconds, CHECKPOINT_FORMAT, run, flat_mesh())
-        values = Chains(key, layout, saved).record(keeping, len(net), net.domain.dtype)
+        values = Chains(key, layout, saved).record(thinning, len(net), net.domain.dtype)
     warn_of_trap(sweeping.trap)
     return ChainSamples(
         net.domain, values.transpose(2, 0, 1), frozenset(findings.observed), sweeping

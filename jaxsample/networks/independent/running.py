@@ -1,14 +1,11 @@
-"""Run a plan for independent draws, a chunk of fixed shape at a time.
-
-The shape depends on the model alone, so a new key, count or range of draws compiles nothing.
-"""
+"""Independent draws on the chunk runner."""
 
 import copy
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -21,18 +18,17 @@ from jaxsample.core.indexing import at, repeat
 from jaxsample.networks.independent import importance, rejection
 from jaxsample.networks.independent.proposals import Proposal, Recipe
 from jaxsample.networks.sweep.tally import Indicators, partial_sums
-from jaxsample.runtime import workers as driver
-from jaxsample.runtime.devices import AXIS, flat_mesh
-from jaxsample.runtime.hosts import Arrays, Hosts
+from jaxsample.runtime import workers
+from jaxsample.runtime.chunks import Chunks
+from jaxsample.runtime.devices import AXIS
+from jaxsample.runtime.hosts import Arrays
+from jaxsample.runtime.recording import num_bytes
 from jaxsample.runtime.shards import WHOLE, fetch, on_each_device, place, split
 from jaxsample.runtime.tiling import current_tiling
-from jaxsample.runtime.workers import progress_bar, spans
 from jaxsample.runtime.xla import as_one_kernel
 
 Numbers: TypeAlias = range | np.ndarray
 """The numbers of some draws."""
-
-Result = TypeVar("Result")
 
 
 class Sums(NamedTuple):
@@ -57,14 +53,15 @@ class Batches:
     """A proposal on the current mesh. Each device of a host makes its own stretch of a chunk."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self.hosts, tiling, count = Hosts(flat_mesh()), current_tiling(), len(recipe.variables)
-        self._mesh = self.hosts.mesh
+        tiling, count = current_tiling(), len(recipe.variables)
         tiles, lanes = tiling.num_tiles(count), tiling.num_lanes(count)
-        self._shape = self._mesh.size * tiles, lanes
-        self.chunk_size = self._mesh.size * tiles * lanes
+        self._chunks = chunks = Chunks(tiles * lanes)
+        self.hosts, self._mesh, self.chunk_size = chunks.hosts, chunks.mesh, chunks.size
+        self._shape = -1, lanes
         self.plan: Proposal = place(self._mesh, recipe.lay_out(tiling, lanes))
         self.variables, self.sizes = recipe.variables, recipe.sizes
         self.log_bound, self.work = recipe.log_bound, recipe.work
+        self.nbytes = num_bytes(self.plan)
         self._sum_width = tiling.sum_width(tiles * lanes)
 
     @property
@@ -91,14 +88,11 @@ class Batches:
 
         def fill(where: slice) -> None:
             drawn, cost = self.chunk(key, numbers[where])
-            driver.copy(drawn[:num_variables], values[:, where])
+            workers.copy(drawn[:num_variables], values[:, where])
             if self.weighted:
                 np.add(cost.to_logs(), self.log_bound, out=logs[where])
 
-        chunks = self._chunks(len(numbers))
-        filled = self.hosts.fill(fill, lambda where: (values[:, where], logs[where]), chunks)
-        for _ in self._showing("Drawing", filled, len(numbers)):
-            pass
+        self._chunks.fill(fill, (values, logs))
         return values, logs if self.weighted else np.broadcast_to(self.log_bound, len(numbers))
 
     def accepts(self, key: np.ndarray, numbers: Numbers) -> np.ndarray:
@@ -116,20 +110,10 @@ class Batches:
             least, *sums = self._run(_tally, key, numbers[where], indicators, width=self._sum_width)
             return least.to_logs(), *(part.astype(float) for part in sums)
 
-        counted = self.hosts.map(count, self._chunks(len(numbers)))
-        by_chunk = (map(Sums, *parts) for parts in self._showing("Counting", counted, len(numbers)))
+        by_chunk = (map(Sums, *sums) for sums in self._chunks.map(count, len(numbers), "Counting"))
         by_device = itertools.chain.from_iterable(by_chunk)
         nothing = Sums(-np.inf, np.zeros(2), np.zeros((2, jnp.size(indicators.rows))))
         return functools.reduce(Sums.plus, by_device, nothing)
-
-    def _chunks(self, count: int) -> Iterator[slice]:
-        return (slice(span.start, span.stop) for span in spans(0, count, self.chunk_size))
-
-    def _showing(self, doing: str, results: Iterator[Result], count: int) -> Iterator[Result]:
-        with progress_bar(doing, count, "draws") as bar:
-            for result in results:
-                bar.update(min(self.chunk_size, count - bar.n))
-                yield result
 
     def _run(
         self,

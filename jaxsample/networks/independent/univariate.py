@@ -13,8 +13,9 @@ from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.factors import ROW_SUM_TOLERANCE, as_floats
 from jaxsample.networks.independent import categorical
+from jaxsample.runtime.xla import compiled
 
-_sample = jax.jit(categorical.sample)
+_sample = compiled(categorical.sample)
 
 
 def thresholds(probabilities: Any) -> UInt32[np.ndarray, "... state"]:

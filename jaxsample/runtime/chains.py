@@ -1,0 +1,174 @@
+"""The chain driver: any kernel, a group of chains on each worker, a stretch of steps at a time.
+
+Between stretches the host shows progress, hears Ctrl-C, and writes checkpoints.
+"""
+
+import functools
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsample.core.errors import JaxsampleError
+from jaxsample.runtime.checkpoints import Checkpoint
+from jaxsample.runtime.devices import own_settings, require_device_memory
+from jaxsample.runtime.groups import Groups
+from jaxsample.runtime.hosts import Arrays
+from jaxsample.runtime.kernel import Kernel, map_axes, programs
+from jaxsample.runtime.recording import Record, named, num_bytes
+from jaxsample.runtime.shards import fetch, place
+from jaxsample.runtime.thinning import Thinning
+from jaxsample.runtime.workers import progress_bar
+
+_SECONDS_PER_STRETCH = 0.2
+_FIRST_STRETCH, _LONGEST_STRETCH = 16, 2**20  # a float32 counts this many steps exactly
+
+
+def _nothing(*_: Any) -> None:
+    return None
+
+
+class ChainDriver:
+    """Running chains, which start at `kernel.init(key, plan, chains, *starts)`."""
+
+    def __init__(
+        self, key: np.ndarray, kernel: Kernel, plan: Any, groups: Groups, *starts: Any
+    ) -> None:
+        self.kernel, self.groups, self.num_steps = kernel, groups, 0
+        self.plan, starts = place(groups.mesh, (plan, starts))
+        self._key, self._programs = key, programs(kernel)
+        self._states: dict[range, Any] = {}  # of this host's groups
+
+        def arguments(group: range) -> tuple[Any, ...]:
+            return groups.mesh, key, self.plan, groups.numbers(group), starts
+
+        def start(group: range) -> Arrays:
+            self._states[group] = jax.block_until_ready(self._programs.init(*arguments(group)))
+            return ()
+
+        self._shapes = self._programs.init.trace(*arguments(groups.spans[0])).out_info
+        copies = len(groups.spans) / groups.hosts.count + 2  # a step makes its new state beside it
+        require_device_memory(
+            groups.mesh,
+            copies * num_bytes(self._shapes) / groups.mesh.size,
+            f"{groups.num_chains:,} chains",
+            "Use fewer.",
+        )
+        list(groups.hosts.map(start, groups.spans))
+
+    def state(self, part: Callable[[Any], Any] = lambda state: state) -> Any:
+        """The state of all the chains in NumPy, or the fields of it that `part` picks."""
+
+        def of_group(group: range) -> Arrays:
+            return jax.tree.leaves(fetch(self.groups.mesh, part(self._states[group])))
+
+        def join(axis: int | None, *pieces: np.ndarray) -> np.ndarray:
+            if axis is None:
+                return pieces[0]
+            return np.split(np.concatenate(pieces, axis), [self.groups.num_chains], axis)[0]
+
+        structure = jax.tree.structure(part(self._shapes))
+        trees = map(structure.unflatten, self.groups.hosts.map(of_group, self.groups.spans))
+        return map_axes(join, part(self._axes), *trees)
+
+    def restore(self, state: Any, num_steps: int) -> None:
+        """Go on from a state like the one that `state()` gives."""
+
+        def lanes_of(group: range, axis: int | None, leaf: np.ndarray) -> np.ndarray:
+            return leaf if axis is None else np.take(leaf, self.groups.numbers(group), axis)
+
+        for group, before in self._states.items():
+            own = map_axes(functools.partial(lanes_of, group), self._axes, state)
+            self._states[group] = jax.device_put(own, jax.tree.map(lambda x: x.sharding, before))
+        self.num_steps = num_steps
+
+    def run(
+        self,
+        thinning: Thinning,
+        *,
+        keep: Callable[[Any, Any], Any] = _nothing,
+        count: Callable[[Any], Any] = _nothing,
+        check: Callable[[Any], None] | None = None,
+        checkpoint: Checkpoint | None = None,
+    ) -> Record:
+        """Step to the end of `thinning`, which counts from the chains' start.
+
+        `keep(plan, state)` is stored for each draw, and `count(info)` is added up on the device.
+        Both give pytrees of arrays whose last axis is the chain. They are compiled in, so they
+        should be functions that last, or `jax.tree_util.Partial`s of such over arrays.
+        `check(totals)` may raise an error; the chains are then left before the step that caused it.
+        """
+        inputs = self._key, self.plan, next(iter(self._states.values()), self._shapes)
+        with own_settings():
+            record = Record(self._programs.advance, inputs, self.groups, thinning, keep, count)
+        if checkpoint:
+            checkpoint.load(functools.partial(self._resume, record))
+        last, length = thinning.num_steps, self.groups.stretch or _FIRST_STRETCH
+        with progress_bar("Sampling", max(0, last - self.num_steps), "steps") as bar:
+            while self.num_steps < last:
+                end = thinning.burn_in if self.num_steps < thinning.burn_in else last
+                steps = range(self.num_steps, end)[: min(length, _LONGEST_STRETCH)]
+                began = time.perf_counter()
+                self._advance(record, steps, check)
+                length = self.groups.stretch or self._paced(len(steps), began)
+                if self.num_steps == thinning.burn_in:
+                    record.totals = jax.tree.map(np.zeros_like, record.totals)
+                if checkpoint and (checkpoint.is_due() or self.num_steps == last):
+                    checkpoint.save(self._snapshot(record))
+                bar.update(len(steps))
+        return record
+
+    def to_saved(self, state: Any) -> Any:
+        """What a checkpoint holds of a state. It must owe nothing to the devices."""
+        return state
+
+    def from_saved(self, saved: Any, fresh: Any, num_steps: int) -> Any:
+        """The reverse, given these chains' state at their start."""
+        return saved
+
+    @property
+    def _axes(self) -> Any:
+        def spread(axis: int | None, subtree: Any) -> Any:
+            return jax.tree.map(lambda _: axis, subtree)
+
+        return map_axes(spread, self.kernel.chain_axes, self._shapes)
+
+    def _advance(self, record: Record, steps: range, check: Callable[[Any], None] | None) -> None:
+        states, totals = {}, check and jax.tree.map(np.copy, record.totals)
+
+        def task(group: range) -> None:
+            states[group] = record.advance(self._states[group], group, steps)
+
+        list(self.groups.hosts.fill(task, lambda g: record.written(g, steps), self.groups.spans))
+        try:
+            if check:
+                check(record.totals)
+        except JaxsampleError:
+            if len(steps) == 1:
+                raise
+        else:
+            self._states, self.num_steps = states, steps.stop
+            return
+        record.totals = totals  # bisection finds the step, and costs a healthy run nothing
+        self._advance(record, steps[: len(steps) // 2], check)
+        self._advance(record, steps[len(steps) // 2 :], check)
+
+    def _paced(self, num_steps: int, began: float) -> int:
+        """The length of the next stretch. A step's bits follow from its number, so any will do."""
+        pace = np.array(num_steps / (time.perf_counter() - began), np.float32)
+        return max(1, int(_SECONDS_PER_STRETCH * self.groups.hosts.gather(pace).min()))
+
+    def _snapshot(self, record: Record) -> dict[str, np.ndarray]:
+        state = named("values", self.to_saved(self.state()))
+        count = {"num_sweeps": np.array(self.num_steps, np.uint32)}
+        return count | state | record.arrays(self.num_steps)
+
+    def _resume(self, record: Record, arrays: Mapping[str, np.ndarray]) -> None:
+        num_steps, fresh = int(arrays["num_sweeps"]), self.state()
+        like = self.to_saved(fresh)
+        leaves = [arrays[name].reshape(x.shape) for name, x in named("values", like).items()]
+        saved = jax.tree.structure(like).unflatten(leaves)
+        self.restore(self.from_saved(saved, fresh, num_steps), num_steps)
+        record.refill(arrays, num_steps)
