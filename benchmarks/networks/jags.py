@@ -12,7 +12,7 @@ import numpy as np
 
 import jaxsample as js
 from benchmarks.harness import KEY, best_time, cases, heading, row, timed
-from jaxsample.results.chained import ChainSamples
+from jaxsample.results.samples import Samples
 from jaxsample.runtime.workers import num_cores
 
 BURN_IN, PEER_SWEEPS, OUR_SWEEPS, OUR_CHAINS = 1000, 60_000, 15_000, 256
@@ -54,7 +54,7 @@ def run_jags(folder: Path, sweeps: int, *, export: bool) -> float:
     return timed(run)[0]
 
 
-def jags_draws(net: js.BayesNet, evidence: dict) -> tuple[float, ChainSamples]:
+def jags_draws(net: js.BayesNet, evidence: dict) -> tuple[float, Samples]:
     """Its time is without start-up and without writing the draws."""
     with tempfile.TemporaryDirectory() as name:
         write_model(folder := Path(name), net, evidence)
@@ -64,14 +64,14 @@ def jags_draws(net: js.BayesNet, evidence: dict) -> tuple[float, ChainSamples]:
             np.loadtxt(path, np.uint8, usecols=1) - 1 for path in folder.glob("out*chain1.txt")
         ]
     values = np.stack(traces).reshape(len(traces), len(net), -1).transpose(0, 2, 1)
-    return seconds, ChainSamples(net.domain, values, frozenset(net.domain.indices(evidence)))
+    return seconds, Samples.of_chains(net.domain, values, frozenset(net.domain.indices(evidence)))
 
 
 def compare(name: str, net: js.BayesNet, evidence: dict) -> None:
     their_seconds, theirs = jags_draws(net, evidence)
     slowest = theirs.diagnostics()["ess"].idxmin()
 
-    def rates(seconds: float, draws: ChainSamples) -> np.ndarray:
+    def rates(seconds: float, draws: Samples) -> np.ndarray:
         chains, length, _ = draws.values.shape
         updates = chains * (BURN_IN + length) * (len(net) - len(evidence))
         return np.array([updates / 1e6, draws.diagnostics(slowest)["ess"].item()]) / seconds

@@ -4,11 +4,9 @@ import copy
 import dataclasses
 import functools
 import graphlib
-import math
-import numbers
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 from jaxtyping import Float64
@@ -24,11 +22,11 @@ from jaxsample.continuous.nodes import (
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.models.bayes import BayesNet, Node
 from jaxsample.models.evidence import Evidence, Findings, is_labelled, parse_evidence
+from jaxsample.models.findings import Finding, Likelihood, continuous_finding, require_number
 from jaxsample.models.network import names_in_order
 from jaxsample.models.variables import State, Variables
 
 AnyNode: TypeAlias = Node | Gaussian | Custom
-Likelihood: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -88,7 +86,7 @@ class HybridNet:
             nodes[self.domain.index(name)] = (
                 BayesNet([uniform_root(name, states)]).intervene({name: value}).node(name)
                 if (states := self.states(name))
-                else Gaussian(name, _number(name, value), sd=0)
+                else Gaussian(name, require_number(name, value), sd=0)
             )
         return HybridNet(nodes)
 
@@ -120,15 +118,6 @@ class HybridNet:
                 raise ArgumentError(f"{name!r} cannot be observed: with sd=0 it has no density.")
 
 
-class Finding(NamedTuple):
-    """What is known of one variable."""
-
-    value: float | None
-    """The number or the code, if it is known exactly."""
-    likelihood: Likelihood
-    """Of an array of numbers or codes."""
-
-
 def parse_findings(domain: Variables, findings: Findings | None) -> dict[int, Finding]:
     """As for a discrete network. A continuous variable takes a number, a range or a predicate."""
     if findings is None:
@@ -144,7 +133,7 @@ def parse_findings(domain: Variables, findings: Findings | None) -> dict[int, Fi
         if domain.states[variable]:
             parsed[variable] = _discrete_finding(parse_evidence(domain, {name: finding}))
         else:
-            parsed[variable] = _continuous_finding(name, finding)
+            parsed[variable] = continuous_finding(name, finding)
     return parsed
 
 
@@ -152,35 +141,6 @@ def _discrete_finding(evidence: Evidence) -> Finding:
     row = evidence.tables[0].values
     is_one_state = np.count_nonzero(row) == 1 == row.sum()
     return Finding(row.argmax().item() if is_one_state else None, lambda x: row[x.astype(np.intp)])
-
-
-def _continuous_finding(name: str, finding: Any) -> Finding:
-    def holds(column: np.ndarray) -> np.ndarray:
-        result = np.asarray(finding(column))
-        if result.shape != column.shape or result.dtype != bool:
-            raise ArgumentError(f"A predicate on {name!r} must map an array to True or False.")
-        return result
-
-    if callable(finding):
-        return Finding(None, holds)
-    if isinstance(finding, tuple | list) and len(finding) == 2:
-        low, high = finding
-        if not (_is_number(low) and _is_number(high) and low < high):
-            raise ArgumentError(f"A range of {name!r} is (low, high), not {finding!r}.")
-        return Finding(None, lambda column: (low < column) & (column <= high))
-    value = _number(name, finding)
-    return Finding(value, lambda column: column == value)
-
-
-def _is_number(value: Any) -> bool:
-    value = value.item() if getattr(value, "shape", None) == () else value
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
-
-
-def _number(name: str, value: Any) -> float:
-    if not (_is_number(value) and math.isfinite(value)):
-        raise ArgumentError(f"{name!r} is continuous, so it takes a finite number, not {value!r}.")
-    return float(value)
 
 
 def checked_nodes(nodes: Iterable[AnyNode]) -> tuple[AnyNode, ...]:

@@ -12,7 +12,6 @@ from jaxsample.continuous.network import HybridNet
 from jaxsample.continuous.nodes import Functions
 from jaxsample.continuous.plan import HybridPlan, lay_out
 from jaxsample.continuous.running import HybridBatches
-from jaxsample.continuous.samples import HybridSamples, OpenWeighing, WeightedHybridSamples
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError, BudgetError, ModelError
@@ -21,7 +20,10 @@ from jaxsample.models.factors import log
 from jaxsample.networks import arguments
 from jaxsample.networks.choose import remembers_last
 from jaxsample.networks.independent import api as tables
+from jaxsample.results.estimators import Weighted
 from jaxsample.results.mixing import some_names
+from jaxsample.results.samples import Samples
+from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -52,12 +54,12 @@ def forward(
     do: Mapping[str, Any] | None = None,
     evidence: None = None,
     mesh: Mesh | None = None,
-) -> HybridSamples:
+) -> Samples:
     arguments.require_no_evidence(evidence)
     key, net = host_key(key), net if do is None else net.intervene(do)
     with using(mesh):
         values, _ = _draw(key, net, _require_draws(net, num_draws, least=0), None, lift=False)
-    return HybridSamples(net.domain, values.T, frozenset())
+    return Samples(net.domain, values.T, frozenset())
 
 
 @_also_for_hybrids(tables.importance)
@@ -71,7 +73,7 @@ def importance(
     proposal: str = "auto",
     memory_budget: int = arguments.MEMORY_BUDGET,
     mesh: Mesh | None = None,
-) -> WeightedHybridSamples:
+) -> Samples:
     require_choice("proposal", proposal, HYBRID_PROPOSALS)
     key, net = host_key(key), net if do is None else net.intervene(do)
     count = _require_draws(net, num_draws, least=1)
@@ -83,13 +85,13 @@ def importance(
     values.flags.writeable = False  # before a user's predicate sees them
     for variable, likelihood in likelihoods.items():
         logs += log(likelihood(values[variable]).astype(np.float64))
-    if not (weighed := OpenWeighing.of(logs, 0.0 if is_prior else math.inf, exact=is_prior)):
+    if not (weighed := WeightSums.of(logs, 0.0 if is_prior else math.inf, exact=is_prior)):
         names = some_names([net.variables[variable] for variable in (*fixed, *likelihoods)])
         raise BudgetError(
             f"None of {count:,} draws has any weight: the evidence on {names} is impossible, or "
             "too unlikely to be met. Check it, or raise num_draws."
         )
-    return WeightedHybridSamples(net.domain, values.T, frozenset(fixed), logs, *weighed)
+    return Samples(net.domain, values.T, frozenset(fixed), Weighted(logs, *weighed))
 
 
 def plan_hybrid(net: HybridNet) -> HybridPlan:

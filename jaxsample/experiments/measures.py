@@ -18,7 +18,6 @@ import jaxsample as js
 from jaxsample.core.archive import fingerprint
 from jaxsample.core.errors import TooLargeError
 from jaxsample.experiments.settings import Settings, arguments_for, key_of, load_input, sampler
-from jaxsample.results.weighted import AcceptedSamples
 
 Measures: TypeAlias = dict[str, Any]
 
@@ -117,7 +116,7 @@ class _NetworkJob(_Job):
 
     def scores(self, draws: "js.Samples") -> Measures:
         scores: Measures = {"total_draws": len(draws)}
-        if isinstance(draws, AcceptedSamples):
+        if hasattr(draws, "acceptance_rate"):
             scores["tries_per_draw"] = 1 / draws.acceptance_rate
         if not self._cell.get("score", True):
             return scores

@@ -129,10 +129,6 @@ def leaf_name(path: Any, root: str) -> str:
     return below or root if root in (WHOLE, VALUE) else f"{root}.{below}".rstrip(".")
 
 
-def entry_name(leaf: str, index: Sequence[int]) -> str:
-    return f"{leaf}[{', '.join(map(str, index))}]" if len(index) else leaf
-
-
 def describe(position: Position, most: int = 6) -> str:
     """A position as it appears in messages."""
     leaves = list(named_leaves(position).items())

@@ -23,7 +23,7 @@ from jaxsample.networks.independent.proposals import Recipe
 from jaxsample.networks.independent.running import Batches
 from jaxsample.networks.problem import Problem, pose, with_zeros
 from jaxsample.results.mixing import Sweeping, some_names
-from jaxsample.results.weighing import Weighing
+from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import mesh_for_steps
@@ -82,7 +82,7 @@ class Candidate(NamedTuple):
 
     batches: Batches
     description: str
-    pilot: Weighing | None
+    pilot: WeightSums | None
 
     @property
     def exact(self) -> bool:
@@ -152,7 +152,7 @@ def _try(recipe: Recipe, description: str) -> tuple[Candidate, Recipe]:
     if batches.weighted:
         count = _PILOT_DRAWS * MOST_VARIABLES // max(MOST_VARIABLES, len(recipe.variables))
         logs = batches.draw(_PILOT_KEY, range(count), 0, np.dtype(np.uint8))[1]
-    weighed = Weighing.of(logs, recipe.log_bound)
+    weighed = WeightSums.of(logs, recipe.log_bound)
     return Candidate(batches, description, weighed[0] if weighed else None), recipe
 
 

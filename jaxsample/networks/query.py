@@ -28,7 +28,7 @@ from jaxsample.networks.sweep.tally import Indicators
 from jaxsample.results.answer import Answer
 from jaxsample.results.estimate import Basis, Verdict, normal_quantile
 from jaxsample.results.mixing import Mixing
-from jaxsample.results.weighing import Weighing
+from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import doubling
 
@@ -214,7 +214,7 @@ class _Request:
                     planning.refute(self.net, self.evidence)
                 continue
             bound, (total, squares) = proposer.log_bound, sums.weights
-            weighing = Weighing(
+            weighing = WeightSums(
                 stage.stop, total, squares, sums.log_unit + bound, bound, not proposer.weighted
             )
             verdict = Verdict(weighing.verdict.ok, f"From {source}, {weighing.verdict}")

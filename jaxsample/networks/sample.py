@@ -3,7 +3,7 @@
 import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from jax.sharding import Mesh
@@ -29,9 +29,8 @@ from jaxsample.networks.independent.api import (
 from jaxsample.networks.independent.running import Batches, Numbers
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.query import METHODS
-from jaxsample.results.chained import PooledSamples
+from jaxsample.results.chains import DiscreteChains
 from jaxsample.results.samples import Samples
-from jaxsample.results.weighted import Resampled
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import spans
 
@@ -124,7 +123,7 @@ def stream(
         chunks = request.numbered(key, full, _regrouped(accepted, size))
     else:
         runs = request.runs(key, count, max(usual, _FEWEST_DRAWS_DIAGNOSED * NUM_CHAINS))
-        chunks = (_part(run, span) for run in runs for span in spans(0, len(run), size))
+        chunks = (run.part(span) for run in runs for span in spans(0, len(run), size))
     return (dataclasses.replace(chunk, method=chosen) for chunk in chunks)
 
 
@@ -237,8 +236,9 @@ def _pooled(
             burn_in = _FEWEST_DRAWS_DIAGNOSED * thin
             chains = gibbs(key, net, length, burn_in=burn_in, thin=thin, **options)
         thin *= _THIN_GROWTH
-        if chains.verdict or chains.sweeping.trap or 2 * length * thin * NUM_CHAINS > budget:
-            return PooledSamples.of(chains, count)
+        trap = cast(DiscreteChains, chains.estimator).sweeping.trap
+        if chains.verdict or trap or 2 * length * thin * NUM_CHAINS > budget:
+            return chains.pooled(count)
 
 
 def _regrouped(parts: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
@@ -253,11 +253,3 @@ def _regrouped(parts: Iterable[np.ndarray], size: int) -> Iterator[np.ndarray]:
             held, count = [rest], len(rest)
     if count:
         yield np.concatenate(held)
-
-
-def _part(run: Samples, span: range) -> Samples:
-    """Some rows of a run, whose errors still allow for their chains or their repeats."""
-    rows = slice(span.start, span.stop)
-    if isinstance(run, Resampled):
-        return dataclasses.replace(run, values=run.values[rows], sources=run.sources[rows])
-    return dataclasses.replace(run, values=run.values[rows])

@@ -1,16 +1,13 @@
 """What every picture shares: its axes, its notes, and names that stay text."""
 
-import contextlib
 import textwrap
-import warnings
-from collections.abc import Iterator
 from typing import Any
 
 from matplotlib import pyplot
 from matplotlib.axes import Axes
 
 from jaxsample.core.display import shortened
-from jaxsample.core.errors import ArgumentError, UnreliableWarning
+from jaxsample.core.errors import ArgumentError
 from jaxsample.results.estimate import Verdict
 
 AS_TEXT: dict[str, Any] = {"parse_math": True, "usetex": False}
@@ -51,10 +48,3 @@ def add_notes(ax: Axes, verdict: Verdict | None, *notes: str) -> None:
         colour: dict[str, Any] = {"color": "firebrick"} if doubted else {}
         title = "\n".join(plain(line, width) for line in lines)
         ax.set_title(title, loc="left", fontsize="small", **colour, **AS_TEXT)
-
-
-@contextlib.contextmanager
-def without_warnings() -> Iterator[None]:
-    """For estimates that go into a picture, which carries the verdict itself."""
-    with warnings.catch_warnings(action="ignore", category=UnreliableWarning):
-        yield

@@ -5,7 +5,6 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from jaxsample.core.errors import ArgumentError
-from jaxsample.plot.canvas import without_warnings
 from jaxsample.results.answer import Answer
 from jaxsample.results.samples import Samples
 
@@ -31,14 +30,7 @@ def require_result(result: object) -> Result:
 
 def rows_of(result: Result, variable: str, most: int) -> list[Row]:
     """At most `most` rows that cover a variable's states, in the model's order."""
-    with without_warnings():
-        if isinstance(result, Samples):
-            values, errors = result.joint([variable]).to_numpy().T
-        else:
-            values, errors = (
-                result.marginal(variable).to_numpy(),
-                result.stderr(variable).to_numpy(),
-            )
+    values, errors = result.tabulate(result.discrete([variable]))
     states = result.domain.states[result.domain.index(variable)]
     order = np.argsort(-values, kind="stable")
     kept, rest = np.split(order, [len(states) if len(states) <= most else most - 1])

@@ -9,10 +9,10 @@ import numpy as np
 from jaxsample.core.display import shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.evidence import Findings, is_labelled
-from jaxsample.plot.canvas import plain, without_warnings
-from jaxsample.results.chained import PooledSamples, mean_of_chains
+from jaxsample.plot.canvas import plain
+from jaxsample.results.chains import Correlated
 from jaxsample.results.columns import Draws
-from jaxsample.results.estimate import Estimate, Verdict, finite_numbers, mean_estimate
+from jaxsample.results.estimate import Estimate, Verdict, finite_numbers
 from jaxsample.results.samples import Samples
 
 What: TypeAlias = str | Findings | Callable[[Draws], Any] | None
@@ -52,10 +52,10 @@ class Quantity:
     @classmethod
     def along_chains(cls, draws: Any, what: What) -> Self:
         """The same, where the order of the draws matters and they all count alike."""
-        quantity = cls.of(draws.chains if isinstance(draws, PooledSamples) else draws, what)
+        quantity = cls.of(draws.unpooled if isinstance(draws, Samples) else draws, what)
         if quantity.values.ndim != 2:
             raise ArgumentError(
-                f"This plot is for Markov chains, and {type(draws).__name__} has none. "
+                "This plot is for Markov chains, and these draws are none. "
                 "For independent draws, see plot.running_mean and plot.marginals."
             )
         return quantity
@@ -79,24 +79,21 @@ class Quantity:
 
     def average(self, numbers: np.ndarray) -> Estimate:
         """The mean of numbers for the first draws."""
-        if self.draws is None:
-            return mean_estimate(numbers, *mean_of_chains(numbers), 1 / numbers.size)
-        with without_warnings():
-            return self.draws.average(numbers)
+        estimator = Correlated() if self.draws is None else self.draws.estimator
+        return estimator.average(numbers)
 
 
 def _states_of(draws: Samples, name: str) -> tuple[np.ndarray, tuple[str, ...]]:
     """A variable's codes and their labels, with the least drawn of many states taken together."""
     variable = draws.domain.index(name)
-    codes, states = draws.values[..., variable], draws.domain.states[variable]
+    codes, states = draws.columns[variable], draws.domain.states[variable]
     if not states:  # a continuous variable
-        return codes, ()
+        return codes.astype(np.float64, copy=False), ()
     codes = codes.astype(np.min_scalar_type(len(states)), copy=False)
     labels = tuple(plain(f"{shortened(name, 24)}={shortened(state, 24)}") for state in states)
     if len(states) <= _MOST_CATEGORIES:
         return codes, labels
-    weights = getattr(draws, "weights", None)
-    shares = np.bincount(codes.ravel(), weights, len(states))
+    shares = np.bincount(codes.ravel(), draws.estimator.weights, len(states))
     kept = np.sort(np.argsort(-shares, kind="stable")[: _MOST_CATEGORIES - 1])
     positions = np.full(len(states), len(kept), np.uint8)
     positions[kept] = np.arange(len(kept))

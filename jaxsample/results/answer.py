@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,8 @@ from jaxsample.core.display import Bar, html_table, listed, printable, shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
-from jaxsample.results.estimate import Basis, Verdict
+from jaxsample.results.estimate import Basis, Estimate, Verdict
+from jaxsample.results.posterior import Event, Posterior
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,7 +26,7 @@ _SMALLEST_DECIMAL = 1e-5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Answer:
+class Answer(Posterior):
     domain: Variables
     targets: np.ndarray
     probabilities: np.ndarray
@@ -46,14 +47,6 @@ class Answer:
     @property
     def variables(self) -> tuple[str, ...]:
         return tuple(self.domain.names[target] for target in self.targets)
-
-    def marginal(self, variable: str) -> pd.Series:
-        """The probability of each state."""
-        return self._frame(variable)["probability"].rename(variable)
-
-    def stderr(self, variable: str) -> pd.Series:
-        """The standard error of each entry of `marginal`."""
-        return self._frame(variable)["stderr"].rename(variable)
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each state of each target, with its `probability` and `stderr`."""
@@ -137,15 +130,19 @@ class Answer:
         ends = np.cumsum(self.domain.sizes[self.targets]).tolist()
         return dict(zip(self.targets.tolist(), map(slice, [0, *ends], ends), strict=False))
 
-    def _frame(self, variable: str) -> pd.DataFrame:
-        index = self.domain.index(variable)
+    def _check(self) -> None:
+        """A bad answer is refused, unless the user asked for it."""
+
+    def probability(self, event: Event) -> Estimate:
+        raise NotImplementedError
+
+    def tabulate(self, variables: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        [index] = variables
         if index in self._places:
-            value, error = (
-                part[self._places[index]] for part in (self.probabilities, self.stderrs)
-            )
-        elif index in self.observed:
+            return self.probabilities[self._places[index]], self.stderrs[self._places[index]]
+        if index in self.observed:
             value = (np.arange(self.domain.sizes[index]) == self.observed[index]).astype(float)
-            error = np.zeros_like(value)
-        else:
-            raise ArgumentError(f"{variable!r} was not among the targets of this query.")
-        return frames.joint_frame(self.domain, [index], value, error)
+            return value, np.zeros_like(value)
+        raise ArgumentError(
+            f"{self.domain.names[index]!r} was not among the targets of this query."
+        )

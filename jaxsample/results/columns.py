@@ -1,12 +1,18 @@
-"""Draws as a user's function sees them: a column of state names for each variable."""
+"""Draws a variable at a time, and as a user's function or event sees them."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxsample.core.errors import ArgumentError
+from jaxsample.models.evidence import Evidence, Findings, is_labelled
+from jaxsample.models.findings import continuous_finding
 from jaxsample.models.variables import State, Variables
+
+Columns: TypeAlias = np.ndarray | Sequence[np.ndarray]
+"""For each variable, its code or its number in each draw."""
 
 
 class Column(np.lib.mixins.NDArrayOperatorsMixin):
@@ -41,7 +47,10 @@ class Column(np.lib.mixins.NDArrayOperatorsMixin):
 
 
 class Draws:
-    """Many draws at once: `draws["rain"]` is a `Column`. It notes which variables are read."""
+    """Many draws at once: `draws["rain"]` is a `Column`, or numbers if it is continuous.
+
+    It notes which variables are read.
+    """
 
     def __init__(
         self, domain: Variables, values: np.ndarray, present: np.ndarray | None = None
@@ -51,15 +60,18 @@ class Draws:
         self._present = np.arange(len(domain)) if present is None else present
         self.variables_read: set[int] = set()
 
-    def __getitem__(self, name: str) -> Column:
+    def __getitem__(self, name: str) -> Any:
         variable = self._domain.index(name)
-        return Column(
-            self._domain, variable, self._values[..., self._read(np.array([variable]))[0]]
-        )
+        column = self._values[..., self._read(np.array([variable]))[0]]
+        if not self._domain.states[variable]:
+            return column
+        return Column(self._domain, variable, as_codes(column))
 
     @property
     def codes(self) -> np.ndarray:
         """The integer codes of all variables, along the last axis."""
+        if not self._domain.sizes.all():
+            raise ArgumentError("Continuous variables have no codes: read each by its name.")
         return self._values[..., : len(self._read(np.arange(len(self._domain))))].astype(np.int32)
 
     def _read(self, variables: np.ndarray) -> np.ndarray:
@@ -89,7 +101,46 @@ class Draws:
 
     def holds(self, predicate: Callable[["Draws"], Any], shape: tuple[int, ...]) -> np.ndarray:
         """Whether a predicate is true of each draw."""
-        result = self.apply(predicate, shape)
-        if result.dtype != bool:
-            raise ArgumentError(f"A predicate must give True or False, not {result.dtype} numbers.")
-        return result
+        return require_truths(self.apply(predicate, shape))
+
+
+def require_truths(result: np.ndarray) -> np.ndarray:
+    if result.dtype != bool:
+        raise ArgumentError(f"A predicate must give True or False, not {result.dtype} numbers.")
+    return result
+
+
+def as_codes(column: np.ndarray) -> np.ndarray:
+    """Codes are kept as floats where they lie beside continuous variables."""
+    return column.astype(np.intp) if column.dtype.kind == "f" else column
+
+
+def conditions(domain: Variables, event: Findings) -> dict[int, Callable[[np.ndarray], np.ndarray]]:
+    """For each variable of an event, a test of its column. A continuous one takes a range."""
+    if event is None:
+        raise ArgumentError("An event maps variables to states, or is a predicate on draws.")
+    tests = {}
+    if not domain.sizes.all() and is_labelled(event):
+        event = dict(event.items())
+        for name in [name for name in event if not domain.states[domain.index(name)]]:
+            tests[domain.index(name)] = continuous_finding(name, event.pop(name)).likelihood
+    for (variable,), row in Evidence.parse(domain, event).tables:
+        if not np.isin(row, (0, 1)).all():
+            raise ArgumentError("An event has no likelihoods; for those, use expectation.")
+        tests[variable] = functools.partial(_is_allowed, row.astype(bool))
+    return tests
+
+
+def entries(arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+    """The name and the column of each entry of some arrays with the axes (chain, draw, ...)."""
+    for name, array in arrays.items():
+        for index in np.ndindex(array.shape[2:]):
+            yield entry_name(name, index), array[:, :, *index]
+
+
+def entry_name(array: str, index: Sequence[int]) -> str:
+    return f"{array}[{', '.join(map(str, index))}]" if len(index) else array
+
+
+def _is_allowed(allowed: np.ndarray, column: np.ndarray) -> np.ndarray:
+    return allowed[as_codes(column)]

@@ -1,8 +1,11 @@
 """A Monte Carlo estimate with its error, and the verdict on whether to trust one."""
 
 import enum
+import itertools
 import math
 import statistics
+import sys
+import traceback
 import warnings
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +19,8 @@ UNSEEN_DRAWS = 2.0
 """Every standard error allows for this many draws that were never seen, placed where they would
 move the estimate most. After n independent draws without an event, its 95% interval then ends at
 3.9 / n, close to the exact 3.7 / n, and not at 0."""
+
+_NOT_THE_USER = ("jaxsample", "functools", "contextlib")
 
 
 @dataclass(frozen=True)
@@ -65,10 +70,18 @@ class Basis(enum.StrEnum):
     """Markov chains, which cannot report a mode that none of them found."""
 
 
-def warn_unless(verdict: Verdict, stacklevel: int = 3) -> None:
-    """By default the warning points at whoever called the caller."""
+def warn_unless(verdict: Verdict) -> None:
     if not verdict:
-        warnings.warn(f"Do not trust this estimate. {verdict}", UnreliableWarning, stacklevel)
+        warn_unreliable(f"Do not trust this estimate. {verdict}")
+
+
+def warn_unreliable(message: str) -> None:
+    """Warn at the user's own line, however deep the call."""
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    ours = itertools.takewhile(lambda name: name.partition(".")[0] in _NOT_THE_USER, modules)
+    warnings.warn(message, UnreliableWarning, stacklevel=1 + len(list(ours)))
 
 
 def normal_quantile(risk: float) -> float:
@@ -76,17 +89,22 @@ def normal_quantile(risk: float) -> float:
     return -statistics.NormalDist().inv_cdf(risk / 2)
 
 
-def with_unseen(variance: np.ndarray, share: float, reach: np.ndarray) -> np.ndarray:
+def student_quantile(risk: float, num_means: int) -> float:
+    """The same for Student's t, where an error comes from the spread of `num_means` means."""
+    from scipy.special import stdtrit  # slow to import, and exact answers need none
+
+    return -float(stdtrit(num_means - 1, risk / 2))
+
+
+def tail_levels(confidence: float) -> np.ndarray:
+    """The two quantiles at which a credible interval with equal tails ends."""
+    return 0.5 + np.array([-0.5, 0.5]) * require_between("confidence", confidence, 0, 1)
+
+
+def with_unseen(variance: Any, share: float, reach: Any) -> np.ndarray:
     """A standard error, where one more draw could have `share` of all the weight and lie `reach`
     from the estimate."""
     return np.sqrt(np.maximum(variance, 0) + (UNSEEN_DRAWS * min(share, 0.25) * reach) ** 2)
-
-
-def mean_estimate(numbers: np.ndarray, value: float, variance: float, share: float) -> Estimate:
-    """The mean of `numbers`, with an error that allows for unseen draws of `share` each."""
-    # A function that never varied is taken for the indicator of an unseen event.
-    reach = max(numbers.max() - value, value - numbers.min()) if np.ptp(numbers) else 1.0
-    return Estimate(value, float(with_unseen(np.array(variance), share, np.array(reach))))
 
 
 def finite_numbers(given: Any) -> np.ndarray:

@@ -7,9 +7,9 @@ import gzip
 import itertools
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,8 +25,6 @@ from jaxsample.runtime.workers import in_order, spans
 
 if TYPE_CHECKING:
     import pandas as pd
-
-Result = TypeVar("Result")
 
 _DELIMITERS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
 _PARQUET = (".parquet", ".pq")
@@ -98,16 +96,8 @@ def _opened(path: PathLike | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
             yield file
 
 
-def _by_variable(domain: Variables, function: Callable[[Sequence[State]], Result]) -> list[Result]:
-    """A function of each variable's states, found once for each distinct list of them."""
-    keys = list(map(repr, domain.states))  # because (0, 1) == (False, True)
-    distinct = dict(zip(keys, domain.states, strict=True))
-    results = {key: function(states) for key, states in distinct.items()}
-    return [results[key] for key in keys]
-
-
 def _write_row_groups(domain: Variables, chunks: Iterable[np.ndarray], file: Any) -> None:
-    labels, dtype = _by_variable(domain, _typed_labels), frames.code_dtype(domain)
+    labels, dtype = frames.by_variable(domain, _typed_labels), frames.code_dtype(domain)
     schema = pa.schema(
         pa.field(name, pa.dictionary(pa.from_numpy_dtype(dtype), states.type), nullable=False)
         for name, states in zip(domain.names, labels, strict=True)
@@ -143,7 +133,7 @@ class _Phrases:
     """
 
     def __init__(self, domain: Variables, delimiter: str, num_rows: int) -> None:
-        cells = _by_variable(domain, lambda states: _cells(states, delimiter))
+        cells = frames.by_variable(domain, lambda states: _cells(states, delimiter))
         groups = list(_groups(domain.sizes, min(_MOST_PHRASES, num_rows // _ROWS_PER_PHRASE)))
         # A phrase's number is its group's first plus the sum of its codes times their strides.
         self._members, self._strides = np.zeros((2, max(map(len, groups)), len(groups)), np.int32)

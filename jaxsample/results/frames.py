@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+import itertools
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 from jaxsample.core.checks import require_memory
 from jaxsample.models.variables import State, Variables
+from jaxsample.results.columns import Columns
 from jaxsample.runtime.workers import in_order, spans
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Result = TypeVar("Result")
 
 _BYTES_PER_COPY = 2**23
 
@@ -29,31 +33,48 @@ def code_dtype(domain: Variables) -> np.dtype:
     return np.min_scalar_type(-int(domain.sizes.max()) - 2)
 
 
-def draws_frame(
-    domain: Variables, values: np.ndarray, index: Any = None, **extra: Any
+def columns_frame(
+    domain: Variables, columns: Columns, index: Any = None, **extra: Any
 ) -> pd.DataFrame:
     """A frame that owns its data, so that writing to it leaves the draws alone."""
     import pandas as pd
 
-    require_memory(values.nbytes, "The data frame", "Use draws.values, or fewer draws.")
-    by_variable = np.moveaxis(values, -1, 0)
-    codes = np.empty(by_variable.shape, code_dtype(domain))
+    size, dtype = columns[0].nbytes, code_dtype(domain)
+    require_memory(size * len(domain), "The data frame", "Use draws.values, or fewer draws.")
 
-    def copy(span: range) -> None:
-        np.copyto(codes[span.start : span.stop], by_variable[span.start : span.stop], "unsafe")
+    def flattened(span: range) -> list[np.ndarray]:
+        return [
+            (columns[v].astype(dtype, order="C") if domain.states[v] else columns[v]).ravel()
+            for v in span
+        ]
 
-    rows_per_copy = max(1, _BYTES_PER_COPY // max(1, codes[0].size))
-    for _ in in_order(copy, spans(0, len(codes), rows_per_copy)):
-        pass
-    # Keyed by repr, because (0, 1) == (False, True).
-    distinct = {repr(states): states for states in domain.states}
-    dtypes = {key: pd.CategoricalDtype(state_index(states)) for key, states in distinct.items()}
-    columns = {
-        name: pd.Categorical.from_codes(row.ravel(), dtype=dtypes[repr(states)], validate=False)
-        for name, states, row in zip(domain.names, domain.states, codes, strict=True)
+    batches = in_order(flattened, spans(0, len(domain), max(1, _BYTES_PER_COPY // max(1, size))))
+    dtypes = by_variable(domain, lambda states: pd.CategoricalDtype(state_index(states)))
+    cells = zip(domain.names, itertools.chain.from_iterable(batches), dtypes, strict=True)
+    named = {
+        name: pd.Categorical.from_codes(x, dtype=kind, validate=False)
+        if len(kind.categories)
+        else x
+        for name, x, kind in cells
     }
-    columns |= {unused_name(name, domain): column for name, column in extra.items()}
-    return pd.DataFrame(columns, index=index, copy=False)
+    named |= {unused_name(name, domain): column for name, column in extra.items()}
+    # Codes are copies already. pandas copies the numbers, as it gathers them in one block.
+    return pd.DataFrame(named, index=index, copy=not domain.sizes.all())
+
+
+def chain_index(domain: Variables, shape: tuple[int, ...]) -> pd.MultiIndex:
+    import pandas as pd
+
+    names = [unused_name(name, domain) for name in ("chain", "draw")]
+    return pd.MultiIndex.from_product(list(map(range, shape)), names=names)
+
+
+def by_variable(domain: Variables, function: Callable[[Sequence[State]], Result]) -> list[Result]:
+    """A function of each variable's states, found once for each distinct list of them."""
+    keys = list(map(repr, domain.states))  # because (0, 1) == (False, True)
+    distinct = dict(zip(keys, domain.states, strict=True))
+    results = {key: function(states) for key, states in distinct.items()}
+    return [results[key] for key in keys]
 
 
 def joint_frame(

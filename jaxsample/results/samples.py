@@ -2,70 +2,85 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import os
-from collections.abc import Callable, Iterable, Sequence
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from jaxsample.core.checks import require_memory
+from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key, host_uniforms
+from jaxsample.core.checks import require_between, require_count, require_memory
 from jaxsample.core.display import counted, first_of, html_table, shortened
-from jaxsample.core.errors import ArgumentError, BudgetError
+from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.core.files import PathLike
-from jaxsample.models.evidence import Evidence, Findings
 from jaxsample.models.variables import State, Variables
-from jaxsample.results import frames, trees
-from jaxsample.results.columns import Draws
-from jaxsample.results.estimate import (
-    Basis,
-    Estimate,
-    Verdict,
-    finite_numbers,
-    mean_estimate,
-    reach_of,
-    warn_unless,
-    with_unseen,
-)
+from jaxsample.results import frames
+from jaxsample.results.chains import Correlated, DiscreteChains
+from jaxsample.results.columns import Columns, Draws, as_codes, conditions, entries, require_truths
+from jaxsample.results.estimate import Basis, Estimate, Verdict, finite_numbers, warn_unless
+from jaxsample.results.estimators import Accepted, Estimator, Pooled, Resampled, Weighted
+from jaxsample.results.inference_data import data_tree
+from jaxsample.results.posterior import Event, Posterior
+from jaxsample.results.weights import WeightSums, resampled_at
 
 if TYPE_CHECKING:
     import pandas as pd
     import xarray
 
+Kind = TypeVar("Kind")
+
 _DRAWS_SHOWN, _VARIABLES_SHOWN = 5, 12
+_QUANTILE_REACH = 2.0
+"""A quantile's error is read from the quantiles so many standard errors to either side."""
+
+
+class NotOfferedError(ArgumentError, AttributeError):
+    """Draws lack what only another sampler gives. `hasattr` says so too."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Samples:
-    """Independent draws of equal weight. Subclasses change only how draws are averaged."""
+class Samples(Posterior):
+    """The draws of any sampler. Every estimate and export honours their weights and chains."""
 
     domain: Variables
-    values: np.ndarray
-    """State codes, read-only. The last axis is the variable."""
+    values: Any
+    """Read-only, with the axes (draw, variable) or (chain, draw, variable): the codes of discrete
+    variables and the numbers of continuous ones. With `arrays`, it is the pytree of those."""
     observed: frozenset[int]
     """The variables that the evidence fixes."""
+    estimator: Estimator = field(default_factory=Estimator)
     method: str | None = field(default=None, kw_only=True)
     """What `sample` or `stream` chose: exact, forward, rejection, importance or gibbs."""
+    arrays: Mapping[str, np.ndarray] = field(default_factory=dict, kw_only=True)
+    """Array-valued columns, if the variables are their entries, such as `mean[0]`."""
+
+    @classmethod
+    def of_chains(
+        cls, domain: Variables, codes: np.ndarray, observed: frozenset[int], *known: Any
+    ) -> Samples:
+        """Chains of states. `known` is what else `DiscreteChains` takes."""
+        return cls(domain, codes, observed, DiscreteChains(domain, codes, observed, *known))
 
     def __post_init__(self) -> None:
-        self.values.flags.writeable = False
+        for array in (*(self.arrays.values() or [self.values]), *self._extra_columns.values()):
+            array.flags.writeable = False
 
     def __len__(self) -> int:
-        return math.prod(self.values.shape[:-1])
+        return math.prod(self.shape)
 
     def __repr__(self) -> str:
         return f"<{self._title}: {self.verdict}>"
 
     def _repr_html_(self) -> str:
         shown = range(min(len(self.domain), _VARIABLES_SHOWN))
-        first = self.values[(0,) * (self.values.ndim - 2)][:_DRAWS_SHOWN]
-        columns = [(self.variables[v], _cells(first[:, v], self.domain.states[v])) for v in shown]
-        columns += [(name, _cells(x[:_DRAWS_SHOWN], ())) for name, x in self._extra_columns.items()]
-        header, *rows = zip(
-            *(map(shortened, [name, *cells]) for name, cells in columns), strict=True
-        )
+        columns = [(self.variables[v], self.columns[v], self.domain.states[v]) for v in shown]
+        columns += [(name, column, ()) for name, column in self._extra_columns.items()]
+        header, *rows = zip(*(_first_cells(*column) for column in columns), strict=True)
         left_out = (
             first_of(len(rows), len(self), "draw"),
             first_of(len(shown), len(self.domain), "variable"),
@@ -78,22 +93,187 @@ class Samples:
         return f"{kind} of {counted(len(self.domain), 'variable')} (basis: {self.basis})"
 
     @property
-    def basis(self) -> Basis:
-        return Basis.BOUNDED
-
-    @property
     def variables(self) -> tuple[str, ...]:
         return self.domain.names
 
     @functools.cached_property
+    def columns(self) -> Columns:
+        if self.arrays:
+            return [column for _, column in entries(self.arrays)]
+        return np.moveaxis(self.values, -1, 0)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(draw,), or (chain, draw)."""
+        return self.columns[0].shape
+
+    @functools.cached_property
     def verdict(self) -> Verdict:
         """Whether estimates from these draws can be trusted, and why."""
-        return Verdict(True, f"{len(self):,} independent draws.")
+        return self.estimator.judge(len(self))
+
+    @property
+    def basis(self) -> Basis:
+        return self.estimator.basis
+
+    # Estimates
+
+    def tabulate(self, variables: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        shape = self.domain.sizes[variables].tolist()
+        cells = np.ravel_multi_index([as_codes(self.columns[v]) for v in variables], shape)
+        return self._probabilities(cells, math.prod(shape), variables)
+
+    def probability(self, event: Event) -> Estimate:
+        hits, read = self._evaluate(event)
+        value, error = self._probabilities(require_truths(hits).astype(np.intp), 2, read)
+        warn_unless(self.verdict)
+        return Estimate(float(value[1]), float(error[1]), (0.0, 1.0))
+
+    def expectation(self, function: Callable[[Any], Any]) -> Estimate:
+        """The mean of a function of a draw, such as `lambda d: d["s0_0"] * d["s0_1"]`.
+
+        The function is called once, for all the draws: `d[name]` acts as an array of state names or
+        of numbers, `d[name].codes` holds the states' codes, and `d.codes` is all of `values`.
+        """
+        return self.average(self._apply(function)[0])
+
+    def evaluate(self, quantity: Event) -> np.ndarray:
+        """For each draw, a function's value or whether an event holds."""
+        return self._evaluate(quantity)[0]
+
+    def average(self, numbers: Any) -> Estimate:
+        """The mean of a number for each draw, with their weights or autocorrelation allowed for.
+
+        The last axis may stop short, for the estimate that the draws so far would have given.
+        """
+        self._check()
+        numbers, shape = finite_numbers(numbers), self.shape
+        if numbers.shape[:-1] != shape[:-1] or numbers.shape[-1] > shape[-1]:
+            raise ArgumentError(
+                f"Give a number for each draw, an array of shape {shape}, not {numbers.shape}."
+            )
+        return self.estimator.average(numbers)
+
+    def mean(self, variable: str) -> Estimate:
+        """The mean of a continuous variable."""
+        if self.domain.index(variable) in self.observed:
+            return self.quantile(variable, 0.5)
+        return self.average(self._numbers(variable))
+
+    def quantile(self, variable: str, level: float) -> Estimate:
+        """The number that a continuous variable is at or below with probability `level`."""
+        numbers, level = self._numbers(variable), require_between("level", level, 0, 1)
+        self._check()
+        order, weights = np.argsort(numbers, axis=None), self.estimator.weights
+        running = np.cumsum(np.ones(len(self)) if weights is None else weights[order])
+
+        def at(share: float) -> float:
+            return float(numbers.flat[order[np.searchsorted(running, share * running[-1])]])
+
+        if self.domain.index(variable) in self.observed:
+            return Estimate(at(level), 0.0)
+        # Woodruff's method: the error of the distribution function there, mapped back.
+        _, errors = self.estimator.probabilities((numbers <= at(level)).astype(np.intp), 2)
+        reach = _QUANTILE_REACH * errors[1]
+        if not reach < level < 1 - reach:
+            return Estimate(at(level), np.inf)  # it may lie beyond all the draws
+        return Estimate(at(level), (at(level + reach) - at(level - reach)) / (2 * _QUANTILE_REACH))
+
+    # Weighted and accepted draws
+
+    @property
+    def weights(self) -> np.ndarray:
+        """Scaled to sum to 1."""
+        return _offered(self.estimator.weights, np.ndarray, "weights", "js.importance")
+
+    @property
+    def log_weights(self) -> np.ndarray:
+        """log P(x, e) - log q(x) for each draw."""
+        return _offered(self.estimator, Weighted, "log_weights", "js.importance").log_weights
+
+    @property
+    def ess(self) -> float:
+        """How many independent draws these are worth: (sum w)^2 / sum w^2."""
+        return _offered(self.estimator, Weighted, "ess", "js.importance").sums.ess
+
+    def resample(self, key: Any, num_draws: int) -> Samples:
+        """Unweighted draws, chosen from these with replacement, in proportion to their weights."""
+        count = require_count("num_draws", num_draws, least=1, most=NUM_COUNTERS)
+        require_memory(count * (self.values[0].nbytes + 24), f"{count:,} draws", "Ask for fewer.")
+        points = host_uniforms(derive(host_key(key), Purpose.RESAMPLE), 0, (count,))
+        rows = resampled_at(self.weights, points)
+        estimator = Resampled(self.estimator.blocks_of(rows), self.estimator, len(self))
+        return Samples(self.domain, self.values.T.take(rows, axis=1).T, self.observed, estimator)
+
+    @property
+    def num_proposed(self) -> int:
+        return _offered(self.estimator, Accepted, "count of proposals", "js.rejection").sums.count
+
+    @property
+    def acceptance_rate(self) -> Any:
+        return len(self) / self.num_proposed
+
+    @property
+    def log_evidence(self) -> float:
+        """log P(e), from the mean weight of all that was proposed; log Z for a Markov network."""
+        value = self._sums.log_evidence.value
+        self._check()
+        return value
+
+    @property
+    def log_evidence_stderr(self) -> float:
+        return self._sums.log_evidence.stderr
+
+    def log_evidence_bounds(self, confidence: float = 0.95) -> tuple[float, float]:
+        """An interval for `log_evidence` that holds however few the draws."""
+        return self._sums.log_evidence_bounds(confidence)
+
+    @property
+    def evidence_probability(self) -> Estimate:
+        if abs(log := self.log_evidence) > -math.log(sys.float_info.min):
+            raise TooLargeError(f"exp({log:.6g}) is out of a float's range: use log_evidence.")
+        return Estimate(math.exp(log), math.exp(log) * self.log_evidence_stderr, (0.0, math.inf))
+
+    # Chains
+
+    @property
+    def unpooled(self) -> Samples:
+        """These draws, or if they are rows taken from chains, the whole chains."""
+        return self.estimator.chains if isinstance(self.estimator, Pooled) else self
+
+    def pooled(self, count: int) -> Samples:
+        """Rows taken evenly from the chains, one chain after another in turn."""
+        num_chains, length = self.shape
+        rounds, chains = np.divmod(np.arange(count), num_chains)
+        values = self.values[chains, length - 1 - rounds * (length // -(-count // num_chains))]
+        estimator = Pooled(chains, self.estimator, len(self), self)
+        return Samples(self.domain, values, self.observed, estimator)
+
+    def part(self, span: range) -> Samples:
+        """Some rows of equal weight, whose errors still allow for their chains or their repeats."""
+        rows = slice(span.start, span.stop)
+        return dataclasses.replace(
+            self, values=self.values[rows], estimator=self.estimator.part(rows)
+        )
+
+    def diagnostics(self, variables: str | Iterable[str] | None = None) -> pd.DataFrame:
+        """Each variable's `status`, and its worst `rhat` and `ess` over its states or quarters.
+
+        Both are missing where no chain moved: a constant trace proves nothing.
+        """
+        chains = _offered(self.unpooled.estimator, Correlated, "diagnostics", "Markov chains")
+        return chains.diagnostics(variables)
+
+    # Exports
 
     def to_pandas(self) -> pd.DataFrame:
-        """A row for each draw, and a categorical column of state names for each variable."""
+        """A row for each draw, and for each variable a column of state names or of numbers.
+
+        Chains are indexed by `chain` and `draw`. Weighted draws end with a column `weight`.
+        """
         extra = {name: column.copy() for name, column in self._extra_columns.items()}
-        return frames.draws_frame(self.domain, self.values, **extra)
+        index = frames.chain_index(self.domain, self.shape) if len(self.shape) > 1 else None
+        return frames.columns_frame(self.domain, self.columns, index, **extra)
 
     def save(self, path: PathLike) -> None:
         """Write `to_pandas()`, with any weights and chain numbers, as Parquet, CSV or TSV.
@@ -117,123 +297,76 @@ class Samples:
         not depend on the states' order; with `indicators=False` it is the code. ArviZ knows no
         weights, so weighted draws are resampled, with repeats side by side where its ESS sees them.
         """
-        unobserved = [v for v in range(len(self.domain)) if v not in self.observed]
-        indices = unobserved if variables is None else self.domain.indices(variables)
+        if variables is None:
+            unobserved = (name for v, name in enumerate(self.variables) if v not in self.observed)
+            variables = self.arrays or unobserved
+        several = isinstance(variables, Iterable) and not isinstance(variables, str)
+        names: Iterable[Any] = variables if several else [variables]
+        draws = self.unpooled
+        columns = {name: draws._column(name) for name in names}
         self._check()
-        return trees.data_tree(
-            self.domain, indices, self._as_chains(), self.verdict, indicators=indicators
-        )
+        return data_tree(columns, draws.estimator.unweighted(), self.verdict, indicators=indicators)
 
-    def marginal(self, variable: str) -> pd.Series:
-        """The probability of each state."""
-        return self.joint([variable])["probability"].rename(variable)
+    def _apply(self, function: Callable[[Any], Any]) -> tuple[np.ndarray, Iterable[int]]:
+        """A function's number for each draw, and the variables that it read."""
+        draws = Draws(self.domain, self.values)
+        return draws.apply(function, self.shape), draws.variables_read
 
-    def stderr(self, variable: str) -> pd.Series:
-        """The standard error of each entry of `marginal`."""
-        return self.joint([variable])["stderr"].rename(variable)
-
-    def joint(self, variables: Iterable[str]) -> pd.DataFrame:
-        """The `probability` and `stderr` of each combination of the variables' states."""
-        indices = self.domain.indices(variables)
-        if not indices:
-            raise ArgumentError("Name at least one variable.")
-        shape = self.domain.sizes[indices].tolist()
-        require_memory(64 * math.prod(shape), "That joint table", "Name fewer variables.")
-        self._check()
-        cells = np.ravel_multi_index([self.values[..., index] for index in indices], shape)
-        value, error = self._cell_probabilities(cells, math.prod(shape))
-        return frames.joint_frame(self.domain, indices, value, error * self._unsure(indices))
-
-    def probability(self, event: Findings | Callable[[Draws], Any]) -> Estimate:
-        """The probability of an event, written like evidence or as a predicate on draws."""
-        if event is None:
-            raise ArgumentError("An event maps variables to states, or is a predicate on draws.")
-        if callable(event):
-            draws = self._draws()
-            hits, read = draws.holds(event, self.values.shape[:-1]), list(draws.variables_read)
-        else:
-            hits, read = self._hits(event)
-        self._check()
-        value, error = self._cell_probabilities(hits.astype(np.intp), 2)
-        return Estimate(float(value[1]), float(error[1]) * self._unsure(read), (0.0, 1.0))
-
-    def expectation(self, function: Callable[[Draws], Any]) -> Estimate:
-        """The mean of a function of a draw, such as `lambda d: d["s0_0"] * d["s0_1"]`.
-
-        The function is called once, for all the draws: `d[name]` acts as an array of state names,
-        `d[name].codes` holds their codes, and `d.codes` has the shape of `values`.
-        """
-        return self.average(self._draws().apply(function, self.values.shape[:-1]))
-
-    def evaluate(self, quantity: Findings | Callable[[Draws], Any]) -> np.ndarray:
-        """For each draw, a function's value or whether an event holds."""
+    def _evaluate(self, quantity: Event) -> tuple[np.ndarray, Iterable[int]]:
         if callable(quantity):
-            return self._draws().apply(quantity, self.values.shape[:-1])
-        return self._hits(quantity)[0]
+            return self._apply(quantity)
+        tests, hits = conditions(self.domain, quantity), np.ones(self.shape, bool)
+        for variable, test in tests.items():
+            hits &= test(self.columns[variable])
+        return hits, tests
 
-    def average(self, numbers: Any) -> Estimate:
-        """The mean of a number for each draw, with their weights or autocorrelation allowed for.
+    def _probabilities(
+        self, cells: np.ndarray, num_cells: int, read: Iterable[int]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The errors are 0 if the evidence fixes every variable that was read."""
+        self._require_draws()
+        value, error = self.estimator.probabilities(cells, num_cells)
+        unsure = any(v not in self.observed and self.domain.sizes[v] != 1 for v in read)
+        return value, error * (unsure or not self.estimator.self_normalised)
 
-        The last axis may stop short, for the estimate that the draws so far would have given.
-        """
-        self._check()
-        numbers, shape = finite_numbers(numbers), self.values.shape[:-1]
-        if numbers.shape[:-1] != shape[:-1] or numbers.shape[-1] > shape[-1]:
-            raise ArgumentError(
-                f"Give a number for each draw, an array of shape {shape}, not {numbers.shape}."
-            )
-        if not (covered := self._weight_of_first(numbers.size)):
-            raise BudgetError(f"None of the first {numbers.size:,} draws has any weight.")
-        return self._estimate(numbers, self._unseen_share / covered)
+    def _column(self, name: str) -> tuple[Sequence[State], np.ndarray]:
+        if isinstance(name, str) and name in self.arrays:
+            return (), self.arrays[name]
+        variable = self.domain.index(name)
+        return self.domain.states[variable], self.columns[variable]
 
-    def _estimate(self, numbers: np.ndarray, share: float) -> Estimate:
-        return mean_estimate(numbers, *self._mean(numbers), share)
+    def _numbers(self, name: str) -> np.ndarray:
+        if self.domain.states[variable := self.domain.index(name)]:
+            raise ArgumentError(f"{name!r} is discrete. Use marginal or expectation.")
+        return self.columns[variable]
 
-    def _hits(self, event: Findings) -> tuple[np.ndarray, list[int]]:
-        """Whether the event holds in each draw, and the variables that it concerns."""
-        findings, hits = Evidence.parse(self.domain, event), np.ones(self.values.shape[:-1], bool)
-        for (variable,), row in findings.tables:
-            if not np.isin(row, (0, 1)).all():
-                raise ArgumentError("An event has no likelihoods; for those, use expectation.")
-            hits &= row.astype(bool)[self.values[..., variable]]
-        return hits, findings.variables
-
-    def _draws(self) -> Draws:
-        return Draws(self.domain, self.values)
-
-    def _unsure(self, variables: Sequence[int]) -> bool:
-        return any(v not in self.observed and self.domain.sizes[v] != 1 for v in variables)
-
-    def _check(self) -> None:
+    def _require_draws(self) -> None:
         if not len(self):
             raise ArgumentError("There are no draws to estimate from.")
-        warn_unless(self.verdict, stacklevel=5)
+
+    def _check(self) -> None:
+        self._require_draws()
+        warn_unless(self.verdict)
+
+    @property
+    def _sums(self) -> WeightSums:
+        makers = "js.importance or js.rejection"
+        return _offered(self.estimator.sums, WeightSums, "estimate of P(e)", makers)
 
     @property
     def _extra_columns(self) -> dict[str, np.ndarray]:
-        return {}
-
-    def _as_chains(self) -> np.ndarray:
-        """Draws of equal weight, with the axes (chain, draw, variable)."""
-        return self.values[None]
-
-    def _weight_of_first(self, count: int) -> float:
-        return count / len(self)
-
-    @property
-    def _unseen_share(self) -> float:
-        return 1 / len(self)
-
-    def _mean(self, numbers: np.ndarray) -> tuple[float, float]:
-        """An estimate of the expectation from the first draws, and that estimate's variance."""
-        return float(numbers.mean()), float(numbers.var()) / len(numbers)
-
-    def _cell_probabilities(self, cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        value = np.bincount(cells.ravel(), minlength=count) / len(self)
-        variance = value * (1 - value) / len(self)
-        return value, with_unseen(variance, self._unseen_share, reach_of(value))
+        return {} if self.estimator.weights is None else {"weight": self.estimator.weights}
 
 
-def _cells(values: np.ndarray, states: Sequence[State]) -> list[State]:
-    """The names for some codes, or, where there are no states, the numbers."""
-    return [states[int(value)] if states else f"{value:.4g}" for value in values]
+def _offered(held: object, kind: type[Kind], what: str, makers: str) -> Kind:
+    if not isinstance(held, kind):
+        raise NotOfferedError(f"These draws have no {what}: only those from {makers} do.")
+    return held
+
+
+def _first_cells(name: str, column: np.ndarray, states: Sequence[State]) -> list[str]:
+    """A column's name, and then the states or the numbers of its first draws."""
+    first = np.atleast_2d(column)[0, :_DRAWS_SHOWN].tolist()
+    return [
+        shortened(x) for x in (name, *(states[int(x)] if states else f"{x:.4g}" for x in first))
+    ]

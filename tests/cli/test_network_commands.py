@@ -17,7 +17,7 @@ from jaxsample.cli.commands import app
 from jaxsample.core.files import atomic_write
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.query import METHODS
-from jaxsample.results.weighing import Weighing
+from jaxsample.results.weights import WeightSums
 
 ASIA, SEEN = js.load("asia"), "-e xray=yes -e dysp=yes"
 
@@ -154,7 +154,7 @@ def test_several_evidence_files_all_count(run):
 
 
 def test_untrusted_draws_fail_unless_they_are_allowed(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(Weighing, "verdict", js.Verdict(False, "Too few."))
+    monkeypatch.setattr(WeightSums, "verdict", js.Verdict(False, "Too few."))
     command = f"sample asia -n 50 {SEEN} --method importance --max-draws 50 --seed 0"
     assert "--allow-partial" in run(f"{command} -o rows.csv").status
     assert list(tmp_path.iterdir()) == []

@@ -13,8 +13,8 @@ from network_oracles import Z, fits
 import jaxsample as js
 from jaxsample.networks.gibbs.symmetry_moves import relabel
 from jaxsample.networks.sweep.kernel import by_slot, by_variable
-from jaxsample.results.chained import ChainSamples
 from jaxsample.results.mixing import Sweeping
+from jaxsample.results.samples import Samples
 
 
 def clock_model(size):
@@ -72,9 +72,9 @@ def test_flips_do_not_hide_chains_that_are_stuck_apart():
     flips = rng.integers(2, size=(32, 200, 1), dtype=np.uint8)
     opposed = flips ^ np.array([[[0, chain % 2]] for chain in range(32)], np.uint8)
     watched = Sweeping(partners=np.array([0, 0]))
-    assert ChainSamples(net.domain, opposed, frozenset()).verdict
-    assert ChainSamples(net.domain, np.repeat(flips, 2, axis=2), frozenset(), watched).verdict
-    stuck = ChainSamples(net.domain, opposed, frozenset(), watched)
+    assert Samples.of_chains(net.domain, opposed, frozenset()).verdict
+    assert Samples.of_chains(net.domain, np.repeat(flips, 2, axis=2), frozenset(), watched).verdict
+    stuck = Samples.of_chains(net.domain, opposed, frozenset(), watched)
     assert not stuck.verdict
     assert stuck.diagnostics()["rhat"].iloc[1] > 2
 

@@ -15,7 +15,7 @@ import jaxsample as js
 from jaxsample.models.variables import Variables
 from jaxsample.networks import sample as sampling
 from jaxsample.results.export import write_draws, write_table
-from jaxsample.results.frames import draws_frame
+from jaxsample.results.frames import columns_frame
 
 ASIA, SEEN = js.load("asia"), {"xray": "yes", "dysp": "yes"}
 REQUESTS = [{}] + [
@@ -106,7 +106,7 @@ def test_chunks_give_the_table_that_a_whole_frame_would(tmp_path, name, read, co
     domain = Variables.declare("abcdef", states)
     values = np.random.default_rng(0).integers(domain.sizes, size=(count, 6)).astype(domain.dtype)
     write_draws(domain, np.split(values, 4) if count else [], tmp_path / name)
-    write_table(draws_frame(domain, values), tmp_path / f"whole-{name}")
+    write_table(columns_frame(domain, values.T), tmp_path / f"whole-{name}")
     pd.testing.assert_frame_equal(read(tmp_path / name), read(tmp_path / f"whole-{name}"))
 
 

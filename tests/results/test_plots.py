@@ -13,7 +13,7 @@ from scipy.signal import lfilter
 
 import jaxsample as js
 from jaxsample.models.variables import Variables
-from jaxsample.results.chained import ChainSamples
+from jaxsample.results.samples import Samples
 
 matplotlib = pytest.importorskip("matplotlib", reason="needs the `plot` extra")
 matplotlib.use("agg")
@@ -108,7 +108,7 @@ def test_labels_tell_runs_apart_on_the_same_axes(runs):
 
 def test_every_state_has_its_line_and_legend_whatever_its_name():
     codes = np.random.default_rng(0).integers(3, size=(2, 50, 1), dtype=np.uint8)
-    draws = ChainSamples(Variables.declare(["_x"], [[1, "1", 2]]), codes, frozenset())
+    draws = Samples.of_chains(Variables.declare(["_x"], [[1, "1", 2]]), codes, frozenset())
     for plot in (js.plot.trace, js.plot.autocorrelation):
         texts = plot(draws, "_x").get_legend().get_texts()
         assert [text.get_text().strip() for text in texts] == ["_x=1", "_x=1", "_x=2"]
@@ -154,7 +154,7 @@ def test_marginals_are_bars_with_intervals_beside_the_truth(key, pair, draws):
 
 def test_the_rarest_of_many_states_are_taken_together():
     codes = np.random.default_rng(0).geometric(0.1, (2, 500, 1)).clip(max=99).astype(np.uint8)
-    draws = ChainSamples(Variables.of_sizes(np.array([100])), codes, frozenset())
+    draws = Samples.of_chains(Variables.of_sizes(np.array([100])), codes, frozenset())
     ax = js.plot.marginals(draws)
     assert ax.get_yticklabels()[-1].get_text() == "x0 = 61 others"
     assert sum(bar.get_width() for bar in ax.patches) == pytest.approx(1)

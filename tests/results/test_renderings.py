@@ -68,7 +68,7 @@ def test_no_draws_are_a_header_alone(key, pair):
 
 
 def test_what_cannot_be_trusted_says_so_first(key, pair, stuck):
-    assert repr(stuck).startswith("<UNRELIABLE ChainSamples")
+    assert repr(stuck).startswith("<UNRELIABLE Samples")
     rough = js.query(key, pair, method="forward", max_draws=100, allow_partial=True)
     for thing in (stuck, rough):
         assert next(parsed(thing._repr_html_()).itertext()).startswith("UNRELIABLE")

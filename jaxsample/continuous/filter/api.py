@@ -14,7 +14,7 @@ import numpy as np
 from jaxsample.continuous.dynamic import PREVIOUS, DynamicNet
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import MOST_PARTICLES, NUM_BLOCKS, State
-from jaxsample.continuous.filter.result import Filtered, History, Particles
+from jaxsample.continuous.filter.result import Filtered, History
 from jaxsample.continuous.filter.running import Filter, Steps
 from jaxsample.continuous.plan import FilterPlan, lay_out_filter
 from jaxsample.continuous.sampling import HYBRID_PROPOSALS, describe, not_a_number
@@ -23,6 +23,8 @@ from jaxsample.core.checks import require_choice, require_count, require_memory
 from jaxsample.core.errors import ArgumentError, BudgetError, JaxsampleError
 from jaxsample.networks.choose import remembers_last
 from jaxsample.results.estimate import Estimate, Verdict
+from jaxsample.results.estimators import Populations
+from jaxsample.results.samples import Samples
 from jaxsample.runtime.workers import progress_bar, spans
 
 if TYPE_CHECKING:
@@ -161,7 +163,9 @@ def _result(
     observed = frozenset(np.flatnonzero(~np.isnan(last)).tolist())
     verdict = watch.verdict(net, seen, state, observed)
     values, masses = np.array(state.values[: len(net)], np.float64).T, np.asarray(state.masses)
-    particles = Particles(net.domain, values, observed, masses / masses.sum(), verdict)
+    blocks = np.arange(len(masses)) // -(-len(masses) // NUM_BLOCKS)  # relatives are neighbours
+    estimator = Populations(blocks, masses / masses.sum(), verdict)
+    particles = Samples(net.domain, values, observed, estimator)
     # The log of an unbiased estimate is low by half its variance.
     stderr = math.hypot(math.sqrt(variance), variance / 2)
     log_likelihood, history = Estimate(float(state.log_likelihood), stderr), None

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxsample.continuous.filter.particles import NUM_BLOCKS, Info, Summary, squared_error
-from jaxsample.continuous.samples import HybridSamples
+from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
@@ -19,65 +18,11 @@ from jaxsample.results.estimate import (
     Verdict,
     reach_of,
     warn_unless,
-    with_unseen,
 )
+from jaxsample.results.samples import Samples
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Particles(HybridSamples):
-    """Weighted draws of the last step. Relatives are neighbours, so errors come from blocks."""
-
-    weights: np.ndarray
-    """Scaled to sum to 1."""
-    run_verdict: Verdict
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self.weights.flags.writeable = False
-
-    @functools.cached_property
-    def verdict(self) -> Verdict:
-        return self.run_verdict
-
-    def average(self, numbers: Any) -> Estimate:
-        if np.size(numbers) != len(self):
-            raise ArgumentError(
-                f"Give a number for each of the {len(self):,} particles. Unlike the first draws of "
-                "a sampler, the first particles are not a smaller run."
-            )
-        return super().average(numbers)
-
-    @property
-    def _extra_columns(self) -> dict[str, np.ndarray]:
-        return {"weight": self.weights}
-
-    def _as_chains(self) -> np.ndarray:
-        running = np.cumsum(self.weights)
-        points = (np.arange(len(self)) + 0.5) * (running[-1] / len(self))
-        return self.values[None, np.searchsorted(running, points)]
-
-    @property
-    def _unseen_share(self) -> float:
-        return float(self.weights.max())
-
-    def _by_block(
-        self, weights: np.ndarray, cells: np.ndarray | int = 0, count: int = 1
-    ) -> np.ndarray:
-        blocks = np.arange(len(self)) // -(-len(self) // NUM_BLOCKS)
-        sums = np.bincount(cells * NUM_BLOCKS + blocks, weights, count * NUM_BLOCKS)
-        return sums.reshape(count, NUM_BLOCKS)
-
-    def _mean(self, numbers: np.ndarray) -> tuple[float, float]:
-        sums = self._by_block(self.weights * numbers)
-        return float(sums.sum()), float(squared_error(sums, self._by_block(self.weights))[0])
-
-    def _cell_probabilities(self, cells: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        sums = self._by_block(self.weights, cells, count)
-        value, variance = np.minimum(sums.sum(axis=1), 1), squared_error(sums, sums.sum(axis=0))
-        return value, with_unseen(variance, self._unseen_share, reach_of(value))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -179,7 +124,7 @@ class History:
 class Filtered:
     """A run of the particle filter."""
 
-    particles: Particles
+    particles: Samples
     """P(last step | all the observations)."""
     num_steps: int
     num_resamplings: int

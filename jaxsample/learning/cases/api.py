@@ -148,7 +148,8 @@ def impute(
     codes[failed] = -1
     codes[failed[:, None], :, table.variables] = table.codes[failed, :, None]
     status = Outcome.column(outcomes.repeat(count))
-    return frames.draws_frame(net.domain, codes, table.index.repeat(count), status=status)
+    columns = np.moveaxis(codes, -1, 0)
+    return frames.columns_frame(net.domain, columns, table.index.repeat(count), status=status)
 
 
 class CaseTable:

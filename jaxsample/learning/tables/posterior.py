@@ -26,8 +26,8 @@ from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.problem import impossible
 from jaxsample.results.answer import Answer
-from jaxsample.results.estimate import Basis, Verdict, normal_quantile, warn_unless
-from jaxsample.results.traces import Traces, tail_levels
+from jaxsample.results.chains import NumericChains
+from jaxsample.results.estimate import Basis, Verdict, normal_quantile, tail_levels, warn_unless
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -60,7 +60,9 @@ class LearnedTables:
     @functools.cached_property
     def verdict(self) -> Verdict:
         """Whether the chains agree on every table entry. Summaries warn if they do not."""
-        return self._traces.verdict if self.num_sweeps else Verdict(True, "Exact, in closed form.")
+        if not self.num_sweeps:
+            return Verdict(True, "Exact, in closed form.")
+        return self._chains.judge(math.prod(self._shape))
 
     def mean(self) -> BayesNet:
         """The network whose tables are the posterior means."""
@@ -91,7 +93,7 @@ class LearnedTables:
 
     def diagnostics(self) -> pd.DataFrame:
         """Each entry's `status`, `rhat` and `ess`, in the order of `to_pandas`."""
-        return self._traces.diagnostics()
+        return self._chains.diagnostics(None)
 
     def query(
         self,
@@ -126,11 +128,11 @@ class LearnedTables:
             return answer
 
         residuals = shares * (marginals - values[:, None, None])  # of a ratio, to first order
-        errors = np.array([self._traces.estimate(residual).stderr for residual in residuals])
+        errors = np.array([self._chains.stderr(residual) for residual in residuals])
         answer = dataclasses.replace(
             answer, method="gibbs", basis=Basis.CHAINS, stderrs=errors, num_draws=shares.size,
             error=normal_quantile(0.05 / max(1, len(errors))) * errors.max(initial=0),
-            log_evidence_stderr=self._traces.estimate(shares).stderr,
+            log_evidence_stderr=self._chains.stderr(shares),
         )  # fmt: skip
         if self.verdict or allow_partial:
             return answer
@@ -195,12 +197,12 @@ class LearnedTables:
         return draws
 
     @functools.cached_property
-    def _traces(self) -> Traces:
-        names = (
+    def _chains(self) -> NumericChains:
+        names = tuple(
             f"P({variable}={state}{' | ' * bool(given)}{given})"
             for variable, given, state in self._entries.labels()
         )
-        return Traces.of(names, [self._draws])
+        return NumericChains(names, [self._draws])
 
 
 def require_room(entries: Entries, num_draws: int) -> None:

@@ -17,7 +17,7 @@ from jaxsample.networks import arguments
 from jaxsample.networks import choose as planning
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.gibbs.running import CHECKPOINT_FORMAT, Chains
-from jaxsample.results.chained import ChainSamples
+from jaxsample.results.samples import Samples
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS, Checkpoint
 from jaxsample.runtime.devices import flat_mesh, using
 from jaxsample.runtime.thinning import Thinning
@@ -40,7 +40,7 @@ def gibbs(
     mesh: Mesh | None = None,
     checkpoint: PathLike | None = None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
-) -> ChainSamples:
+) -> Samples:
     """`num_draws` from each chain: one every `thin` sweeps, after `burn_in` sweeps.
 
     `updates="single-site"` is the textbook sweep. `"auto"` redraws strongly tied variables
@@ -71,7 +71,7 @@ def gibbs(
             saved = Checkpoint(checkpoint, checkpoint_seconds, CHECKPOINT_FORMAT, run, flat_mesh())
         values = Chains(key, layout, saved).record(thinning, len(net), net.domain.dtype)
     warn_of_trap(sweeping.trap)
-    return ChainSamples(
+    return Samples.of_chains(
         net.domain, values.transpose(2, 0, 1), frozenset(findings.observed), sweeping
     )
 

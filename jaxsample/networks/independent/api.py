@@ -18,9 +18,9 @@ from jaxsample.networks import choose as planning
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.independent.running import Batches, Numbers
 from jaxsample.results.columns import Draws
+from jaxsample.results.estimators import Accepted, Ratio, Weighted
 from jaxsample.results.samples import Samples
-from jaxsample.results.weighing import Weighing
-from jaxsample.results.weighted import AcceptedSamples, RatioSamples, WeightedSamples
+from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import doubling, progress_bar, spans
 
@@ -70,7 +70,7 @@ def importance(
     proposal: str = "auto",
     memory_budget: int = MEMORY_BUDGET,
     mesh: Mesh | None = None,
-) -> WeightedSamples:
+) -> Samples:
     """Weighted draws from the posterior, and an estimate of P(e), or of Z for a Markov network.
 
     `proposal="prior"` is likelihood weighting. `"auto"` builds a proposal by elimination, within
@@ -81,9 +81,9 @@ def importance(
     with using(mesh):
         findings, batches = weighted_batches(net, evidence, proposal, memory_budget)
     values, logs = _draw(key, net, batches, range(count))
-    if not (weighed := Weighing.of(logs, batches.log_bound, exact=not batches.weighted)):
+    if not (weighed := WeightSums.of(logs, batches.log_bound, exact=not batches.weighted)):
         raise not_found(net, findings, f"None of {count:,} draws has any weight", "num_draws")
-    return WeightedSamples(net.domain, values, frozenset(findings.observed), logs, *weighed)
+    return Samples(net.domain, values, frozenset(findings.observed), Weighted(logs, *weighed))
 
 
 def rejection(
@@ -97,7 +97,7 @@ def rejection(
     max_draws: int | None = None,
     memory_budget: int = MEMORY_BUDGET,
     mesh: Mesh | None = None,
-) -> AcceptedSamples:
+) -> Samples:
     """Exactly `num_draws` independent draws from the posterior, among at most `max_draws` tried.
 
     `evidence` may also be a predicate on whole draws, written as for `Samples.expectation`.
@@ -111,16 +111,19 @@ def rejection(
     with using(mesh):
         findings, test, full = rejection_batches(key, net, evidence, proposal, memory_budget)
 
-    def accept(key: np.ndarray) -> tuple[np.ndarray, Weighing]:
+    def accept(key: np.ndarray) -> tuple[np.ndarray, WeightSums]:
         numbers = np.concatenate(list(accepted_numbers(key, net, findings, test, count, max_draws)))
         bound = test.batches.log_bound
-        return numbers, Weighing(int(numbers[-1]) + 1, count, count, bound, bound, test.passes_all)
+        return numbers, WeightSums(
+            int(numbers[-1]) + 1, count, count, bound, bound, test.passes_all
+        )
 
-    numbers, weighing = accept(key)
-    fields = net.domain, _draw(key, net, full, numbers)[0], frozenset(findings.observed), weighing
+    numbers, sums = accept(key)
+    accepted = Accepted(sums)
     if estimator == "ratio":
-        return RatioSamples(*fields, accept(np.array(derive(key, Purpose.REPLICATE)))[1])
-    return AcceptedSamples(*fields)
+        accepted = Ratio(sums, accept(np.array(derive(key, Purpose.REPLICATE)))[1])
+    values, _ = _draw(key, net, full, numbers)
+    return Samples(net.domain, values, frozenset(findings.observed), accepted)
 
 
 class Test:

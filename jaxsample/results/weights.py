@@ -14,7 +14,7 @@ _LARGEST_UNSEEN_SHARE = 0.05
 
 
 @dataclass(frozen=True)
-class Weighing:
+class WeightSums:
     """Sums of weights, in units of the largest that was drawn. Not all of them are 0."""
 
     count: int
@@ -23,7 +23,7 @@ class Weighing:
     log_unit: float
     """The log of the largest weight drawn."""
     log_bound: float
-    """The log of a bound on every weight, drawn or not."""
+    """The log of a bound on every weight, drawn or not. Densities have none: it is infinite."""
     exact: bool = False
     """Whether every weight is known to equal the bound."""
 
@@ -50,7 +50,10 @@ class Weighing:
         """How much of the total one more draw could weigh.
 
         The weights in hand cannot show that a rare draw would outweigh them all. The bound can.
+        Where there is none, the largest weight that was drawn stands in.
         """
+        if self.basis == Basis.UNBOUNDED:
+            return 1 / self.total
         return math.exp(min(self.log_bound - self.log_unit, 100)) / self.total
 
     @property
@@ -81,7 +84,7 @@ class Weighing:
         room = max(0.0, self.log_bound - value)
         # An unseen draw can pull the mean up towards the bound, or down towards 0.
         share = max(self.unseen_share * -math.expm1(-room), 1 / self.count)
-        error = with_unseen(np.array(1 / self.ess - 1 / self.count), share, np.ones(()))
+        error = with_unseen(1 / self.ess - 1 / self.count, share, 1)
         return Estimate(value, float(error), (-math.inf, value + room))
 
     def log_evidence_bounds(self, confidence: float = 0.95) -> tuple[float, float]:
@@ -103,3 +106,9 @@ class Weighing:
         )
         low = estimate + math.log(max(risk, -math.expm1(min(log_reach, 0))))
         return low, min(self.log_bound, estimate + float(np.logaddexp(0, log_reach)))
+
+
+def resampled_at(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The draw at each of some points in [0, 1), where draws take room by their weights."""
+    running = np.cumsum(weights)
+    return np.searchsorted(running, points * running[-1], side="right")

@@ -1,0 +1,76 @@
+"""Draws as the `DataTree` that ArviZ works on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxsample.core.checks import require_memory
+from jaxsample.core.extras import import_extra
+from jaxsample.models.variables import State
+from jaxsample.results.estimate import Verdict
+
+if TYPE_CHECKING:
+    import xarray
+
+_AXES = ("chain", "draw")
+
+
+def data_tree(
+    columns: Mapping[str, tuple[Sequence[State], np.ndarray]],
+    rows: Any,
+    verdict: Verdict,
+    *,
+    indicators: bool,
+) -> xarray.DataTree:
+    """Each name has its states, if any, and draws whose `rows` have the axes (chain, draw, ...)."""
+    xr = import_extra("xarray", "arviz")
+    size = sum(
+        x.size * (len(states) if indicators else 4) if states else x.nbytes
+        for states, x in columns.values()
+    )
+    require_memory(size, "The data tree", "Name fewer variables, or use fewer draws.")
+
+    taken = set(_AXES)
+    names = [_claim(name, taken) for name in columns]
+    coords: dict[str, np.ndarray] = {}
+    arrays: dict[str, tuple[Any, ...]] = {}
+    for name, (original, (states, column)) in zip(names, columns.items(), strict=True):
+        draws, attrs = column[rows], {"long_name": original}
+        if not states:
+            axes = (*_AXES, *(_claim(f"{name}_dim_{k}", taken) for k in range(draws.ndim - 2)))
+            arrays[name] = axes, draws.copy(), attrs
+            coords |= zip(axes, map(np.arange, draws.shape), strict=True)
+            continue
+        coords |= zip(_AXES, map(np.arange, draws.shape), strict=True)
+        if indicators:
+            axis = _claim(f"{name}_state", taken)
+            hits = draws[..., None] == np.arange(len(states), dtype=draws.dtype)
+            coords[axis], arrays[name] = (
+                _labels(states),
+                ((*_AXES, axis), hits.view(np.int8), attrs),
+            )
+        else:
+            arrays[name] = (
+                _AXES,
+                draws.astype(np.int32),
+                attrs | {"states": _labels(states).tolist()},
+            )
+    attrs = {"inference_library": "jaxsample", "verdict": verdict.message}
+    return xr.DataTree.from_dict({"posterior": xr.Dataset(arrays, coords, attrs)})
+
+
+def _claim(name: str, taken: set[str]) -> str:
+    """A name that is no path within the tree, and that no axis or other variable has."""
+    name = name.replace("/", "_")
+    while name in taken:
+        name += "_"
+    taken.add(name)
+    return name
+
+
+def _labels(states: Sequence[State]) -> np.ndarray:
+    """An array holds one type, so states of several are written as Python would write them."""
+    return np.array(states if len(set(map(type, states))) == 1 else list(map(repr, states)))
