@@ -6,13 +6,16 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxsample.core.errors import FileError, TooLargeError
 from jaxsample.core.files import PathLike, atomic_write, expanded
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
 
 _ZIP_SIGNATURE = b"PK\x03\x04"
 # What zipfile, NumPy and JSON raise on bytes that are not what they should be.
@@ -107,6 +110,12 @@ def fingerprint(*arrays: ArrayLike) -> str:
         digest.update(f"{array.dtype}{array.shape}".encode())
         digest.update(array.data)
     return digest.hexdigest()[:16]
+
+
+def counts_fingerprint(counts: "csr_array") -> str:
+    """Of a corpus, whichever type SciPy chose for its indices."""
+    parts = counts.shape, counts.indptr, counts.indices, counts.data
+    return fingerprint(*(np.asarray(part, np.int32) for part in parts))
 
 
 def _plain(value: Any) -> Any:

@@ -133,4 +133,8 @@ def host_uniforms(seed: Seed, stream: int, shape: tuple[int, ...]) -> Float64[np
     for start in range(0, size, block):
         index = np.arange(start, min(start + block, size), dtype=np.uint32)
         bits[start : start + block] = random_bits(seed, index, np.uint32(stream))
-    return ((bits + 0.5) / 2**32).reshape(shape)
+    return to_uniforms(bits).reshape(shape)
+
+
+def to_uniforms(bits: np.ndarray) -> Float64[np.ndarray, "..."]:
+    return (bits + 0.5) / 2**32

@@ -1,9 +1,10 @@
-"""Models of any size, for scaling work. The same key gives the same model."""
+"""Models of any size, for scaling work. The same key gives the same model on any machine."""
 
 from typing import Any
 
 import numpy as np
 
+from jaxsample.core import portable
 from jaxsample.core.bits import Purpose, derive, host_key, host_uniforms
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
@@ -52,8 +53,11 @@ def random_dag(
         distances[:, turn] = np.where((distances == pick[:, None]).any(axis=1), top, pick)
     parents = np.where(distances > 0, variables[:, None] - distances, -1)
 
-    gammas = -np.log(host_uniforms(seed, 1, (count, *[num_states] * (num_parents + 1))))
-    return BayesNet.from_arrays(parents, gammas / gammas.sum(axis=-1, keepdims=True))
+    gammas = -portable.log(host_uniforms(seed, 1, (count, *[num_states] * (num_parents + 1))))
+    # Multiples of 2^-52 add up exactly in any order, so the network has no cause to rescale them.
+    tables = np.floor(portable.normalised(gammas) * 2**52) / 2**52
+    tables[..., -1] += 1 - tables.sum(axis=-1)
+    return BayesNet.from_arrays(parents, tables)
 
 
 def ising_grid(
@@ -153,4 +157,4 @@ def _edges_along_rows(sites: np.ndarray, periodic: bool) -> np.ndarray:
 def _potentials(name: str, logs: np.ndarray) -> np.ndarray:
     if not (np.abs(logs) <= _LARGEST_LOG_POTENTIAL).all():
         raise ArgumentError(f"{name} must be a number within ±{_LARGEST_LOG_POTENTIAL}.")
-    return np.exp(logs)
+    return portable.exp(logs)

@@ -8,6 +8,7 @@ import sys
 
 import digests
 import jax
+import numpy as np
 import pytest
 
 from jaxsample.core.archive import fingerprint
@@ -15,6 +16,12 @@ from jaxsample.core.archive import fingerprint
 RUNS, DIGESTS = digests.collect("RUNS"), digests.collect("DIGESTS")
 
 NO_FUSED_MULTIPLY_ADD = "--xla_cpu_max_isa=SSE4_2" if platform.machine() == "x86_64" else ""
+OLD_PROCESSOR = {
+    "XLA_FLAGS": NO_FUSED_MULTIPLY_ADD,
+    "NPY_DISABLE_CPU_FEATURES": " ".join(
+        np.show_config("dicts")["SIMD Extensions"].get("found", [])
+    ),
+}
 
 
 def start(*options, **environment):
@@ -48,7 +55,7 @@ def test_draws_match_their_digest(name):
     ("num_devices", "options", "environment"),
     [
         pytest.param(2, [], {"JAX_ENABLE_X64": "1"}, id="2 devices, x64"),
-        pytest.param(3, [], {"XLA_FLAGS": NO_FUSED_MULTIPLY_ADD}, id="3 devices, SSE 4.2"),
+        pytest.param(3, [], OLD_PROCESSOR, id="3 devices, SSE 4.2"),
         pytest.param(4, ["--gpu-tiling"], {}, id="4 devices, the GPU's tiling"),
     ],
 )

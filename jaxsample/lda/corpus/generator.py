@@ -1,5 +1,10 @@
-"""Draw a corpus from the LDA model itself, so that the true topics are known."""
+"""Draw a corpus from the LDA model itself, so that the true topics are known.
 
+A key gives the same corpus on any machine: tokens are chosen by comparing integers.
+"""
+
+import itertools
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,11 +12,14 @@ from jaxtyping import Float64
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from jaxsample.core.bits import Purpose, derive, host_key
+from jaxsample.core import dirichlet
+from jaxsample.core.bits import Purpose, Seed, derive, host_key, threefry
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
+from jaxsample.core.portable import BLOCK
 from jaxsample.lda.corpus.corpus import MAX_DOCUMENTS, MAX_TOKENS, MAX_WORDS, Corpus
 from jaxsample.lda.training.arguments import require_prior
+from jaxsample.runtime.workers import num_cores, spans
 
 
 class Generated(NamedTuple):
@@ -42,18 +50,20 @@ def generate(
     lengths = _lengths(document_length, num_documents)
     num_tokens = require_count("The number of tokens", lengths.sum(), most=MAX_TOKENS)
     require_memory(
-        24 * num_tokens + 12 * num_topics * (num_documents + num_words),
+        24 * num_tokens
+        + 64 * int(lengths.max())
+        + 8 * num_topics * (num_documents + 8 * num_words),
         "Generating this corpus",
         "Ask for fewer documents or topics.",
     )
     alphas = require_prior("alpha", alpha, num_topics)
     betas = np.full(num_words, require_prior("beta", beta))
 
-    # NumPy keeps the streams of RandomState fixed across versions, unlike those of Generator.
-    random = np.random.RandomState(np.array(derive(host_key(key), Purpose.GENERATE)))
-    topic_word = _dirichlet(random, betas, num_topics)
-    doc_topic = _dirichlet(random, alphas, num_documents)
-    counts = _draw_tokens(random, topic_word, doc_topic, lengths)
+    seeds = [derive(host_key(key), Purpose.GENERATE, np.uint32(step)) for step in range(3)]
+    with ThreadPoolExecutor(num_cores()) as pool:  # not `in_order`, which would start a device
+        topic_word = _dirichlet(pool, seeds[0], betas, num_topics)
+        doc_topic = _dirichlet(pool, seeds[1], alphas, num_documents)
+        counts = _draw_counts(pool, seeds[2], topic_word, doc_topic, lengths)
     return Generated(Corpus.from_counts(counts), topic_word, doc_topic)
 
 
@@ -68,34 +78,63 @@ def _lengths(document_length: ArrayLike, num_documents: int) -> np.ndarray:
     return np.broadcast_to(lengths.astype(np.int64), num_documents)
 
 
-def _dirichlet(random: np.random.RandomState, prior: np.ndarray, size: int) -> np.ndarray:
-    """Gamma(a) is Gamma(a + 1) U^(1/a). In logs, a tiny prior cannot underflow a whole row."""
-    draws = random.standard_gamma(prior + 1, (size, len(prior)))
-    for block in np.array_split(draws, min(size, 1 + draws.size // 2**16)):  # stays in cache
-        logs = np.log(block) - random.standard_exponential(block.shape) / prior
-        np.exp(logs - logs.max(axis=1, keepdims=True), out=block)
-        block /= block.sum(axis=1, keepdims=True)
+def _dirichlet(pool: ThreadPoolExecutor, seed: Seed, prior: np.ndarray, size: int) -> np.ndarray:
+    draws = np.empty((size, len(prior)))
+
+    def fill(rows: range) -> None:
+        draws[rows.start : rows.stop] = dirichlet.portable_draws(seed, rows, prior)
+
+    list(pool.map(fill, spans(0, size, 1 + 2 * BLOCK // len(prior))))
     return draws
 
 
-def _draw_tokens(
-    random: np.random.RandomState,
+def _draw_counts(
+    pool: ThreadPoolExecutor,
+    seed: Seed,
     topic_word: np.ndarray,
     doc_topic: np.ndarray,
     lengths: np.ndarray,
 ) -> sparse.csr_array:
-    """Draw how often each document uses each topic, then deal each topic's words out at random."""
-    (num_documents, num_topics), num_words = doc_topic.shape, topic_word.shape[1]
-    uses = np.empty((num_topics, num_documents), np.int32)
-    for document, length in enumerate(lengths):
-        uses[:, document] = random.multinomial(length, doc_topic[document])
+    """Draw a topic for each token from its document, then a word from that topic, and count."""
+    (num_topics, num_words), words = topic_word.shape, _InverseCdf(topic_word)
+    starts = np.cumsum(lengths) - lengths
 
-    documents, words = np.empty((2, lengths.sum()), np.int32)
-    ends = np.cumsum(uses.sum(axis=1))
-    for topic, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
-        bag = np.repeat(np.arange(num_words), random.multinomial(end - start, topic_word[topic]))
-        random.shuffle(bag)
-        words[start:end] = bag
-        documents[start:end] = np.repeat(np.arange(num_documents), uses[topic])
-    ones = np.ones(len(words), np.int32)
-    return sparse.csr_array((ones, (documents, words)), shape=(num_documents, num_words))
+    def count(span: tuple[int, int]) -> sparse.csr_array:
+        first, stop = span
+        documents = np.repeat(np.arange(stop - first), lengths[first:stop])
+        tokens = np.arange(starts[first], starts[first] + len(documents), dtype=np.uint32)
+        topic_bits, word_bits = threefry(seed, tokens, np.uint32(0))
+        topics = _InverseCdf(doc_topic[first:stop]).draw(documents, topic_bits)
+        cells, counts = np.unique(
+            documents * num_words + words.draw(topics, word_bits), return_counts=True
+        )
+        ends = np.searchsorted(cells, np.arange(stop - first + 1) * num_words)
+        parts = tuple(part.astype(np.int32) for part in (counts, cells % num_words, ends))
+        return sparse.csr_array(parts, (stop - first, num_words))
+
+    blocks = (starts + num_topics * np.arange(len(lengths))) // (2 * BLOCK)  # of equal work
+    cuts = [*np.flatnonzero(np.diff(blocks, prepend=-1)), len(lengths)]
+    return sparse.vstack(list(pool.map(count, itertools.pairwise(cuts))), format="csr")
+
+
+class _InverseCdf:
+    """Rows of probabilities as one rising line of integers, on which each row takes 2^32.
+
+    A guide table (Chen and Asau 1974) settles most draws without a search.
+    """
+
+    def __init__(self, probabilities: np.ndarray) -> None:
+        num_rows, self._width = probabilities.shape
+        sums = np.cumsum(probabilities, axis=1)
+        ends = np.rint(sums / sums[:, -1:] * 2**32).astype(np.int64)
+        self._ends = (ends + (np.arange(num_rows) << 32)[:, None]).ravel()
+        self._shift = 32 - self._width.bit_length()
+        # For each step of the guide, the number of entries that end at or before its start.
+        self._guide = np.cumsum(np.bincount(-(-self._ends >> self._shift)))
+
+    def draw(self, rows: np.ndarray, bits: np.ndarray) -> np.ndarray:
+        points = (rows << 32) + bits
+        entries = self._guide[points >> self._shift]
+        further = np.flatnonzero(self._ends[entries] <= points)
+        entries[further] = np.searchsorted(self._ends, points[further], side="right")
+        return entries - rows * self._width

@@ -8,6 +8,7 @@ draw. Like all elimination this runs on the host, in float64.
 import numpy as np
 from jaxtyping import Float
 
+from jaxsample.core import dirichlet
 from jaxsample.learning.tables.completions import Completions
 from jaxsample.learning.tables.entries import Entries
 from jaxsample.networks.elimination.buckets import normalise
@@ -17,11 +18,12 @@ ByChain = Float[np.ndarray, "chain entry"]
 
 def draw_log_tables(rng: np.random.Generator, entries: Entries, weights: ByChain) -> ByChain:
     """The logs of a Dirichlet draw for each row of each table. A weight of 0 gives -inf."""
-    # Gamma(a) is Gamma(a + 1) U^(1/a), whose log does not underflow for a tiny a.
-    logs = np.log(rng.standard_gamma(weights + 1))
-    with np.errstate(divide="ignore"):
-        logs -= rng.standard_exponential(weights.shape) / weights
-    logs -= entries.by_row(np.maximum, logs)
+    logs = dirichlet.log_weights(
+        weights,
+        log_gammas=np.log(rng.standard_gamma(weights + 1)),
+        log_uniforms=-rng.standard_exponential(weights.shape),
+        row_max=lambda logs: entries.by_row(np.maximum, logs),
+    )
     return logs - np.log(entries.by_row(np.add, np.exp(logs)))
 
 
