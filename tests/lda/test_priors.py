@@ -1,5 +1,6 @@
 """The collapsed likelihood and the priors learned from it."""
 
+import jax
 import numpy as np
 import pytest
 from lda_oracles import log_joint, random_counts, tables_of
@@ -70,7 +71,7 @@ def test_a_dead_topic_keeps_a_positive_prior():
 
 def test_a_fit_recovers_a_planted_alpha_and_leaves_fixed_priors_alone(key):
     alpha = np.array([0.8, 0.4, 0.2, 0.1])
-    corpus = js.lda.generate(key, 1000, 400, 4, 60, alpha=alpha, beta=0.05).corpus
+    corpus = js.lda.generate(jax.random.key(1), 1000, 400, 4, 60, alpha=alpha, beta=0.05).corpus
     learned = js.lda.fit(key, corpus, 4, 200)
     np.testing.assert_allclose(np.sort(learned.alpha)[::-1], alpha, rtol=0.25)
     assert learned.beta == pytest.approx(0.05, rel=0.4)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsample.core.archive import ArchiveFormat, fingerprint
+from jaxsample.core.archive import ArchiveFormat, counts_fingerprint, fingerprint
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike
 from jaxsample.lda.training.state import Chain, State
@@ -69,12 +69,11 @@ def _decode(start: State, arrays: Mapping[str, np.ndarray]) -> tuple[list[int], 
 
 def _identity(start: State) -> dict[str, Any]:
     """All that a run's results depend on."""
-    counts, first = start.counts, start.chains[0]
-    corpus = counts.shape, counts.indptr, counts.indices, counts.data
+    first = start.chains[0]
     resumed = start.sweep and fingerprint(*(chain.assignments for chain in start.chains))
     return {
         "key": start.key.tolist(),
-        "corpus": fingerprint(*(np.asarray(part, np.int32) for part in corpus)),
+        "corpus": counts_fingerprint(start.counts),
         **dataclasses.asdict(start.settings),
         "alpha": fingerprint(first.alpha) if np.ptp(first.alpha) else float(first.alpha[0]),
         "beta": first.beta,
