@@ -1,12 +1,12 @@
 """Bayesian networks."""
 
+import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-import rustworkx
 from jaxtyping import Bool, Int
 
 from jaxsample.core.errors import ArgumentError, ModelError
@@ -23,6 +23,7 @@ from jaxsample.models.factors import (
     select_tables,
     stack_tables,
 )
+from jaxsample.models.graphs import topological_depths
 from jaxsample.models.network import Network, check_scopes, names_in_order, shape_error
 from jaxsample.models.noisy import Effects, NoisyMax, NoisyOr
 from jaxsample.models.variables import State, Variables
@@ -117,7 +118,8 @@ class BayesNet(Network):
         self, domain: Variables, stacks: Sequence[Stack], noisy_nodes: dict[int, NoisyNode]
     ) -> Self:
         self._freeze(domain, _sizes(stacks), merge_stacks(stacks))
-        vars(self).update(depths=_depths(self), noisy_nodes=noisy_nodes)
+        depths = topological_depths(*_arcs(self.stacks), len(self.sizes), domain.names)
+        vars(self).update(depths=depths, noisy_nodes=noisy_nodes)
         return self
 
     def parents(self, variable: str) -> tuple[str, ...]:
@@ -167,15 +169,20 @@ class BayesNet(Network):
 
     def ancestors(self, variables: Iterable[int]) -> Bool[np.ndarray, " variable"]:
         """A mask of the given variables and all their ancestors, hidden ones included."""
-        found = set(variables)
-        pending = list(found) if len(found) < len(self.sizes) else []
+        starts, parents = map(memoryview, self._parent_lists)
+        found, pending = bytearray(len(self.sizes)), list(variables)
         while pending:
-            parents = set(self.table_by_id(pending.pop()).scope) - found
-            found |= parents
-            pending.extend(parents)
-        mask = np.zeros(len(self.sizes), bool)
-        mask[list(found)] = True
-        return mask
+            if not found[variable := pending.pop()]:
+                found[variable] = True
+                pending.extend(parents[starts[variable] : starts[variable + 1]])
+        return np.frombuffer(found, bool)
+
+    @functools.cached_property
+    def _parent_lists(self) -> tuple[np.ndarray, np.ndarray]:
+        """Where each variable's parents start, and all of them end to end."""
+        parents, children = _arcs(self.stacks)
+        order = np.argsort(children, kind="stable")
+        return np.searchsorted(children[order], np.arange(len(self.sizes) + 1)), parents[order]
 
     def _log_weight(self, xp: Any, rows: Any) -> Any:
         plain = np.arange(len(self.sizes)) < len(self)
@@ -278,13 +285,15 @@ def _sizes(stacks: Sequence[Stack]) -> np.ndarray:
 
 def _checked(domain: Variables, stack: Stack) -> Stack:
     """The stack with each row rescaled to sum to exactly 1."""
-    for child in stack.ids[(stack.scopes[:, :-1] == stack.ids[:, None]).any(axis=1)][:1]:
-        raise ModelError(f"The network has a cycle: {domain.names[child]!r} is its own parent.")
+    if (loops := (stack.scopes[:, :-1] == stack.ids[:, None]).any(axis=1)).any():
+        name = domain.names[stack.ids[loops.argmax()]]
+        raise ModelError(f"The network has a cycle: {name!r} is its own parent.")
     check_scopes(domain, stack, "The table of {last}")
     with np.errstate(invalid="ignore", over="ignore"):
         sums = stack.values.sum(axis=-1, keepdims=True)
     wrong = ~(np.abs(sums - 1) <= ROW_SUM_TOLERANCE) | (stack.values < 0)
-    for row, *given, _ in np.argwhere(wrong)[:1]:
+    if wrong.any():
+        row, *given, _ = np.unravel_index(wrong.argmax(), wrong.shape)
         *parents, child = stack.scopes[row]
         entries = stack.values[(row, *given)]
         if not np.isfinite(entries).all():
@@ -298,21 +307,8 @@ def _checked(domain: Variables, stack: Stack) -> Stack:
     return stack._replace(values=stack.values / sums)
 
 
-def _depths(net: BayesNet) -> np.ndarray:
-    graph: rustworkx.PyDiGraph = rustworkx.PyDiGraph()
-    graph.add_nodes_from(range(len(net.sizes)))
-    for stack in net.stacks:
-        children = stack.ids.tolist()
-        for parents in stack.scopes.T[:-1]:
-            graph.extend_from_edge_list(list(zip(parents.tolist(), children, strict=True)))
-    try:
-        generations = rustworkx.topological_generations(graph)
-    except rustworkx.DAGHasCycle:
-        cycle = [net.variables[v] for v, _ in rustworkx.digraph_find_cycle(graph) if v < len(net)]
-        path = " -> ".join([*cycle[:20], *["..."] * (len(cycle) > 20), *cycle[:1]])
-        raise ModelError(f"The network has a cycle: {path}.") from None
-    depths = np.empty(len(net.sizes), np.int64)
-    members = np.fromiter(itertools.chain.from_iterable(generations), np.int64, len(depths))
-    depths[members] = np.repeat(np.arange(len(generations)), list(map(len, generations)))
-    depths.flags.writeable = False
-    return depths
+def _arcs(stacks: Sequence[Stack]) -> tuple[np.ndarray, np.ndarray]:
+    """The parent and the child of each arc."""
+    parents = [stack.scopes[:, :-1].ravel() for stack in stacks]
+    children = [stack.ids.repeat(len(stack.shape) - 1) for stack in stacks]
+    return np.concatenate(parents), np.concatenate(children)

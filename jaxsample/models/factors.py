@@ -12,6 +12,8 @@ from jaxsample.core.errors import ModelError
 
 ROW_SUM_TOLERANCE = 2e-3
 """How far from 1 a row of probabilities may sum, to allow for rounded decimals."""
+BLOCK_ENTRIES = 2**17
+"""Work on so many entries at a time stays in the cache, and needs no large temporaries."""
 
 
 class Table(NamedTuple):
@@ -112,6 +114,18 @@ def spread(values: np.ndarray, axes: Sequence[int], num_axes: int) -> np.ndarray
     batch = values.ndim - len(axes)
     padded = values.reshape(values.shape + (1,) * (num_axes - len(axes)))
     return np.moveaxis(padded, range(batch, values.ndim), [batch + axis for axis in axes])
+
+
+def blocks(tables: np.ndarray) -> Iterator[slice]:
+    """Slices of the first axis, each with about `BLOCK_ENTRIES` entries or a single table."""
+    step = max(1, BLOCK_ENTRIES // math.prod(tables.shape[1:]))
+    return (slice(start, start + step) for start in range(0, len(tables), step))
+
+
+def spans_of(starts: np.ndarray, lengths: np.ndarray | int) -> np.ndarray:
+    """The ranges with the given starts and lengths, end to end."""
+    lengths = np.broadcast_to(lengths, starts.shape)
+    return np.arange(lengths.sum()) + (starts + lengths - np.cumsum(lengths)).repeat(lengths)
 
 
 def rows_by_pattern(patterns: np.ndarray) -> Iterator[tuple[list[Any], np.ndarray]]:

@@ -9,10 +9,10 @@ from jaxsample.core.errors import TooLargeError
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
+from jaxsample.networks.elimination.ordering import MOST_SEARCHED
 from jaxsample.networks.elimination.posterior import (
     CHEAP_BUDGET,
     CHEAP_ENTRIES,
-    MOST_VARIABLES,
     Eliminator,
 )
 from jaxsample.networks.gibbs.plan import GibbsRecipe, LocalUpdates
@@ -21,7 +21,7 @@ from jaxsample.networks.gibbs.symmetries import Symmetry, can_relabel, partners
 from jaxsample.networks.independent import proposals
 from jaxsample.networks.independent.proposals import Recipe
 from jaxsample.networks.independent.running import Batches
-from jaxsample.networks.problem import Problem, pose, with_zeros
+from jaxsample.networks.problem import Problem, with_zeros
 from jaxsample.results.mixing import Sweeping, some_names
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.cache import cached_plan
@@ -41,6 +41,10 @@ _GOOD_ENOUGH = 2**20
 """A proposal is not improved further once so many draws would meet the default tolerance."""
 _HOPELESS_GAP = 60.0
 """Nats between a bound and the mean weight that no affordable table will close."""
+
+
+class OutOfReachError(TooLargeError):
+    """No proposal can be built for a Markov network."""
 
 
 def _kept(net: BayesNet, evidence: Evidence, targets: Targets) -> np.ndarray:
@@ -72,9 +76,9 @@ def likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) ->
 
 def refute(net: Network, evidence: Evidence) -> None:
     """Raise `ImpossibleEvidenceError` if a quick elimination proves the evidence impossible."""
-    problem = pose(net, evidence, targets=()).support()
-    if len(problem.unknown) <= MOST_VARIABLES:
-        Eliminator(problem, CHEAP_BUDGET, hasty=True).chain()
+    problem = Problem.of(net, evidence, targets=()).support()
+    if (eliminator := Eliminator(problem, CHEAP_BUDGET, hasty=True)).within_reach:
+        eliminator.factorise()
 
 
 class Candidate(NamedTuple):
@@ -112,21 +116,23 @@ def best_proposal(
 def exact_posterior(
     net: Network, evidence: Evidence, targets: Targets, memory_budget: int
 ) -> Batches:
-    eliminator = Eliminator(pose(net, evidence, targets), memory_budget)
+    eliminator = Eliminator(Problem.of(net, evidence, targets), memory_budget)
     eliminator.require_fit()
-    return Batches(proposals.eliminated(eliminator.problem, eliminator.chain()))
+    return Batches(proposals.eliminated(eliminator.problem, eliminator.factorise()))
 
 
 def _search_proposals(
     net: Network, evidence: Evidence, targets: Targets, memory_budget: int
 ) -> tuple[Candidate, Recipe]:
     """Try ever larger tables until a proposal is good, and likelihood weighting if none is."""
-    problem = pose(net, evidence, targets)
+    problem = Problem.of(net, evidence, targets)
     tried: list[tuple[Candidate, Recipe]] = []
-    if len(problem.unknown) <= MOST_VARIABLES:
-        eliminator, rung = Eliminator(problem, memory_budget), CHEAP_ENTRIES
+    eliminator, rung = Eliminator(problem, memory_budget), CHEAP_ENTRIES
+    if eliminator.within_reach:
         while True:
-            recipe = proposals.eliminated(eliminator.problem, eliminator.chain(rung, tighten=True))
+            recipe = proposals.eliminated(
+                eliminator.problem, eliminator.factorise(rung, tighten=True)
+            )
             kind = "a mini-bucket proposal" if recipe.log_weights else "the exact posterior"
             tried = [min([*tried, _try(recipe, kind)], key=_cost)]
             pilot = tried[0][0].pilot
@@ -140,9 +146,9 @@ def _search_proposals(
         recipe = proposals.likelihood_weighting(net, problem.kept, evidence)
         tried.append(_try(recipe, "likelihood weighting"))
     if not tried:
-        raise TooLargeError(
-            f"A proposal for a Markov network is limited to {MOST_VARIABLES:,} unobserved "
-            f"variables, and this one has {len(problem.unknown):,}. Use gibbs."
+        raise OutOfReachError(
+            f"Exact elimination is over the memory_budget, and mini-buckets are no guide to "
+            f"{len(problem.unknown):,} unobserved variables of a Markov network. Use gibbs."
         )
     return min(tried, key=_cost)
 
@@ -150,7 +156,7 @@ def _search_proposals(
 def _try(recipe: Recipe, description: str) -> tuple[Candidate, Recipe]:
     batches, logs = Batches(recipe), np.array([recipe.log_bound])
     if batches.weighted:
-        count = _PILOT_DRAWS * MOST_VARIABLES // max(MOST_VARIABLES, len(recipe.variables))
+        count = _PILOT_DRAWS * MOST_SEARCHED // max(MOST_SEARCHED, len(recipe.variables))
         logs = batches.draw(_PILOT_KEY, range(count), 0, np.dtype(np.uint8))[1]
     weighed = WeightSums.of(logs, recipe.log_bound)
     return Candidate(batches, description, weighed[0] if weighed else None), recipe
@@ -177,12 +183,12 @@ def gibbs_chains(
 def gibbs_recipe(
     net: Network, evidence: Evidence, targets: Targets, updates: str, memory_budget: int
 ) -> tuple[GibbsRecipe, Sweeping]:
-    problem, textbook = pose(net, evidence, targets), updates == "single-site"
+    problem, textbook = Problem.of(net, evidence, targets), updates == "single-site"
     local = LocalUpdates(
         problem.joined() if textbook else problem, memory_budget, blocked=not textbook
     )
     cheap, informed, proposes = min(memory_budget, CHEAP_BUDGET), None, False
-    if not (textbook or local.blocks.complete) and len(problem.unknown) <= MOST_VARIABLES:
+    if not (textbook or local.blocks.complete) and len(problem.unknown) <= MOST_SEARCHED:
         candidate, informed = _search_proposals(net, evidence, targets, memory_budget)
         proposes = candidate.pilot is not None
     elif _worth_eliminating(local):
@@ -211,7 +217,7 @@ def gibbs_recipe(
 
 def _worth_eliminating(local: LocalUpdates) -> bool:
     count = len(local.problem.unknown)
-    return count <= _MOST_ELIMINATED_FOR_STARTS or (count <= MOST_VARIABLES and _has_hub(local))
+    return count <= _MOST_ELIMINATED_FOR_STARTS or (count <= MOST_SEARCHED and _has_hub(local))
 
 
 def _has_hub(local: LocalUpdates) -> bool:
@@ -221,7 +227,7 @@ def _has_hub(local: LocalUpdates) -> bool:
 
 def _eliminated(problem: Problem, memory_budget: int) -> Recipe:
     eliminator = Eliminator(problem, memory_budget, hasty=True)
-    return proposals.eliminated(eliminator.problem, eliminator.chain())
+    return proposals.eliminated(eliminator.problem, eliminator.factorise())
 
 
 def _trap(net: Network, local: LocalUpdates) -> str | None:

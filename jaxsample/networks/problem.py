@@ -21,6 +21,8 @@ from jaxsample.models.network import Network
 
 FREE = -1
 
+_FEWEST_ROUNDS, _PROPAGATION_WORK = 8, 2**26
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -113,7 +115,9 @@ class Problem:
     def propagated(self) -> "Problem":
         """The same distribution, with every variable fixed that zeros leave one state."""
         fixed, constraints = self.fixed.copy(), with_zeros(self.coupled)
-        while True:
+        entries = sum(stack.values.size for stack in constraints)
+        # A long chain of zeros yields one variable a round, so the rounds are limited.
+        for _ in range(max(_FEWEST_ROUNDS, _PROPAGATION_WORK // (1 + entries))):
             constraints = with_zeros(stack for stack in clamp(constraints, fixed) if stack.shape)
             before = fixed.copy()
             for stack in constraints:
@@ -123,10 +127,8 @@ class Problem:
                     forced = possible.sum(axis=1) == 1
                     fixed[variables[forced]] = possible[forced].argmax(axis=1)
             if np.array_equal(fixed, before):
-                return dataclasses.replace(self, fixed=fixed)
-
-
-pose = Problem.of
+                break
+        return dataclasses.replace(self, fixed=fixed)
 
 
 def idle_chains(net: BayesNet, evidence: Evidence) -> dict[int, range]:
@@ -134,10 +136,11 @@ def idle_chains(net: BayesNet, evidence: Evidence) -> dict[int, range]:
 
     No cause acted, so they are all in that state too, and need not be drawn.
     """
+    observed = evidence.observed if net.noisy_nodes else {}
     return {
         variable: noisy.hidden
-        for variable, state in evidence.observed.items()
-        if (noisy := net.noisy_nodes.get(variable)) and noisy.effects.ranks[state] == 0
+        for variable, noisy in sorted(net.noisy_nodes.items())
+        if variable in observed and noisy.effects.ranks[observed[variable]] == 0
     }
 
 

@@ -18,7 +18,8 @@ from jaxsample.models.network import Network, require_network
 from jaxsample.networks import arguments
 from jaxsample.networks import choose as planning
 from jaxsample.networks.arguments import MEMORY_BUDGET
-from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, MOST_VARIABLES, Eliminator
+from jaxsample.networks.elimination.ordering import MOST_SEARCHED
+from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.gibbs.api import NUM_CHAINS, UPDATES
 from jaxsample.networks.gibbs.running import Chains
 from jaxsample.networks.independent.api import PROPOSALS, Test, not_found
@@ -39,8 +40,8 @@ _MARGIN, _CHEAP_VALUES = 0.7, 2**27
 """While a run is short it aims below the tolerance, which makes a miss far rarer than the risk."""
 _FIRST_DRAWS = 2**14
 _FIRST_SWEEPS = 2**8
-_MOST_BARREN_ELIMINATED = 3000
-"""Beyond this many variables that could be drawn forward, drawing beats looking for an order."""
+_MOST_BARREN_SEARCHED = 3000
+"""Beyond this many variables that could be drawn forward, drawing beats a search for an order."""
 
 
 def query(
@@ -121,13 +122,16 @@ class _Request:
 
     def auto(self) -> Iterator[Answer]:
         problem = Problem.of(self.net, self.evidence, self.pruned_to)
-        few_barren = np.count_nonzero(problem.depths[problem.kept]) <= _MOST_BARREN_ELIMINATED
-        eliminable = len(problem.unknown) <= MOST_VARIABLES
-        if few_barren and eliminable and self._eliminator.fits:
-            return self.exact()
+        few_barren = np.count_nonzero(problem.depths[problem.kept]) <= _MOST_BARREN_SEARCHED
+        eliminator = Eliminator(
+            problem.joined(), self.memory_budget, BYTES_TO_SOLVE,
+            most_searched=MOST_SEARCHED if few_barren else _MOST_BARREN_SEARCHED,
+        )  # fmt: skip
+        if eliminator.fits:
+            return self._solved(eliminator)
         if isinstance(self.net, BayesNet) and not self.evidence:
             return self.forward()
-        if eliminable or isinstance(self.net, BayesNet):
+        if eliminator.within_reach or isinstance(self.net, BayesNet):
             best = self._best_proposal()
             if best.exact or 2 * best.draws_needed(self.tolerance) <= self._budget(
                 best.batches.work
@@ -136,9 +140,12 @@ class _Request:
         return self.gibbs()
 
     def exact(self) -> Iterator[Answer]:
-        self._eliminator.require_fit()
-        marginals, log_evidence = self._eliminator.solve()
-        values = np.concatenate([np.empty(0), *(marginals[t] for t in self.targets.tolist())])
+        problem = Problem.of(self.net, self.evidence, self.pruned_to).joined()
+        return self._solved(Eliminator(problem, self.memory_budget, BYTES_TO_SOLVE))
+
+    def _solved(self, eliminator: Eliminator) -> Iterator[Answer]:
+        eliminator.require_fit()
+        values, log_evidence = eliminator.solve(self.targets)
         verdict = Verdict(True, "Exact, by bucket elimination.")
         answer = self._answer("exact", values, np.zeros_like(values), verdict, Basis.EXACT, 0)
         yield dataclasses.replace(answer, log_evidence=log_evidence, log_evidence_stderr=0.0)
@@ -251,11 +258,6 @@ class _Request:
             self.net.domain, self.targets, values, errors, method, verdict, error, num_draws,
             observed=observed, basis=basis,
         )  # fmt: skip
-
-    @functools.cached_property
-    def _eliminator(self) -> Eliminator:
-        problem = Problem.of(self.net, self.evidence, self.pruned_to)
-        return Eliminator(problem.joined(), self.memory_budget, BYTES_TO_SOLVE)
 
     def _best_proposal(self) -> planning.Candidate:
         return planning.best_proposal(self.net, self.evidence, self.pruned_to, self.memory_budget)

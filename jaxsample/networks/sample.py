@@ -1,5 +1,6 @@
 """Unweighted posterior draws by whichever method suits the model, at once or in chunks."""
 
+import contextlib
 import dataclasses
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -17,7 +18,7 @@ from jaxsample.models.network import Network, require_network
 from jaxsample.networks import arguments
 from jaxsample.networks import choose as planning
 from jaxsample.networks.arguments import MEMORY_BUDGET
-from jaxsample.networks.elimination.posterior import MOST_VARIABLES, Eliminator
+from jaxsample.networks.elimination.posterior import Eliminator
 from jaxsample.networks.gibbs.api import NUM_CHAINS, gibbs
 from jaxsample.networks.independent.api import (
     accepted_numbers,
@@ -168,15 +169,12 @@ class _Request:
             return "forward", "prior"
         if method == "exact":
             return "exact", "exact"
-        problem = Problem.of(net, findings)
-        eliminable = len(problem.unknown) <= MOST_VARIABLES
-        if is_bayes or eliminable:
-            with using(self._mesh):
-                best = planning.best_proposal(net, findings, None, self._memory_budget)
+        with using(self._mesh), contextlib.suppress(planning.OutOfReachError):
+            best = planning.best_proposal(net, findings, None, self._memory_budget)
             if best.exact or 2 * count <= best.acceptance_rate * self.budget:
                 return "exact" if best.exact else "rejection", "auto"
-        if eliminable and Eliminator(problem, self._memory_budget).fits:
-            return "exact", "exact"
+            if Eliminator(Problem.of(net, findings), self._memory_budget).fits:
+                return "exact", "exact"
         return "gibbs", "auto"
 
     def numbered(

@@ -53,19 +53,20 @@ def test_mini_buckets_factorise_the_model_under_their_bound(seed):
     truth = model.posterior(evidence)
     if truth.log_evidence == -np.inf:
         return
-    chain = Eliminator(posed(model, evidence).joined(), seed % 1000).chain(tighten=seed % 2 == 0)
-    eliminated, tables = [parts[0].scope[0] for parts in chain.conditionals], []
-    for parts in chain.conditionals:
-        for scope, values in parts:
-            conditional = np.exp(values) if len(parts) > 1 else values
-            assert set(conditional.sum(axis=0).round(10).ravel()) <= {0, 1}
-            tables.append((scope, conditional ** (1 / len(parts))))
+    eliminator = Eliminator(posed(model, evidence).joined(), seed % 2000)
+    found, tables = eliminator.factorise(tighten=seed % 2 == 0), []
+    for group, stack in found.stacks():
+        for scope, values in stack.tables():
+            conditional = np.exp(values) if group.num_parts > 1 else values
+            assert set(conditional.sum(axis=-1).round(10).ravel()) <= {0, 1}
+            tables.append((scope, conditional ** (1 / group.num_parts)))
+    eliminated = [scope[-1] for scope, _ in tables]
     product = enumerate_posterior(dict(enumerate(model.states.values())), tables)
     others = tuple(set(range(len(truth.names))) - set(eliminated))
     target = truth.joint.sum(axis=others)
-    scale = np.exp(product.log_evidence + chain.log_bound - truth.log_evidence)
+    scale = np.exp(product.log_evidence + found.log_bound - truth.log_evidence)
     np.testing.assert_allclose(product.joint.mean(axis=others) * scale, target, atol=1e-12)
-    assert chain.log_bound >= truth.log_evidence - 1e-10
+    assert found.log_bound >= truth.log_evidence - 1e-10
 
 
 @for_random_problems(150)

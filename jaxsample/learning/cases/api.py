@@ -30,7 +30,6 @@ from jaxsample.models.evidence import parse_evidence
 from jaxsample.models.network import Network, require_network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
-from jaxsample.networks.elimination import buckets as elimination
 from jaxsample.networks.query import query
 from jaxsample.networks.sample import sample
 from jaxsample.results import frames
@@ -69,9 +68,9 @@ def query_cases(
     eliminator = CaseEliminator(net, table.variables, indices, budget)
 
     def together(rows: slice) -> None:
-        chain = eliminator.chain(table.codes[rows])
-        values[rows] = eliminator.marginals(chain, indices)
-        errors[rows], log_evidence[rows] = 0, chain.log_bound
+        found = eliminator.factorise(table.codes[rows])
+        values[rows] = eliminator.marginals(found, indices)
+        errors[rows], log_evidence[rows] = 0, found.log_bound
 
     def alone(row: int) -> None:
         answer = query(
@@ -116,10 +115,9 @@ def impute(
     eliminator = CaseEliminator(net, table.variables, None, budget)
 
     def fill(rows: slice, solver: CaseEliminator, cells: np.ndarray) -> None:
-        chain = solver.chain(cells)
-        drawn = _draw_rows(table.keys(key, rows), solver, chain, count)
-        codes[rows] = np.stack([drawn[variable] for variable in range(len(net))], axis=-1)
-        outcomes[rows][chain.log_bound == -np.inf] = Outcome.IMPOSSIBLE
+        found, draw = solver.factorise(cells), functools.partial(_draw, table.keys(key, rows))
+        codes[rows] = solver.completed(found, draw, count)[..., : len(net)]
+        outcomes[rows][found.log_bound == -np.inf] = Outcome.IMPOSSIBLE
 
     def together(rows: slice) -> None:
         fill(rows, eliminator, table.codes[rows])
@@ -218,16 +216,9 @@ def _solve_alone(solve: Callable[[int], None], outcomes: np.ndarray) -> None:
             bar.update()
 
 
-def _draw_rows(
-    keys: np.ndarray, eliminator: CaseEliminator, chain: elimination.Chain, count: int
-) -> dict[int, np.ndarray]:
-    """Draws from each row's own chain, whose tables are used once and so stay on the host."""
-    seed, shape = (keys[0, :, None], keys[1, :, None]), (keys.shape[1], count)
-    draws = np.arange(count, dtype=np.uint32)
-    drawn = {v: np.full(shape, code) for v, code in eliminator.fixed.items()}
-    drawn[eliminator.row_variable] = np.broadcast_to(np.arange(shape[0])[:, None], shape)
-    for ((scope, values),) in reversed(chain.conditionals):
-        given = np.moveaxis(values, 0, -1)[tuple(drawn[variable] for variable in scope[1:])]
-        uniform = random_bits(seed, draws, np.uint32(scope[0])) >> 1
-        drawn[scope[0]] = (to_thresholds(given) <= uniform[..., None]).sum(axis=-1) - 1
-    return drawn
+def _draw(keys: np.ndarray, variables: np.ndarray, conditionals: np.ndarray) -> np.ndarray:
+    """Draws by each row's own key, from tables that are used once and so stay on the host."""
+    draws = np.arange(conditionals.shape[1] // keys.shape[1], dtype=np.uint32)
+    streams = variables.astype(np.uint32)[:, None, None]
+    uniform = random_bits((keys[0, :, None], keys[1, :, None]), draws, streams) >> 1
+    return (to_thresholds(conditionals) <= uniform.reshape(len(variables), -1, 1)).sum(axis=-1) - 1

@@ -1,15 +1,19 @@
 """Elimination for many cases at once, with the case as one more variable."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
+from jaxtyping import Int
 
 from jaxsample.models.evidence import Evidence
-from jaxsample.models.factors import Table, log
+from jaxsample.models.factors import Stack, Table, rows_by_pattern, stack_tables
 from jaxsample.models.network import Network
-from jaxsample.networks.elimination import buckets as elimination
+from jaxsample.networks.elimination.buckets import eliminate
+from jaxsample.networks.elimination.factorisation import Chooser, Factorisation
+from jaxsample.networks.elimination.partition import partition
 from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
-from jaxsample.networks.problem import FREE, Problem
+from jaxsample.networks.elimination.tree import BucketTree
+from jaxsample.networks.problem import FREE, Problem, clamp
 
 _ENTRIES_AT_ONCE = 2**21
 _MOST_ROWS_AT_ONCE = 4096
@@ -31,54 +35,56 @@ class CaseEliminator:
         problem = Problem.of(
             net, evidence, None if targets is None else [*targets, *columns]
         ).joined()
-        self._base, self._columns = Eliminator(problem, memory_budget, BYTES_TO_SOLVE), columns
+        self._base = Eliminator(problem, memory_budget, BYTES_TO_SOLVE)
+        self._columns = np.array(columns, np.int64)
         self.fits, self.row_variable, self.kept = self._base.fits, len(net.sizes), problem.kept
         planning = _ENTRIES_PER_VARIABLE_PLANNED * len(net.sizes)
         self.is_worth_sharing = self.fits and self._base.order.num_entries <= planning
         """If not, it is quicker to plan for each row, whose findings make the tables smaller."""
         if not self.fits:
             return
-        fixed = self._base.problem.fixed
-        self.fixed = {v: int(fixed[v]) for v in np.flatnonzero(fixed != FREE).tolist()}
-        self._order = [*self._base.order.variables, *self._base.loose.tolist()]
-        entries = self._base.order.num_entries + net.sizes[self._base.loose].sum() + 1
+        self._fixed = np.append(self._base.problem.fixed, FREE)
+        entries = self._base.order.num_entries + 1
         self.is_small = entries <= _ENTRIES_AT_ONCE <= self._base.most_entries // 16
         at_once = min(_ENTRIES_AT_ONCE, self._base.most_entries) // entries
         self.rows_at_once = int(np.clip(at_once, 1, _MOST_ROWS_AT_ONCE))
 
-    def chain(self, codes: np.ndarray, tables: Iterable[Table] | None = None) -> elimination.Chain:
+    def factorise(self, codes: np.ndarray, tables: Iterable[Table] | None = None) -> Factorisation:
         """Conditionals and log P(e) for each row of state codes, in which -1 is a blank.
 
         `tables` stand in for those of the kept variables and of the evidence, whose zeros they
         must share. With `row_variable` in their scopes, each row has a model of its own.
         """
-        sizes = np.append(self._base.problem.sizes, len(codes))
-        if tables is None:
-            logs, start = list(self._base.logs), np.full(len(codes), self._base.log_constant)
-        else:
-            logs, start = list(map(self._clamped_log, tables)), np.zeros(len(codes))
-        # Every variable gets a table over the rows, so that every conditional has that axis.
-        cells = dict.fromkeys(self._order, np.full(len(codes), -1))
-        for variable, column in (cells | dict(zip(self._columns, codes.T, strict=True))).items():
-            allowed = (column < 0) | (column == np.arange(sizes[variable])[:, None])
-            likelihood = np.where(allowed, 0, -np.inf)
-            if variable in self.fixed:
-                start += likelihood[self.fixed[variable]]
-            else:
-                logs.append(Table((variable, self.row_variable), likelihood))
-        layout = elimination.lay_out([table.scope for table in logs], self._order, sizes, np.inf)
-        conditionals, log_total = elimination.eliminate(logs, layout, sizes)
-        return elimination.Chain(conditionals, log_total + start)
+        base, sizes = self._base, np.append(self._base.problem.sizes, len(codes))
+        logs, constant = base.logs, base.log_constant
+        if tables is not None:
+            logs, constant = [s.log() for s in clamp(stack_tables(tables), self._fixed)], 0.0
+        start = Table((self.row_variable,), np.full(len(codes), constant))
+        logs = [*logs, *stack_tables([start]), *clamp(self._findings(codes, sizes), self._fixed)]
+        parts = partition([stack.scopes for stack in logs], base.order.variables, sizes)
+        return eliminate(logs, BucketTree(parts, sizes, np.append(base.maximised, False)))
 
-    def marginals(self, chain: elimination.Chain, targets: Iterable[int]) -> np.ndarray:
-        """For each row, the probability of each state of each target. This uses up the chain."""
-        marginals, sizes = elimination.marginals(chain, self.row_variable), self._base.problem.sizes
-        for variable, code in self.fixed.items():
-            certain = np.arange(sizes[variable])[:, None] == code
-            marginals[variable] = np.tile(certain, len(chain.log_bound)).astype(np.float64)
-        nothing = np.empty((0, len(chain.log_bound)))
-        return np.concatenate([nothing, *(marginals[target] for target in targets)]).T
+    def marginals(self, found: Factorisation, targets: Sequence[int]) -> np.ndarray:
+        """For each row, the probability of each state of each target. This uses up the tables."""
+        problem = self._base.problem
+        return found.marginals(np.array(targets, np.int64), problem.sizes, problem.fixed).T
 
-    def _clamped_log(self, table: Table) -> Table:
-        index = tuple(self.fixed.get(variable, slice(None)) for variable in table.scope)
-        return Table(tuple(v for v in table.scope if v not in self.fixed), log(table.values[index]))
+    def completed(
+        self, found: Factorisation, choose: Chooser, count: int = 1
+    ) -> Int[np.ndarray, "row count variable"]:
+        """`count` joint states for each row. The lanes of `choose` are the rows, each so often."""
+        rows = np.arange(len(found.log_bound)).repeat(count)
+        states = self._fixed[:, None].astype(np.int32).repeat(len(rows), axis=1)
+        states[self.row_variable] = rows
+        found.descend(states, choose)
+        return states[:-1].T.reshape(-1, count, self.row_variable)
+
+    def _findings(self, codes: np.ndarray, sizes: np.ndarray) -> Iterator[Stack]:
+        """Logs over each variable and the rows, blank or not, so that all tables have that axis."""
+        variables = np.union1d(self._base.order.variables, self._columns)
+        cells = np.full((len(variables), 1, len(codes)), -1, np.int32)
+        cells[np.searchsorted(variables, self._columns), 0] = codes.T
+        for (size,), mine in rows_by_pattern(sizes[variables, None]):
+            allowed = (cells[mine] < 0) | (cells[mine] == np.arange(size)[:, None])
+            scopes = np.column_stack([variables[mine], np.full(len(mine), self.row_variable)])
+            yield Stack(mine, scopes, np.where(allowed, 0, -np.inf))

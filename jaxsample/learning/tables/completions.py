@@ -21,8 +21,8 @@ from jaxtyping import Bool, Float, Int
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError
 from jaxsample.learning.tables.entries import Entries
-from jaxsample.networks.elimination import buckets as elimination
 from jaxsample.networks.elimination.ordering import find_order
+from jaxsample.networks.elimination.partition import partition
 from jaxsample.networks.elimination.posterior import CHEAP_ENTRIES
 
 if TYPE_CHECKING:
@@ -116,15 +116,16 @@ def plan_completions(
 def _schedule(entries: Entries, blank: Bool[np.ndarray, " variable"]) -> list[list[int]]:
     """An order for the variables that are ever blank, cut into groups that can share a stage."""
     sizes = entries.domain.sizes
-    scopes = [[variable for variable in scope if blank[variable]] for scope in entries.scopes]
-    order = find_order(scopes, sizes, worth=CHEAP_ENTRIES, sweep=np.arange(len(sizes))).variables
-    heights: dict[int, int] = collections.defaultdict(int)
+    blanks = [[variable for variable in scope if blank[variable]] for scope in entries.scopes]
+    scopes = [np.array([scope], np.int64) for scope in blanks]
+    order = find_order(
+        scopes, np.flatnonzero(blank), sizes, worth=CHEAP_ENTRIES, sweep=np.arange(len(sizes))
+    ).variables
     groups = collections.defaultdict(list)
-    for (bucket,) in elimination.lay_out(scopes, order, sizes, np.inf).buckets:
-        variable, *later = bucket.scope
-        groups[heights[variable], sizes[variable]].append(variable)
-        for other in later[:1]:
-            heights[other] = max(heights[other], heights[variable] + 1)
+    for variable, height in zip(
+        order.tolist(), partition(scopes, order, sizes).heights, strict=False
+    ):
+        groups[height, sizes[variable]].append(variable)
     return [groups[key] for key in sorted(groups)]
 
 

@@ -162,8 +162,8 @@ class LearnedTables:
                 Table((eliminator.row_variable, *entries.scopes[v]), entries.table(means, v))
                 for v in np.flatnonzero(eliminator.kept).tolist()
             ]
-            chain = eliminator.chain(np.empty((len(means), 0)), [*tables, *evidence.tables])
-            marginals[:, rows], logs[rows] = eliminator.marginals(chain, targets).T, chain.log_bound
+            found = eliminator.factorise(np.empty((len(means), 0)), [*tables, *evidence.tables])
+            marginals[:, rows], logs[rows] = eliminator.marginals(found, targets).T, found.log_bound
 
         solve_together(len(weights), eliminator, together)
         if logs.max() == -np.inf:

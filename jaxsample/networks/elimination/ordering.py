@@ -1,13 +1,17 @@
 """Search for an order in which eliminating the variables builds small tables."""
 
+import functools
 import heapq
+import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from jaxsample.core.bits import host_uniforms
+from jaxsample.networks.elimination.contraction import Edges, contract, leaves_first
+from jaxsample.networks.elimination.partition import Scopes, partition
 
 Graph = dict[int, set[int]]
 
@@ -18,31 +22,95 @@ _WIDEST_TRACKED = 150
 _MOST_RESTARTS = 40
 _ENTRIES_PER_VARIABLE_SEARCHED = 10_000
 """Searching one variable costs about as much time as eliminating this many entries."""
+MOST_SEARCHED = 50_000
+"""A greedy search visits each variable in Python, so a larger graph is contracted first."""
+_FEWEST_CONTRACTED = 2_000
+_ENTRIES_PER_STEP = 2**7
+"""Tables this small cost less than the step for each variable that a sweep would take."""
 
 
 class Order(NamedTuple):
     num_entries: float
-    """The entries in all the tables of an exact elimination."""
-    variables: list[int]
+    """The entries in all the tables of an exact elimination, or infinity if they are too many."""
+    variables: np.ndarray
 
 
 def find_order(
-    scopes: Iterable[Sequence[int]], sizes: np.ndarray, *, worth: float, sweep: np.ndarray
+    scopes: Scopes,
+    variables: np.ndarray,
+    sizes: np.ndarray,
+    *,
+    worth: float,
+    sweep: np.ndarray,
+    late: np.ndarray | None = None,
+    most_searched: int = MOST_SEARCHED,
 ) -> Order:
     """The best order that a search of proportionate effort finds. It is the same every time.
 
     `worth` is the most entries that the caller could use. `sweep` gives each variable a position
-    for one candidate, a plain sweep, which on lattices beats any greedy rule.
+    for one candidate, a plain sweep, which on lattices beats any greedy rule. The variables that
+    the mask `late` chooses come after all the others.
     """
+    late = np.zeros(len(sizes), bool) if late is None else late
+    search = functools.partial(_search, sizes=sizes, worth=worth, sweep=sweep, late=late)
+    if len(variables) < _FEWEST_CONTRACTED:
+        return search(scopes, variables)
+
+    edges = Edges.of(scopes)
+    given = sum(sizes[scope].prod(axis=1).sum() for scope in scopes)
+    enough = min(worth, max(_ENTRIES_PER_STEP * len(variables), 2 * given))
+    whole = contract(edges, variables, sizes, late, give_up=worth)
+    best = Order(math.inf if len(whole.rest) else whole.num_entries, whole.order)
+    for order in _sweeps(edges, variables, sweep) if best.num_entries > enough else ():
+        order = order[np.argsort(late[order], kind="stable")]
+        parts = partition(scopes, order, sizes, give_up=min(best.num_entries, worth))
+        best = _better(Order(parts.num_entries, order), best)
+        if best.num_entries <= enough:
+            break
+    if best.num_entries <= min(worth, max(enough, _ENTRIES_PER_VARIABLE_SEARCHED * len(variables))):
+        return best
+    if len(variables) <= most_searched:
+        return _better(search(scopes, variables), best)
+    # Taking out the variables of one or two neighbours never widens what is left.
+    thin = contract(edges, variables, sizes, late, give_up=worth, most_neighbours=2)
+    if len(thin.rest) > most_searched:
+        return best
+    core = search([np.column_stack(thin.edges)], thin.rest)
+    order = np.append(thin.order, core.variables)
+    return _better(Order(thin.num_entries + core.num_entries, order), best)
+
+
+def _better(first: Order, second: Order) -> Order:
+    return second if second.num_entries < first.num_entries else first
+
+
+def _sweeps(edges: Edges, variables: np.ndarray, sweep: np.ndarray) -> Iterator[np.ndarray]:
+    """Along the graph, and then back along the model's own order, with any hubs last."""
+    yield leaves_first(edges, variables)
+    is_hub = np.bincount(edges.tails, minlength=len(sweep)) > _WIDEST_SCORED
+    yield variables[np.lexsort((-sweep[variables], is_hub[variables]))]
+
+
+def _search(
+    scopes: Scopes,
+    variables: np.ndarray,
+    *,
+    sizes: np.ndarray,
+    worth: float,
+    sweep: np.ndarray,
+    late: np.ndarray,
+) -> Order:
+    """Greedy orders by several rules, with noise, for as long as they might repay their time."""
     graph: Graph = {}
-    for scope in scopes:
+    for scope in itertools.chain.from_iterable(stack.tolist() for stack in scopes):
         for variable in scope:
             graph.setdefault(variable, set()).update(scope)
-    for variable, neighbours in graph.items():
-        neighbours.discard(variable)
+    for variable in variables.tolist():
+        graph.setdefault(variable, set()).discard(variable)
     size_of = dict(zip(graph, sizes[list(graph)].tolist(), strict=True))
+    greedy = functools.partial(_greedy, graph, size_of, set(variables[late[variables]].tolist()))
 
-    best = _greedy(graph, size_of, _fill, noise=dict.fromkeys(graph, 1.0), give_up=math.inf)
+    best = greedy(_fill, noise=dict.fromkeys(graph, 1.0), give_up=math.inf)
     rules = [_weighted_fill, _weight, _fill_per_neighbour, _weighted_fill, _fill]
     for restart in range(_MOST_RESTARTS):
         spent = (restart + 1) * len(graph) * _ENTRIES_PER_VARIABLE_SEARCHED
@@ -55,8 +123,7 @@ def find_order(
             draws = host_uniforms((np.uint32(0), np.uint32(0)), restart, (len(graph),))
             rule, noise = rules[(restart - 1) % len(rules)], 1 + draws * (0.01, 0.4)[restart % 2]
         noise_of = dict(zip(graph, noise.tolist(), strict=True))
-        found = _greedy(graph, size_of, rule, noise_of, min(best.num_entries, worth * 2.0**24))
-        best = found if found.num_entries < best.num_entries else best
+        best = _better(best, greedy(rule, noise_of, min(best.num_entries, worth * 2.0**24)))
     return best
 
 
@@ -87,6 +154,7 @@ def _weighted_fill(graph: Graph, sizes: dict[int, int], variable: int) -> float:
 def _greedy(
     graph: Graph,
     sizes: dict[int, int],
+    late: set[int],
     rule: Callable[[Graph, dict[int, int], int], float] | None,
     noise: dict[int, float],
     give_up: float,
@@ -94,13 +162,13 @@ def _greedy(
     """Each time, eliminate the variable of least `rule * noise`, or else of least noise."""
     graph = {variable: set(neighbours) for variable, neighbours in graph.items()}
 
-    def score(variable: int) -> tuple[float, int, int]:
+    def score(variable: int) -> tuple[bool, float, int, int]:
         degree = len(graph[variable])
         if rule is None:
-            return noise[variable], 0, variable
+            return variable in late, noise[variable], 0, variable
         if degree > _WIDEST_SCORED:
-            return math.inf, degree, variable
-        return rule(graph, sizes, variable) * noise[variable], degree, variable
+            return variable in late, math.inf, degree, variable
+        return variable in late, rule(graph, sizes, variable) * noise[variable], degree, variable
 
     scores = {variable: score(variable) for variable in graph}
     heap, total = sorted(scores.values()), 0.0
@@ -110,7 +178,7 @@ def _greedy(
         if scores.get(variable := entry[-1]) != entry:
             continue
         if len(graph[variable]) > _WIDEST_TRACKED or total > give_up:
-            return Order(math.inf, order + sorted(scores, key=scores.__getitem__))
+            return Order(math.inf, np.array(order + sorted(scores, key=scores.__getitem__)))
         neighbours = graph.pop(variable)
         del scores[variable]
         order.append(variable)
@@ -125,4 +193,4 @@ def _greedy(
         for other in affected - {variable}:
             scores[other] = score(other)
             heapq.heappush(heap, scores[other])
-    return Order(total, order)
+    return Order(total, np.array(order, np.int64))

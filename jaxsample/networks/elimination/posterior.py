@@ -1,38 +1,46 @@
 """Eliminate a problem's variables within a budget: exactly if that fits, else with mini-buckets."""
 
+import dataclasses
 import functools
 import math
+from collections.abc import Sequence
 
 import numpy as np
+from jaxtyping import Bool, Float
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError
-from jaxsample.networks.elimination import buckets as elimination
-from jaxsample.networks.elimination.ordering import Order, find_order
+from jaxsample.models.factors import Stack
+from jaxsample.networks.elimination.buckets import eliminate
+from jaxsample.networks.elimination.factorisation import Factorisation
+from jaxsample.networks.elimination.ordering import MOST_SEARCHED, Order, find_order
+from jaxsample.networks.elimination.partition import Partition, partition
+from jaxsample.networks.elimination.tree import BucketTree
 from jaxsample.networks.problem import FREE, Problem, impossible
 
 BYTES_TO_SOLVE = 12
 """For each table entry: itself in float64, and its share of the messages."""
 
 BYTES_TO_DRAW = 24
-"""The same, with its thresholds or costs on the host and on the device."""
+"""The same, with its thresholds as they are computed, packed and put on the device."""
+
+BYTES_TO_SPLIT = 48
+"""The same for mini-buckets, whose entries give both masses and weights, and which are kept while
+a further pass or a larger proposal tries to do better."""
 
 CHEAP_ENTRIES = 2**21
 """So many entries are eliminated in less time than a kernel takes to compile."""
-CHEAP_BUDGET = CHEAP_ENTRIES * BYTES_TO_DRAW
-
-MOST_VARIABLES = 50_000
-"""Elimination visits each variable in Python, so larger problems are left to the samplers."""
+CHEAP_BUDGET = CHEAP_ENTRIES * BYTES_TO_SPLIT
 
 _TIGHTENING_WORK, _MOST_PASSES = 2**25, 4
-_ENTRIES_PER_BUCKET = 2**11  # Python's overhead for a bucket, in entries
+_ENTRIES_PER_BUCKET = 2**11  # Python's overhead for a bucket that is split, in entries
 
 
 class Eliminator:
     """A problem's tables with an order for them, ready to be eliminated under any budget.
 
     A `hasty` one searches for no better order than its budget could use exactly, which is enough
-    where a rough chain will do.
+    where a rough proposal will do. The variables that are `maximised` go after those summed.
     """
 
     def __init__(
@@ -42,62 +50,96 @@ class Eliminator:
         bytes_per_entry: int = BYTES_TO_DRAW,
         *,
         hasty: bool = False,
+        maximised: Bool[np.ndarray, " variable"] | None = None,
+        most_searched: int = MOST_SEARCHED,
     ) -> None:
         self._budget, self._bytes_per_entry = memory_budget, bytes_per_entry
+        self.maximised = np.zeros(len(problem.sizes), bool) if maximised is None else maximised
         self.most_entries = most_entries = memory_budget // bytes_per_entry
-        self._prepare(problem, worth=min(most_entries, CHEAP_ENTRIES))
+        count = len(problem.unknown)
+        self._most_searched, self._searched = most_searched, count <= most_searched
+        cheap = max(CHEAP_ENTRIES, _ENTRIES_PER_BUCKET * count) if self._searched else most_entries
+        self._cheap = min(cheap, most_entries)
+        self._prepare(problem, worth=self._cheap)
         # Up to here, shapes do not depend on the evidence's values, so new values reuse a kernel.
-        if self.order.num_entries > min(most_entries, CHEAP_ENTRIES):
+        if self.order.num_entries > self._cheap:
             narrowed = problem.propagated()
-            if not hasty or (narrowed.fixed != problem.fixed).any():
+            if (self._searched and not hasty) or (narrowed.fixed != problem.fixed).any():
                 self._prepare(narrowed, worth=most_entries if hasty else max(most_entries, 2**26))
 
     def _prepare(self, problem: Problem, worth: int) -> None:
-        stacks, self.log_constant = problem.clamped()
-        self.problem = problem
-        self.logs = [table for stack in stacks for table in stack.tables()]
-        self.loose = np.setdiff1d(problem.unknown, [v for t in self.logs for v in t.scope])
-        scopes = [table.scope for table in self.logs]
-        self.order: Order = find_order(scopes, problem.sizes, worth=worth, sweep=problem.sweep)
+        self.problem, (self.logs, self.log_constant) = problem, problem.clamped()
+        self.order: Order = find_order(
+            [stack.scopes for stack in self.logs],
+            problem.unknown,
+            problem.sizes,
+            worth=worth,
+            sweep=problem.sweep,
+            late=self.maximised,
+            most_searched=self._most_searched,
+        )
 
     @property
     def fits(self) -> bool:
         """Whether exact elimination is within the budget."""
         return self.order.num_entries <= self.most_entries
 
-    def require_fit(self) -> None:
+    @property
+    def within_reach(self) -> bool:
+        """Whether it fits, or the variables are few enough for mini-buckets to propose draws."""
+        return self.fits or self._searched
+
+    def require_fit(self, advice: str = "Raise that, or use method='auto'.") -> None:
         if not self.fits:
             needed = self.order.num_entries * self._bytes_per_entry
-            amount = f"{needed:.3g} bytes of tables" if needed < math.inf else "astronomical tables"
+            amount = f"{needed:.3g} bytes of tables, more" if needed < math.inf else "larger tables"
             raise TooLargeError(
-                f"Exact elimination would need {amount}, more than the memory_budget of "
-                f"{self._budget:,}. Raise that, or use method='auto'."
+                f"Exact elimination would need {amount} than the memory_budget of "
+                f"{self._budget:,}. {advice}"
             )
 
-    def chain(self, most_entries: float = math.inf, *, tighten: bool = False) -> elimination.Chain:
-        """The closest chain within the budget and `most_entries`, or else the smallest."""
-        most_entries = min(most_entries, self.most_entries)
-        scopes, sizes = [table.scope for table in self.logs], self.problem.sizes
-        lay_out = functools.partial(elimination.lay_out, scopes, self.order.variables, sizes)
-        limit = math.inf if self.order.num_entries <= most_entries else most_entries / 4
-        while (layout := lay_out(limit)).num_entries > most_entries and limit > 1:
-            limit /= max(2, math.sqrt(layout.num_entries / most_entries))
-        require_memory(
-            layout.num_entries * self._bytes_per_entry, "Elimination", "Lower memory_budget."
-        )
-        work = layout.num_entries + _ENTRIES_PER_BUCKET * len(layout.buckets) + 1
+    def factorise(self, most_entries: float = math.inf, *, tighten: bool = False) -> Factorisation:
+        """The closest conditionals within the budget and `most_entries`, or else the smallest."""
+        parts = self._partition(most_entries)
+        bytes_per_entry = self._bytes_per_entry if parts.exact else BYTES_TO_SPLIT
+        require_memory(parts.num_entries * bytes_per_entry, "Elimination", "Lower memory_budget.")
+        work = parts.num_entries + _ENTRIES_PER_BUCKET * (len(parts.order) - 1) + 1
         passes = int(np.clip(_TIGHTENING_WORK // work, 1, _MOST_PASSES)) if tighten else 1
-        conditionals, log_bound = elimination.eliminate(self.logs, layout, sizes, passes)
-        if log_bound == -np.inf:
+        found = eliminate(self.logs, BucketTree(parts, self.problem.sizes, self.maximised), passes)
+        if found.log_bound == -np.inf:
             raise impossible()
-        log_bound += self.log_constant + np.log(sizes[self.loose]).sum()
-        return elimination.Chain(conditionals, log_bound)
+        return found._replace(log_bound=found.log_bound + self.log_constant)
 
-    def solve(self) -> tuple[dict[int, np.ndarray], float]:
-        """The exact marginal of each variable that is not barren, and the log of the total."""
-        chain, (sizes, fixed) = self.chain(), (self.problem.sizes, self.problem.fixed)
-        marginals = elimination.marginals(chain)
-        marginals |= {v: np.full(sizes[v], 1 / sizes[v]) for v in self.loose.tolist()}
-        for variable in np.flatnonzero(fixed != FREE).tolist():
-            marginals[variable] = (np.arange(sizes[variable]) == fixed[variable]).astype(float)
-        return marginals, float(chain.log_bound)
+    def solve(self, targets: np.ndarray) -> tuple[Float[np.ndarray, " state"], float]:
+        """The exact marginals of the targets, end to end, and the log of the total."""
+        found, problem = self.factorise(), self.problem
+        return found.marginals(targets, problem.sizes, problem.fixed), float(found.log_bound)
+
+    def _partition(self, most_entries: float) -> Partition:
+        scopes = [stack.scopes for stack in self.logs]
+        within = functools.partial(partition, scopes, self.order.variables, self.problem.sizes)
+        if self.fits and self.order.num_entries <= max(most_entries, self._cheap):
+            return within()
+        most_entries = min(most_entries, self._budget // BYTES_TO_SPLIT)
+        limit = most_entries / 4
+        while (parts := within(limit=limit)).num_entries > most_entries and limit > 1:
+            limit /= max(2, math.sqrt(parts.num_entries / most_entries))
+        return parts
+
+
+def exact_joint(problem: Problem, variables: Sequence[int], memory_budget: int) -> np.ndarray:
+    """The posterior of some distinct variables, with an axis for each, fixed ones included."""
+    shape = tuple(problem.sizes[list(variables)].tolist())
+    if math.prod(shape) * BYTES_TO_SOLVE > memory_budget:
+        raise TooLargeError(
+            f"The joint has {math.prod(shape):,} states, too many for the memory_budget of "
+            f"{memory_budget:,}."
+        )
+    together = Stack(np.zeros(1, np.int64), np.array([variables]), np.zeros((1, *shape)))
+    problem = dataclasses.replace(problem, coupled=[*problem.coupled, together]).joined()
+    eliminator = Eliminator(problem, memory_budget, BYTES_TO_SOLVE)
+    eliminator.require_fit("Raise that, name fewer variables, or use the joint of js.sample.")
+    fixed, joint = eliminator.problem.fixed, np.zeros(shape)
+    states = tuple(slice(None) if fixed[v] == FREE else fixed[v] for v in variables)
+    joint[states] = eliminator.factorise().joint([v for v in variables if fixed[v] == FREE])
+    return joint / joint.sum()

@@ -14,14 +14,13 @@ from jaxsample.models.evidence import Evidence
 from jaxsample.models.factors import (
     Stack,
     Table,
-    log,
     merge_logs,
     rows_by_pattern,
     select_tables,
     stack_tables,
 )
-from jaxsample.networks.elimination.buckets import Chain
-from jaxsample.networks.problem import FREE, Problem, idle_chains, impossible
+from jaxsample.networks.elimination.factorisation import Factorisation
+from jaxsample.networks.problem import FREE, Problem, clamp, idle_chains, impossible
 from jaxsample.networks.sweep.lookups import Lookups, pack_weights
 from jaxsample.networks.sweep.schedule import Schedule, Updates, build_schedule, slots_by_variable
 from jaxsample.runtime.tiling import Tiling
@@ -67,16 +66,18 @@ class Recipe(NamedTuple):
 def prior(net: BayesNet, kept: np.ndarray, test: Evidence = Evidence()) -> Recipe:  # noqa: B008
     """Draw from the prior, and weigh by the likelihood of what was drawn, as rejection does."""
     updates = Updates(net.depths, select_tables(net.stacks, kept))
-    return Recipe(np.flatnonzero(kept), net.sizes, updates, *_relative_logs(test.tables, net.sizes))
+    return Recipe(np.flatnonzero(kept), net.sizes, updates, *_relative_logs(test.stacks, net.sizes))
 
 
 def likelihood_weighting(net: BayesNet, kept: np.ndarray, evidence: Evidence) -> Recipe:
     """Draw each variable given its parents and its own evidence, and weigh by P(that | parents)."""
-    fixed, idle = dict(evidence.observed), idle_chains(net, evidence)
+    fixed, idle = np.full(len(net.sizes), FREE), idle_chains(net, evidence)
+    observed = evidence.observed
+    fixed[list(observed)] = list(observed.values())
     kept, tilted = kept.copy(), []
     weights: list[Table] = []
     for variable, hidden in idle.items():
-        fixed |= dict.fromkeys(hidden, fixed[variable])
+        fixed[hidden] = fixed[variable]
         weights += map(net.table_by_id, [*hidden, variable])
         kept[hidden] = False
     untouched = kept.copy()
@@ -94,31 +95,30 @@ def likelihood_weighting(net: BayesNet, kept: np.ndarray, evidence: Evidence) ->
         tilted.append(Table(scope, np.where(totals[..., None] > 0, joint, likelihood)))
         weights.append(Table(scope[:-1], totals))
     updates = Updates(net.depths, [*select_tables(net.stacks, untouched), *stack_tables(tilted)])
-    weights = [_slice(table, fixed) for table in weights]
-    return Recipe(np.flatnonzero(kept), net.sizes, updates, *_relative_logs(weights, net.sizes))
+    clamped = clamp(stack_tables(weights), fixed)
+    return Recipe(np.flatnonzero(kept), net.sizes, updates, *_relative_logs(clamped, net.sizes))
 
 
-def eliminated(problem: Problem, chain: Chain) -> Recipe:
-    """Draw from a chain of conditionals, last bucket first, and then the barren variables."""
-    levels = np.zeros(len(problem.sizes), np.int64)
+def eliminated(problem: Problem, found: Factorisation) -> Recipe:
+    """Draw from the conditionals, last bucket first, and then the barren variables.
+
+    The recipe takes over their tables.
+    """
     whole, masses, log_weights = [], [], []
-    for parts in reversed(chain.conditionals):
-        variable = parts[0].scope[0]
-        levels[variable] = 1 + max(levels[list(part.scope)].max() for part in parts)
-        for scope, values in parts:
-            scopes = np.array([[*scope[1:], variable]])
-            stack = Stack(np.array([variable]), scopes, np.moveaxis(values, 0, -1)[None])
-            if len(parts) == 1:
-                whole.append(stack)
-            else:
-                masses.append(stack._replace(values=_masses(stack.values, len(parts))))
-                log_weights.append(stack._replace(values=stack.values / len(parts)))
+    for group, stack in found.stacks():
+        if group.num_parts == 1:
+            whole.append(stack)
+        else:
+            masses.append(stack._replace(values=_masses(stack.values, group.num_parts)))
+            np.divide(stack.values, group.num_parts, out=stack.values)
+            log_weights.append(stack)
+    levels = found.tree.levels()
     updates = Updates(
         levels=np.where(problem.depths > 0, levels.max() + problem.depths, levels),
-        tabulated=[*whole, *_roots(problem, levels == 0), *problem.barren],
+        tabulated=[*whole, *_certain(problem), *problem.barren],
         terms=masses,
     )
-    return Recipe(problem.variables, problem.sizes, updates, log_weights, float(chain.log_bound))
+    return Recipe(problem.variables, problem.sizes, updates, log_weights, float(found.log_bound))
 
 
 def _masses(logs: np.ndarray, num_parts: int) -> np.ndarray:
@@ -128,26 +128,20 @@ def _masses(logs: np.ndarray, num_parts: int) -> np.ndarray:
     return masses
 
 
-def _roots(problem: Problem, outside_chain: np.ndarray) -> Iterator[Stack]:
-    """Tables for the variables that are fixed, and for those that no table mentions."""
-    roots = np.flatnonzero(problem.kept & outside_chain & (problem.depths == 0))
-    for (size,), rows in rows_by_pattern(problem.sizes[roots, None]):
-        ids = roots[rows]
-        fixed = problem.fixed[ids, None]
-        yield Stack(ids, ids[:, None], ((fixed == FREE) | (fixed == np.arange(size))).astype(float))
+def _certain(problem: Problem) -> Iterator[Stack]:
+    """Tables for the variables that are fixed."""
+    fixed = np.flatnonzero(problem.kept & (problem.fixed != FREE) & (problem.depths == 0))
+    for (size,), rows in rows_by_pattern(problem.sizes[fixed, None]):
+        ids = fixed[rows]
+        yield Stack(ids, ids[:, None], (problem.fixed[ids, None] == np.arange(size)).astype(float))
 
 
-def _slice(table: Table, fixed: dict[int, int]) -> Table:
-    index = tuple(fixed.get(variable, slice(None)) for variable in table.scope)
-    return Table(tuple(v for v in table.scope if v not in fixed), np.asarray(table.values[index]))
-
-
-def _relative_logs(weights: Iterable[Table], sizes: np.ndarray) -> tuple[list[Stack], float]:
+def _relative_logs(weights: Iterable[Stack], sizes: np.ndarray) -> tuple[list[Stack], float]:
     """Weights as logs relative to their bound, and that bound.
 
     Small tables are merged first, which saves lookups and tightens the bound.
     """
-    logs = (Table(scope, log(values)) for scope, values in weights)
+    logs = (table for stack in weights for table in stack.log().tables())
     merged = merge_logs(logs, sizes, _LARGEST_MERGED_WEIGHT)
     peaks = [float(table.values.max()) for table in merged]
     if -math.inf in peaks:

@@ -1,0 +1,136 @@
+"""Which tables meet in which bucket, for a given order. Only scopes are read, and no values."""
+
+import collections
+import math
+from array import array
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Int
+
+Scopes = Sequence[Int[np.ndarray, "table arity"]]
+"""The scopes of some stacks of tables."""
+
+
+class Partition(NamedTuple):
+    """Buckets and mini-buckets, or *parts*, in the order of elimination.
+
+    A variable is known here by its *turn* in that order. The last part is the root, which gathers
+    what is left: constants, or tables over the one variable that the order may leave out.
+    """
+
+    order: Int[np.ndarray, " turn"]
+    """The variable of each turn. The root's turn has the one left out, or -1."""
+    turns: Int[np.ndarray, " axis"]
+    """The scopes of the parts, end to end. Each ascends, so the variable to eliminate is first."""
+    starts: Int[np.ndarray, " part+1"]
+    homes: Int[np.ndarray, " table"]
+    """The part that takes each given table."""
+    parents: Int[np.ndarray, " part"]
+    """The part that takes each part's message. The root is its own parent."""
+    heights: Int[np.ndarray, " part"]
+    """The longest path of messages into a part's bucket."""
+    buckets: Int[np.ndarray, " part"]
+    """The turn of each part."""
+    num_entries: float
+    """In all the parts' tables. Infinite if the work was given up, and then the rest is empty."""
+
+    @property
+    def exact(self) -> bool:
+        return len(self.parents) == len(self.order)
+
+
+def partition(
+    scopes: Scopes,
+    order: np.ndarray,
+    sizes: np.ndarray,
+    *,
+    limit: float = math.inf,
+    give_up: float = math.inf,
+) -> Partition:
+    """The parts, if a bucket of over `limit` entries is split. Past `give_up` in all, it stops."""
+    root = len(order)
+    turn_of = np.full(len(sizes), root)
+    turn_of[order] = np.arange(root)
+    given = _joined(scope.ravel() for scope in scopes)
+    order = np.append(order, given[turn_of[given] == root].max(initial=-1))
+    size_of = memoryview(sizes[order].astype(float)).__getitem__
+
+    # The tables are sorted by bucket, so that most buckets read all of theirs in one slice.
+    homes = _joined(turn_of[scope].min(axis=1, initial=root) for scope in scopes)
+    arities = _joined(np.full(len(scope), scope.shape[1]) for scope in scopes)
+    tables = np.argsort(homes, kind="stable")
+    table_turns = memoryview(turn_of[given][np.argsort(homes.repeat(arities), kind="stable")])
+    table_starts = np.append(0, np.cumsum(arities[tables]))
+    first_table = np.searchsorted(homes[tables], np.arange(root + 2))
+    bucket_starts = memoryview(table_starts[first_table])
+
+    turns, starts, buckets, receivers = array("q"), array("q", [0]), array("q"), array("q")
+    heights, waiting = [0] * (root + 1), collections.defaultdict(list)
+    table_ranks, message_ranks, total = np.zeros(len(homes), np.int64), {}, 0.0
+
+    def entries(scope: Iterable[int]) -> float:
+        return math.prod(map(size_of, scope))
+
+    for turn in range(root):
+        joint = {turn, *table_turns[bucket_starts[turn] : bucket_starts[turn + 1]]}
+        for sender in (senders := waiting.pop(turn, ())):
+            joint.update(turns[starts[sender] + 1 : starts[sender + 1]])
+        parts = [joint]
+        if limit < math.inf and entries(joint) > limit and len(joint) > 1:
+            own = range(first_table[turn], first_table[turn + 1])
+            members = [set(table_turns[table_starts[t] : table_starts[t + 1]]) for t in own]
+            members += [set(turns[starts[s] + 1 : starts[s + 1]]) for s in senders]
+            parts, ranks = _split(members, entries, limit)
+            table_ranks[tables[own]] = ranks[: len(own)]
+            message_ranks.update(zip(senders, ranks[len(own) :], strict=True))
+        for part in parts:
+            scope = sorted(part)
+            receiver = scope[1] if len(scope) > 1 else root
+            waiting[receiver].append(len(buckets))
+            if heights[receiver] <= heights[turn]:
+                heights[receiver] = heights[turn] + 1
+            turns.extend(scope)
+            starts.append(len(turns))
+            buckets.append(turn)
+            receivers.append(receiver)
+            total += math.prod(map(size_of, scope))
+        if total > give_up:
+            return Partition._make([*[order[:0]] * 7, math.inf])
+
+    turns.extend([root] * bool(order[root] >= 0))
+    starts.append(len(turns))
+    turn_of_part = np.append(buckets, root)
+    first_part = np.searchsorted(turn_of_part, np.arange(root + 1))
+    parents = first_part[np.append(receivers, root)]
+    parents[list(message_ranks)] += np.fromiter(message_ranks.values(), np.int64)
+    return Partition(
+        order=order,
+        turns=np.asarray(turns),
+        starts=np.asarray(starts),
+        homes=first_part[homes] + table_ranks,
+        parents=parents,
+        heights=np.array(heights)[turn_of_part],
+        buckets=turn_of_part,
+        num_entries=total,
+    )
+
+
+def _split(
+    members: list[set[int]], entries: Callable[[set[int]], float], limit: float
+) -> tuple[list[set[int]], list[int]]:
+    """The scopes of a bucket's mini-buckets, and which takes each member: first fit, by size."""
+    parts: list[set[int]] = []
+    ranks = [0] * len(members)
+    for number, member in sorted(enumerate(members), key=lambda item: -entries(item[1])):
+        fits = (member <= part or entries(part | member) <= limit for part in parts)
+        ranks[number] = rank = next((rank for rank, fit in enumerate(fits) if fit), len(parts))
+        if rank == len(parts):
+            parts.append(set())
+        parts[rank] |= member
+    return parts, ranks
+
+
+def _joined(arrays: Iterable[np.ndarray]) -> np.ndarray:
+    return np.concatenate([np.empty(0, np.int64), *arrays])
