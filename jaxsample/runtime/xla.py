@@ -6,6 +6,7 @@ JAX refuses it.
 
 import functools
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
@@ -127,9 +128,11 @@ def _takes_option(device: Any, name: str, value: Any) -> bool:
 
 
 def _compiles(device: Any, function: Callable[[Array], Array], options: dict[str, Any]) -> bool:
-    try:
-        with jax.core.eval_context(), own_settings(), jax.default_device(device):
+    """Any error counts as a refusal, since there is no telling how a later JAX will word one."""
+
+    def attempt() -> None:
+        with own_settings(), jax.default_device(device):
             jax.jit(function, compiler_options=options).lower(np.int32(0)).compile()
-    except Exception:  # there is no telling how a later JAX will refuse
-        return False
-    return True
+
+    with ThreadPoolExecutor(1) as pool:  # another thread is outside the caller's trace and mesh
+        return pool.submit(attempt).exception() is None

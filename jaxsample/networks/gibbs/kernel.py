@@ -16,6 +16,7 @@ from jaxtyping import Bool, Int, UInt, UInt32
 
 from jaxsample.core.bits import Purpose, Seed, derive, random_bits
 from jaxsample.core.indexing import repeat
+from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.gibbs.plan import GibbsPlan
 from jaxsample.networks.gibbs.symmetry_moves import relabel
 from jaxsample.networks.independent.forward import as_draws, as_lanes
@@ -42,6 +43,7 @@ class GibbsInfo(NamedTuple):
     """The draw after this sweep, in the model's order."""
 
 
+@numpy_promotion()
 def init(
     key: Any, plan: GibbsPlan, chains: Int[ArrayLike, " *chain"], max_attempts: ArrayLike = 2**12
 ) -> GibbsState:
@@ -78,6 +80,7 @@ def init(
     return GibbsState(values, lanes.reshape(shape), jnp.uint32(0), found.reshape(shape))
 
 
+@numpy_promotion()
 def step(key: Any, plan: GibbsPlan, state: GibbsState) -> tuple[GibbsState, GibbsInfo]:
     """One sweep. The state counts its sweeps, so the same key serves for all of them."""
     lanes, now = state.chains.ravel(), state.num_sweeps
@@ -92,6 +95,7 @@ def step(key: Any, plan: GibbsPlan, state: GibbsState) -> tuple[GibbsState, Gibb
     return state, _observe(plan, state)
 
 
+@numpy_promotion()
 def run(
     key: Any,
     plan: GibbsPlan,

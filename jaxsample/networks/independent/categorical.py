@@ -10,9 +10,11 @@ from jaxtyping import Int, Int32, UInt32
 
 from jaxsample.core.bits import Purpose, derive, random_bits
 from jaxsample.core.categorical import search
+from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.independent.forward import as_lanes
 
 
+@numpy_promotion()
 def sample(
     key: Any, thresholds: UInt32[ArrayLike, " state"], draws: Int[ArrayLike, " *draw"]
 ) -> Int32[Array, " *draw"]:

@@ -8,10 +8,12 @@ from jax.typing import ArrayLike
 from jaxtyping import Int, UInt
 
 from jaxsample.core.bits import Purpose, derive
+from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.sweep.kernel import by_variable, sweep
 from jaxsample.networks.sweep.schedule import Schedule
 
 
+@numpy_promotion()
 def sample(key: Any, plan: Schedule, draws: Int[ArrayLike, " *draw"]) -> UInt[Array, "*draw var"]:
     """The draws with the given numbers, such as `jnp.arange(n)`.
 

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float32, Int, UInt
 
 from jaxsample.core.fixed import FRACTION_BITS, Cost
+from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.independent import forward
 from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.sweep.weights import importance_cost
@@ -28,6 +29,7 @@ class Weighted(NamedTuple):
         return jnp.where(self.cost.possible, -jnp.log(jnp.float32(2)) * bits, -jnp.inf)
 
 
+@numpy_promotion()
 def sample(key: Any, plan: Proposal, draws: Int[ArrayLike, " *draw"]) -> Weighted:
     """The weighted draws with the given numbers, such as `jnp.arange(n)`."""
     values, shape = forward.sample_slots(key, plan.schedule, draws), jnp.shape(draws)

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Int, Int32, UInt, UInt32
 
 from jaxsample.core.bits import Purpose, derive, random_bits
+from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.independent import forward
 from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.sweep.schedule import Schedule
@@ -27,6 +28,7 @@ class Accepted(NamedTuple):
     num_proposed: UInt32[Array, ""]
 
 
+@numpy_promotion()
 def accepts(key: Any, test: Proposal, draws: Int[ArrayLike, " *draw"]) -> Bool[Array, " *draw"]:
     """Whether each of the numbered draws is accepted."""
     cost = importance_cost(test, forward.sample_slots(key, test.schedule, draws))
@@ -34,6 +36,7 @@ def accepts(key: Any, test: Proposal, draws: Int[ArrayLike, " *draw"]) -> Bool[A
     return cost.accepts(bits).reshape(jnp.shape(draws))
 
 
+@numpy_promotion()
 def sample(
     key: Any, test: Proposal, plan: Schedule, num_draws: int, max_draws: int, batch: int = 4096
 ) -> Accepted:

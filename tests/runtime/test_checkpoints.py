@@ -1,9 +1,11 @@
-"""A Gibbs run that is interrupted or killed resumes to the bits of an unbroken one."""
+"""A run that is interrupted or killed resumes to the bits of an unbroken one."""
 
 import os
+import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -93,3 +95,32 @@ def test_a_run_that_is_killed_while_it_writes_resumes_on_other_devices(key, tmp_
     assert start(2).wait() == 0
     unbroken = js.gibbs(key, js.ising_grid(32), 60, num_chains=7, burn_in=5000, thin=500)
     assert np.array_equal(np.load(result), unbroken.values)
+
+
+@pytest.mark.parametrize("name", ["grid", "asia"])
+def test_a_run_that_the_first_release_paused_keeps_its_draws_and_goes_on(key, tmp_path, name):
+    path = shutil.copy(Path(__file__).parent / "stored" / f"gibbs-0.1.0-{name}.npz", tmp_path)
+    with np.load(path) as archive:
+        kept = archive["kept"].transpose(2, 0, 1)
+    net, more = js.ising_grid(4), {}
+    if name == "asia":
+        net, more = js.load("asia"), {"evidence": {"xray": "yes"}, "updates": "auto"}
+    draws = js.gibbs(key, net, 25, checkpoint=path, **SETTINGS | more)
+    assert draws.values.shape == (7, 25, len(net))
+    np.testing.assert_array_equal(draws.values[:, :10], kept, strict=True)
+
+
+def normal(scale):
+    return js.mcmc.random_walk(lambda position: -0.5 * (position["x"] ** 2).sum(), scale)
+
+
+def test_a_users_kernel_goes_on_from_its_checkpoint_and_no_other_does(key, tmp_path):
+    kernel, start = normal(1.0), {"x": np.zeros(3)}
+    options = {"burn_in": 11, "thin": 3, "checkpoint": tmp_path / "run.npz"}
+    js.mcmc.run(key, kernel, start, 10, **options)
+    resumed = js.mcmc.run(key, kernel, start, 25, **options)
+    unbroken = js.mcmc.run(key, kernel, start, 25, burn_in=11, thin=3)
+    np.testing.assert_array_equal(resumed.values["x"], unbroken.values["x"])
+    assert resumed.acceptance_rate == unbroken.acceptance_rate
+    with pytest.raises(js.FileError, match="differs in kernel"):
+        js.mcmc.run(key, normal(1.01), start, 30, **options)
