@@ -11,7 +11,8 @@ from jaxsample.core.display import printable, shortened
 from jaxsample.core.errors import JaxsampleError
 from jaxsample.core.extras import import_extra
 from jaxsample.core.files import atomic_write
-from jaxsample.experiments.config import Experiment, Plot, identity
+from jaxsample.experiments.cells import identity
+from jaxsample.experiments.experiment_file import Experiment, Plot
 from jaxsample.experiments.manifest import Run
 from jaxsample.experiments.measures import MEASURES
 from jaxsample.results.export import write_table
@@ -28,14 +29,16 @@ _SPAN_FOR_LOGS = 10
 """An axis is logarithmic if its largest value is at least so many times its smallest."""
 
 
+def file_names(experiment: Experiment) -> list[str]:
+    return [TABLE_NAME, *map(_file_name, experiment.plots)]
+
+
 def write(experiment: Experiment, runs: list[Run], folder: Path) -> list[str]:
     """Write the table and each plot that can be drawn, and return the names of their files."""
     write_table(tabulate(runs), folder / TABLE_NAME)
     written = [TABLE_NAME]
     for plot in experiment.plots:
-        name = (
-            "-".join([plot.y, "against", plot.x, *(("by", *plot.by) if plot.by else ())]) + ".png"
-        )
+        name = _file_name(plot)
         try:
             figure = draw(runs, plot, experiment.title)
         except JaxsampleError as error:
@@ -104,6 +107,10 @@ def draw(runs: list[Run], plot: Plot, title: str) -> "Figure":
 def label(cell: Mapping[str, Any], names: Iterable[str], otherwise: str = "the only cell") -> str:
     pairs = (f"{name}={_cell(cell[name])}" for name in names if name in cell)
     return printable(", ".join(pairs)) or otherwise
+
+
+def _file_name(plot: Plot) -> str:
+    return "-".join([plot.y, "against", plot.x, *(("by", *plot.by) if plot.by else ())]) + ".png"
 
 
 def _draw_lines(axes: "Axes", points: pd.DataFrame, style: str) -> None:

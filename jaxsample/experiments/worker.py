@@ -10,6 +10,7 @@ import os
 import platform
 import subprocess
 import sys
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -22,7 +23,8 @@ from jax.sharding import Mesh
 import jaxsample as js
 from jaxsample.core.errors import JaxsampleError
 from jaxsample.experiments import measures
-from jaxsample.experiments.settings import Settings
+from jaxsample.experiments.cells import Cell
+from jaxsample.experiments.schema import Measures, Settings
 from jaxsample.runtime.devices import AXIS
 from jaxsample.runtime.workers import num_cores
 
@@ -34,7 +36,7 @@ def describe_machine() -> dict[str, dict[str, Any]]:
     return _ask({"task": "describe"})
 
 
-def measure(cell: Settings, folder: Path, seeds: list[int]) -> list[measures.Measures]:
+def measure(cell: Settings, folder: Path, seeds: list[int]) -> list[Measures]:
     request = {"task": "measure", "cell": cell, "folder": str(folder), "seeds": seeds}
     return _ask(request, JAX_ENABLE_COMPILATION_CACHE="false")
 
@@ -43,8 +45,9 @@ def digests(cell: Settings, folder: Path, seeds: list[int]) -> list[str]:
     return _ask({"task": "digests", "cell": cell, "folder": str(folder), "seeds": seeds})
 
 
-def serve() -> None:
+def serve(parent: int) -> None:
     """Answer the request on standard input."""
+    threading.Thread(target=_end_with, args=(psutil.Process(parent),), daemon=True).start()
     warnings.simplefilter("ignore")  # the parent has shown the input's, and verdicts are recorded
     try:
         reply = {"result": _answer(**json.load(sys.stdin))}
@@ -53,9 +56,15 @@ def serve() -> None:
     print("\n" + json.dumps(reply))
 
 
+def _end_with(parent: psutil.Process) -> None:
+    """A command that is killed must not leave a cell running."""
+    parent.wait()
+    os._exit(1)
+
+
 def _ask(request: dict[str, Any], **variables: str) -> Any:
     ended = subprocess.run(
-        [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve()"],
+        [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve({os.getpid()})"],
         input=json.dumps(request).encode(),
         capture_output=True,
         env=os.environ | variables | {"PYTHONPATH": os.pathsep.join(sys.path)},
@@ -73,11 +82,12 @@ def _ask(request: dict[str, Any], **variables: str) -> Any:
 def _answer(task: str, **request: Any) -> Any:
     if task == "describe":
         return _machine()
-    if count := request["cell"].get("devices"):
+    cell = Cell.of(request["cell"])
+    if count := cell.method.devices:
         jax.config.update("jax_num_cpu_devices", count)
     mesh = Mesh(np.array(jax.local_devices()[:count]), (AXIS,))
     run = measures.measure if task == "measure" else measures.digests
-    return run(request["cell"], Path(request["folder"]), request["seeds"], mesh)
+    return run(cell, Path(request["folder"]), request["seeds"], mesh)
 
 
 def _machine() -> dict[str, dict[str, Any]]:

@@ -4,6 +4,7 @@ import hashlib
 import json
 import shlex
 import shutil
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,16 +12,19 @@ from pathlib import Path
 import jax
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import jaxsample as js
+from jaxsample import experiments
 from jaxsample.cli import main
 from jaxsample.core.archive import fingerprint
 from jaxsample.experiments import measures, reports, worker
-from jaxsample.experiments.config import Plot
-from jaxsample.experiments.manifest import Run
+from jaxsample.experiments.experiment_file import Plot
+from jaxsample.experiments.manifest import Manifest, Run
 
 CONFIGS = Path(__file__).parents[2] / "configs"
+OLD_MANIFEST = Path(__file__).parent / "from_0_1_0" / "manifest.json"
 TRIAL = """
     seeds = [3, 4]
     model = "clinic.bif"
@@ -181,6 +185,77 @@ def test_a_manifest_that_is_damaged_or_from_elsewhere_is_kept(command, asked):
     assert command("verify results/trial")[0] == 0
 
 
+def test_a_manifest_of_the_first_release_opens_whole(tmp_path):
+    Manifest.read(OLD_MANIFEST).write(tmp_path / "again.json")
+    assert (tmp_path / "again.json").read_text() == OLD_MANIFEST.read_text()
+
+
+@pytest.mark.slow
+def test_the_first_releases_planted_corpus_is_said_to_be_no_longer_made(command, asked):
+    status, shown = command(f"verify {shlex.quote(str(OLD_MANIFEST))}")
+    assert (status, shown.splitlines()[-2].endswith("no longer made by this release")) == (0, True)
+
+
+def test_draws_of_another_release_are_no_failure_unless_their_file_has_changed(command, asked):
+    command("run trial/trial.toml")
+    edit("results/trial/manifest.json", f'"jaxsample": "{js.__version__}"', '"jaxsample": "0.1.0"')
+    assert "identical in all 4 runs" in command("verify results/trial")[1]
+    edit("results/trial/manifest.json", results().digest[3], "0" * 16)
+    status, shown = command("verify results/trial")
+    assert (status, "DIFFERENT" in shown, "identical in" in shown) == (0, False, False)
+    assert shown.endswith("1 of these 4 runs. To verify them, install jaxsample 0.1.0.\n")
+    edit("trial/clinic.bif", "0.5, 0.5", "0.1, 0.9")
+    assert "its input is not the recorded one" in command("verify results/trial")[1]
+
+
+@pytest.mark.parametrize(
+    ("corpus", "name", "cause"),
+    [
+        ("results.csv", "results.csv", "it is the input"),
+        ("manifest.json", "manifest.json", "it is the input"),
+        ("link.csv", "run_seconds-against-seed.png", "it is the input"),
+        (".", "a.txt", "would become documents"),
+    ],
+)
+def test_results_never_replace_or_join_an_input(command, asked, corpus, name, cause):
+    (folder := Path("texts")).mkdir()
+    (folder / name).write_text("text\nrocket orbit\n")
+    if corpus == "link.csv":
+        (folder / corpus).symlink_to(name)
+    how = "" if corpus == "." else 'format = "csv"'
+    Path("e.toml").write_text(f'corpus = "texts/{corpus}"\nmethod = "lda"\nnum_topics = 2\n{how}')
+    assert cause in command("run e.toml -o texts")[0]
+    assert ((folder / name).read_text(), asked) == ("text\nrocket orbit\n", [])
+
+
+def test_a_folder_takes_one_experiment_at_a_time(command, asked):
+    first = experiments.run(Path("trial/trial.toml"), Path("results/trial"))
+    next(first)
+    assert "Another experiment is running" in command("run trial/trial.toml")[0]
+    first.close()
+    assert command("run trial/trial.toml")[0] == 0
+
+
+@pytest.mark.slow
+def test_a_killed_experiment_leaves_no_lock_and_no_cell_running(command, asked):
+    endless = (
+        'model = "asia"\nmethod = "gibbs"\nnum_draws = 1e3\nthin = 1e6\nupdates = "single-site"'
+    )
+    Path("endless.toml").write_text(endless)
+    line = [sys.executable, "-m", "jaxsample", "run", "endless.toml", "-o", "results/trial"]
+    with subprocess.Popen(line) as running:
+        workers = {}  # the first describes the machine
+        while len(workers) < 2 and running.poll() is None:
+            workers |= {child.pid: child for child in psutil.Process(running.pid).children()}
+            time.sleep(0.05)
+        running.kill()
+    _, alive = psutil.wait_procs(workers.values(), timeout=60)
+    for survivor in alive:
+        survivor.kill()
+    assert (len(workers), alive) == (2, [])
+    assert command("run trial/trial.toml")[0] == 0
+
+
 def test_compile_time_counts_each_moment_once():
     with measures.stopwatch() as seconds:
         for span in [(10, 14), (11, 12), (13, 15), (20, 21)]:
@@ -192,20 +267,25 @@ def test_compile_time_counts_each_moment_once():
 def test_a_plot_shows_each_cells_median_and_keeps_names_as_text():
     errors = {("$a_$", 10): [0.4, 0.1, 0.2], ("$a_$", 1000): [0.01], ("b", 10): [0.3]}
     runs = [
-        Run({"model": model, "num_draws": count}, seed, {}, "", {"error": error})
+        Run.model_construct(
+            settings={"model": model, "num_draws": count},
+            seed=seed,
+            digest="",
+            measures={"error": error},
+        )
         for (model, count), values in errors.items()
         for seed, error in enumerate(values)
     ]
-    figure = reports.draw(runs, Plot("num_draws", "error", ("model",)), "$x_$")
+    figure = reports.draw(runs, Plot(x="num_draws", y="error", by=["model"]), "$x_$")
     (axes,) = figure.axes
     lines = [bars.lines[0].get_xydata().tolist() for bars in axes.containers]
     assert lines == [[[10, 0.2], [1000, 0.01]], [[10, 0.3]]]
     assert (axes.get_xscale(), axes.get_yscale()) == ("log", "log")
     assert [tick.get_text() for tick in axes.get_xticklabels()] == ["10", "1,000"]
     figure.draw_without_rendering()  # as mathematics, these names would be a syntax error
-    reports.draw(runs, Plot("model", "error", ()), "").draw_without_rendering()
+    reports.draw(runs, Plot(x="model", y="error"), "").draw_without_rendering()
     with pytest.raises(js.JaxsampleError, match="No run has"):
-        reports.draw(runs, Plot("num_draws", "perplexity", ()), "")
+        reports.draw(runs, Plot(x="num_draws", y="perplexity"), "")
 
 
 @pytest.mark.slow

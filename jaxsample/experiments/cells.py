@@ -1,0 +1,67 @@
+"""A cell of an experiment: one input, one method, and those settings that either takes."""
+
+import json
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from jaxsample.core.checks import require_choice
+from jaxsample.core.errors import ArgumentError
+from jaxsample.experiments.inputs import FILES, GENERATORS, Input
+from jaxsample.experiments.methods import METHODS, Method
+from jaxsample.experiments.schema import Settings
+
+_INPUTS = [*FILES.values(), *(kind for named in GENERATORS.values() for kind in named.values())]
+SETTINGS = tuple(
+    dict.fromkeys(
+        [
+            "method",
+            *(name for table in (*_INPUTS, *METHODS.values()) for name in table.model_fields),
+        ]
+    )
+)
+
+
+class Cell(NamedTuple):
+    settings: Settings
+    input: Input
+    method: Method
+
+    @classmethod
+    def of(cls, settings: Settings) -> Self:
+        """Check the settings that apply to the method and its input, and drop the others."""
+        if "method" not in settings:
+            raise ArgumentError(f"No method is set. It must be one of {', '.join(METHODS)}.")
+        require_choice("method", name := settings["method"], list(METHODS))
+        kind = METHODS[name].takes
+        if kind not in settings:
+            raise ArgumentError(f"The method {name!r} needs a {kind}: set {kind}.")
+        source = settings[kind]
+        given = GENERATORS[kind].get(str(source), FILES[kind]).parse(settings, repr(source))
+        method = METHODS[name].parse(settings, repr(name))
+        taken = {"method": name, kind: source} | {
+            key: value
+            for table in (given, method)
+            for key, value in table
+            if key in table.model_fields_set
+        }
+        as_written = {key: taken[key] for key in settings if key in taken}
+        return cls(as_written | taken, given, method)
+
+
+def identity(value: Any) -> str:
+    """Equal for equal settings, in whatever order they were written."""
+    return json.dumps(value, sort_keys=True, default=str)
+
+
+def check_inputs(cells: list[Cell], folder: Path) -> list[dict[str, str]]:
+    """Each cell's input hashes. Whatever is wrong with an input comes out before any cell runs."""
+    sharers: dict[str, list[Cell]] = {}
+    for cell in cells:
+        sharers.setdefault(repr(cell.input), []).append(cell)
+    hashes = {}
+    for name, group in sharers.items():
+        loaded = group[0].input.load(folder)
+        hashes[name] = group[0].input.hashes(loaded, folder)
+        for cell in group:
+            cell.method.check(loaded)
+    return [hashes[repr(cell.input)] for cell in cells]

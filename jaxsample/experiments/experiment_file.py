@@ -1,0 +1,116 @@
+"""Read an experiment file into its cells: one for each combination of the grid's values."""
+
+import hashlib
+import itertools
+import math
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field, field_validator
+
+from jaxsample.core.checks import require_count
+from jaxsample.core.errors import ArgumentError, FileError, JaxsampleError
+from jaxsample.core.files import read_text
+from jaxsample.experiments.cells import SETTINGS, Cell, identity
+from jaxsample.experiments.measures import MEASURES
+from jaxsample.experiments.schema import Seed, Settings, Table, require_known
+
+MOST_RUNS = 10_000
+_MOST_BYTES = 2**20
+
+
+class Plot(Table):
+    x: str
+    y: str
+    by: list[str] = Field(default_factory=list)
+    """The settings that tell one line from another."""
+
+    @field_validator("by", mode="before")
+    @classmethod
+    def _one_or_several(cls, by: Any) -> Any:
+        return by if isinstance(by, list) else [by]
+
+
+class Experiment(NamedTuple):
+    title: str
+    seeds: list[int]
+    axes: list[str]
+    """The settings that the grid varies."""
+    cells: list[Cell]
+    plots: list[Plot]
+    sha256: str
+
+
+class _Outline(Table):
+    """The keys of a file that are not settings."""
+
+    title: str
+    seeds: list[Seed] = Field([0], min_length=1)
+    grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
+    plot: list[dict[str, Any]] = Field(default_factory=list)
+
+    @field_validator("plot", mode="before")
+    @classmethod
+    def _in_double_brackets(cls, plot: Any) -> Any:
+        if not isinstance(plot, list):
+            raise ArgumentError("Each plot must be a table under the line [[plot]].")
+        return plot
+
+
+def read_experiment(path: Path) -> Experiment:
+    text = read_text(path, max_bytes=_MOST_BYTES)
+    try:
+        document = {"title": path.stem} | tomllib.loads(text)
+        return _experiment(document, hashlib.sha256(text.encode()).hexdigest())
+    except (JaxsampleError, ValueError, RecursionError) as error:
+        raise FileError(f"{path}: {error}") from None
+
+
+def _experiment(document: dict[str, Any], sha256: str) -> Experiment:
+    require_known(document, (*_Outline.model_fields, *SETTINGS), "a key of an experiment")
+    outline = _Outline.parse(document, "An experiment")
+    fixed, grid = {key: value for key, value in document.items() if key in SETTINGS}, outline.grid
+    _require_in_their_places(fixed, grid)
+    num_runs = len(outline.seeds) * math.prod(map(len, grid.values()))
+    require_count("The number of runs", num_runs, most=MOST_RUNS)
+
+    points = (dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values()))
+    # Points that differ only in a setting that their method does not take are one cell.
+    cells = {identity(cell.settings): cell for cell in (Cell.of(fixed | p) for p in points)}
+    settings = [cell.settings for cell in cells.values()]
+    used = dict.fromkeys(itertools.chain(*settings))
+    if unused := [key for key in (*fixed, *grid) if key not in used]:
+        names = (
+            each[key] for each in settings for key in ("model", "corpus", "method") if key in each
+        )
+        takers = " or ".join(map(repr, dict.fromkeys(names)))
+        raise ArgumentError(f"{unused[0]} would have no effect on {takers}.")
+
+    axes = list(grid)
+    tables = outline.plot or [{"x": axes[0] if axes else "seed", "y": "run_seconds"}]
+    plots = [_plot(table, axes, list(used)) for table in tables]
+    seeds = list(dict.fromkeys(outline.seeds))
+    return Experiment(outline.title, seeds, axes, list(cells.values()), plots, sha256)
+
+
+def _require_in_their_places(fixed: Settings, grid: dict[str, list[Any]]) -> None:
+    for key, value in fixed.items():
+        if key in grid:
+            raise ArgumentError(f"{key} is set both above [grid] and in it.")
+        if isinstance(value, list) and key != "shape":
+            raise ArgumentError(f"{key} takes one value. To try several, list them under [grid].")
+    if misplaced := [key for key in grid if key in _Outline.model_fields]:
+        raise ArgumentError(f"{misplaced[0]} belongs above the [grid] line.")
+    require_known(grid, SETTINGS, "a setting")
+
+
+def _plot(table: dict[str, Any], axes: list[str], settings: list[str]) -> Plot:
+    require_known(table, Plot.model_fields, "a key of a plot")
+    plot = Plot.parse(table, "A plot")
+    require_known([plot.x], (*settings, "seed", *MEASURES), "a column of the results")
+    require_known([plot.y], MEASURES, "a measure")
+    require_known(plot.by, settings, "a setting of this experiment")
+    if "by" not in table and (plot.x in axes or plot.x not in MEASURES):
+        plot.by = [axis for axis in axes if axis != plot.x]
+    return plot
