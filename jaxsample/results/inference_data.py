@@ -1,8 +1,9 @@
-"""Draws as the `DataTree` that ArviZ works on."""
+"""Draws as ArviZ takes them."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -41,7 +42,7 @@ def data_tree(
         draws, attrs = column[rows], {"long_name": original}
         if not states:
             axes = (*_AXES, *(_claim(f"{name}_dim_{k}", taken) for k in range(draws.ndim - 2)))
-            arrays[name] = axes, draws.copy(), attrs
+            arrays[name] = axes, draws.astype(np.int8 if draws.dtype == bool else draws.dtype), attrs
             coords |= zip(axes, map(np.arange, draws.shape), strict=True)
             continue
         coords |= zip(_AXES, map(np.arange, draws.shape), strict=True)
@@ -59,7 +60,18 @@ def data_tree(
                 attrs | {"states": _labels(states).tolist()},
             )
     attrs = {"inference_library": "jaxsample", "verdict": verdict.message}
-    return xr.DataTree.from_dict({"posterior": xr.Dataset(arrays, coords, attrs)})
+    posterior = xr.Dataset(arrays, coords, attrs)
+    if _has_old_arviz():
+        return import_extra("arviz", "arviz").InferenceData(posterior=posterior)
+    return xr.DataTree.from_dict({"posterior": posterior})
+
+
+def _has_old_arviz() -> bool:
+    """ArviZ 0, the last for Python 3.11, takes no `DataTree`. Its successors take both kinds."""
+    try:
+        return metadata.version("arviz").startswith("0.")
+    except metadata.PackageNotFoundError:
+        return False
 
 
 def _claim(name: str, taken: set[str]) -> str:
