@@ -11,6 +11,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.network import Network, require_network
 
+METHODS = ("auto", "exact", "forward", "rejection", "importance", "gibbs")
 MEMORY_BUDGET = 3 * 2**30
 """The default cap, in bytes, on the tables that elimination, proposals and Gibbs blocks build."""
 

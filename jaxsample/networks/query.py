@@ -17,13 +17,14 @@ from jaxsample.models.evidence import Evidence, Findings, parse_evidence
 from jaxsample.models.network import Network, require_network
 from jaxsample.networks import arguments
 from jaxsample.networks import choose as planning
-from jaxsample.networks.arguments import MEMORY_BUDGET
+from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
 from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.gibbs.api import NUM_CHAINS, UPDATES
 from jaxsample.networks.gibbs.running import Chains
 from jaxsample.networks.independent.api import PROPOSALS, Test, not_found
 from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.joints import whole_posterior
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.sweep.tally import Indicators
 from jaxsample.results.answer import Answer
@@ -32,8 +33,6 @@ from jaxsample.results.mixing import Mixing
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import doubling
-
-METHODS = ("auto", "exact", "forward", "rejection", "importance", "gibbs")
 
 _RISK = 0.05
 _MARGIN, _CHEAP_VALUES = 0.7, 2**27
@@ -94,6 +93,11 @@ def query(
             cheap = answer.num_draws * len(net) < _CHEAP_VALUES
             if answer.verdict and answer.error <= tolerance * (_MARGIN if cheap else 1):
                 break
+    source = functools.partial(
+        whole_posterior, key, net, findings, tolerance=tolerance, max_draws=max_draws,
+        memory_budget=request.memory_budget, allow_partial=allow_partial, mesh=mesh,
+    )  # fmt: skip
+    answer = dataclasses.replace(answer, source=source)
     if answer.verdict and answer.error <= tolerance:
         return answer
     answer = _refused(answer, tolerance)

@@ -17,7 +17,7 @@ from jaxsample.models.evidence import Findings, parse_evidence
 from jaxsample.models.network import Network, require_network
 from jaxsample.networks import arguments
 from jaxsample.networks import choose as planning
-from jaxsample.networks.arguments import MEMORY_BUDGET
+from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS
 from jaxsample.networks.elimination.posterior import Eliminator
 from jaxsample.networks.gibbs.api import NUM_CHAINS, gibbs
 from jaxsample.networks.independent.api import (
@@ -29,7 +29,6 @@ from jaxsample.networks.independent.api import (
 )
 from jaxsample.networks.independent.running import Batches, Numbers
 from jaxsample.networks.problem import Problem
-from jaxsample.networks.query import METHODS
 from jaxsample.results.chains import DiscreteChains
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.devices import using

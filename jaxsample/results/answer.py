@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +14,8 @@ from jaxsample.core.display import Bar, html_table, listed, printable, shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
-from jaxsample.results.estimate import Basis, Estimate, Verdict
+from jaxsample.results.columns import conditions
+from jaxsample.results.estimate import Basis, Estimate, Verdict, warn_unless
 from jaxsample.results.posterior import Event, Posterior
 
 if TYPE_CHECKING:
@@ -43,10 +44,40 @@ class Answer(Posterior):
     log_evidence_stderr: float | None = None
     observed: dict[int, int] = field(default_factory=dict)
     basis: Basis = field(kw_only=True)
+    source: Callable[[Answer], Posterior] | None = field(default=None, kw_only=True)
+    """Makes the whole posterior, when a joint or an event first needs it."""
 
     @property
     def variables(self) -> tuple[str, ...]:
         return tuple(self.domain.names[target] for target in self.targets)
+
+    def joint(self, variables: Iterable[str]) -> pd.DataFrame:
+        """The `probability` and `stderr` of each combination of any variables' states.
+
+        An exact answer eliminates again. A sampled one draws by its method, once for all such
+        calls, and raises `UnreliableAnswerError` if those draws fail their diagnostics.
+        """
+        names = [self.domain.names[index] for index in self.domain.indices(variables)]
+        if self._holds(self.domain.indices(names)):
+            return super().joint(names)
+        return self._beyond_marginals().joint(names)
+
+    def probability(self, event: Event) -> Estimate:
+        """The probability of an event, written like evidence or as a predicate. See `joint`."""
+        if not callable(event) and self._holds(list(tests := conditions(self.domain, event))):
+            [(variable, holds)] = tests.items()
+            values, errors = self.tabulate([variable])
+            if len(codes := np.flatnonzero(holds(np.arange(len(values))))) == 1:
+                return Estimate(float(values[codes[0]]), float(errors[codes[0]]), (0.0, 1.0))
+        return self._beyond_marginals().probability(event)
+
+    def tabulate(self, variables: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        if not self._holds(variables):
+            return self._whole.tabulate(variables)
+        if place := self._places.get(index := variables[0]):
+            return self.probabilities[place], self.stderrs[place]
+        value = (np.arange(self.domain.sizes[index]) == self.observed[index]).astype(float)
+        return value, np.zeros_like(value)
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each state of each target, with its `probability` and `stderr`."""
@@ -130,19 +161,22 @@ class Answer(Posterior):
         ends = np.cumsum(self.domain.sizes[self.targets]).tolist()
         return dict(zip(self.targets.tolist(), map(slice, [0, *ends], ends), strict=False))
 
-    def _check(self) -> None:
-        """A bad answer is refused, unless the user asked for it."""
+    @functools.cached_property
+    def _whole(self) -> Posterior:
+        if self.source is None:
+            raise ArgumentError("This answer holds only the marginals of its targets.")
+        return self.source(self)
 
-    def probability(self, event: Event) -> Estimate:
-        raise NotImplementedError
+    def _beyond_marginals(self) -> Posterior:
+        warn_unless(self.verdict)
+        return self._whole
 
-    def tabulate(self, variables: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        [index] = variables
-        if index in self._places:
-            return self.probabilities[self._places[index]], self.stderrs[self._places[index]]
-        if index in self.observed:
-            value = (np.arange(self.domain.sizes[index]) == self.observed[index]).astype(float)
-            return value, np.zeros_like(value)
-        raise ArgumentError(
-            f"{self.domain.names[index]!r} was not among the targets of this query."
+    def _holds(self, variables: Sequence[int]) -> bool:
+        return len(variables) == 1 and (
+            variables[0] in self._places or variables[0] in self.observed
         )
+
+    def _marginal(self, variable: str) -> pd.DataFrame:
+        if not self._holds([self.domain.index(variable)]):
+            raise ArgumentError(f"{variable!r} was not among the targets of this query.")
+        return self.joint([variable])

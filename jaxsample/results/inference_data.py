@@ -42,7 +42,11 @@ def data_tree(
         draws, attrs = column[rows], {"long_name": original}
         if not states:
             axes = (*_AXES, *(_claim(f"{name}_dim_{k}", taken) for k in range(draws.ndim - 2)))
-            arrays[name] = axes, draws.astype(np.int8 if draws.dtype == bool else draws.dtype), attrs
+            arrays[name] = (
+                axes,
+                draws.astype(np.int8 if draws.dtype == bool else draws.dtype),
+                attrs,
+            )
             coords |= zip(axes, map(np.arange, draws.shape), strict=True)
             continue
         coords |= zip(_AXES, map(np.arange, draws.shape), strict=True)

@@ -29,17 +29,16 @@ class Posterior(abc.ABC):
 
     def marginal(self, variable: str) -> pd.Series:
         """The probability of each state."""
-        return self.joint([variable])["probability"].rename(variable)
+        return self._marginal(variable)["probability"].rename(variable)
 
     def stderr(self, variable: str) -> pd.Series:
         """The standard error of each entry of `marginal`."""
-        return self.joint([variable])["stderr"].rename(variable)
+        return self._marginal(variable)["stderr"].rename(variable)
 
     def joint(self, variables: Iterable[str]) -> pd.DataFrame:
         """The `probability` and `stderr` of each combination of the variables' states."""
         indices = self.discrete(variables)
         value, error = self.tabulate(indices)
-        self._check()
         return frames.joint_frame(self.domain, indices, value, error)
 
     @abc.abstractmethod
@@ -49,10 +48,6 @@ class Posterior(abc.ABC):
     @abc.abstractmethod
     def tabulate(self, variables: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         """The two columns of `joint`, for variables given by their indices, with no warning."""
-
-    @abc.abstractmethod
-    def _check(self) -> None:
-        """Warn if estimates cannot be trusted."""
 
     def discrete(self, variables: Iterable[str]) -> list[int]:
         """The indices of variables whose joint table can be made."""
@@ -68,3 +63,6 @@ class Posterior(abc.ABC):
         size = min(_BYTES_PER_CELL * math.prod(sizes), 1e300)
         require_memory(size, "That joint table", "Name fewer variables.")
         return indices
+
+    def _marginal(self, variable: str) -> pd.DataFrame:
+        return self.joint([variable])

@@ -118,6 +118,11 @@ class Samples(Posterior):
 
     # Estimates
 
+    def joint(self, variables: Iterable[str]) -> pd.DataFrame:
+        table = super().joint(variables)
+        warn_unless(self.verdict)
+        return table
+
     def tabulate(self, variables: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         shape = self.domain.sizes[variables].tolist()
         cells = np.ravel_multi_index([as_codes(self.columns[v]) for v in variables], shape)

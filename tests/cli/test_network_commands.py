@@ -15,8 +15,7 @@ import jaxsample as js
 from jaxsample.cli import main
 from jaxsample.cli.commands import app
 from jaxsample.core.files import atomic_write
-from jaxsample.networks.arguments import MEMORY_BUDGET
-from jaxsample.networks.query import METHODS
+from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS
 from jaxsample.results.weights import WeightSums
 
 ASIA, SEEN = js.load("asia"), "-e xray=yes -e dysp=yes"

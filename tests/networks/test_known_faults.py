@@ -3,7 +3,6 @@
 Most share the shape a -> b, so that they share compiled kernels. False alarms: `RISK` a comparison.
 """
 
-import dataclasses
 import warnings
 
 import jax
@@ -240,7 +239,8 @@ def test_four_kinds_of_still_chain_get_four_verdicts(key, renumbering):
     def judged(change):
         values = healthy.values.copy()
         change(values[..., 0])
-        draws = dataclasses.replace(healthy, values=np.array(renumbering, np.uint8)[values])
+        codes = np.array(renumbering, np.uint8)[values]
+        draws = js.Samples.of_chains(healthy.domain, codes, healthy.observed)
         return *draws.diagnostics().status, draws.verdict.ok
 
     assert judged(lambda a: None) == ("mixed", "observed", True)
