@@ -8,7 +8,7 @@ import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, TypeAlias, cast
 
 from jaxsample.core.errors import ArgumentError, FileError, TooLargeError
 from jaxsample.core.outputs import require_unread
@@ -33,14 +33,21 @@ def format_suffix(path: PathLike) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
-def read_bytes(path: PathLike, *, max_bytes: int) -> bytes:
-    """The contents of a file, which is unpacked if its name ends in `.gz`."""
+@contextlib.contextmanager
+def opened(path: PathLike) -> Iterator[BinaryIO]:
+    """A file to read from, which is unpacked on the way if its name ends in `.gz`."""
     path = expanded(path)
     try:
         with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-            data = file.read(max_bytes + 1)
+            yield cast(BinaryIO, file)
     except (OSError, EOFError, zlib.error) as error:
         raise FileError(f"Cannot read {path}: {_reason(error)}.") from None
+
+
+def read_bytes(path: PathLike, *, max_bytes: int) -> bytes:
+    """All of its contents."""
+    with opened(path) as file:
+        data = file.read(max_bytes + 1)
     if len(data) > max_bytes:
         raise TooLargeError(f"{path} holds more than the limit of {max_bytes:,} bytes.")
     return data

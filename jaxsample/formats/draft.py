@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxsample.core.errors import unknown_name
 from jaxsample.formats.limits import EntryBudget
-from jaxsample.formats.parsing import ParseError
+from jaxsample.formats.parsing import ParseError, undecoded
 from jaxsample.models.bayes import BayesNet, Node
 
 
@@ -20,7 +20,12 @@ class Draft:
         self._nodes: dict[str, Node] = {}
         self._budget = EntryBudget()
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._codes
+
     def declare(self, line: int, name: str, states: Sequence[str]) -> None:
+        if fault := undecoded(" ".join([name, *states])):
+            raise ParseError(line, fault)
         if name in self._codes:
             raise ParseError(line, f"The variable {name!r} is declared twice.")
         codes = {state: code for code, state in enumerate(states)}
@@ -75,9 +80,15 @@ class Draft:
     def build(self) -> BayesNet:
         if not self._codes:
             raise ParseError.expected(1, "at least one variable", "")
-        for name, line in self.undefined.items():
+        if undefined := self.undefined:
+            name, line = next(iter(undefined.items()))
             raise ParseError(line, f"Expected a table for {name!r}, but the file ends without one.")
         return BayesNet(self._nodes[name] for name in self._codes)
+
+
+def certain(codes: np.ndarray, size: int) -> np.ndarray:
+    """The table of a deterministic node, from its state for each state of its parents."""
+    return codes[..., None] == np.arange(size)
 
 
 def unsupported(line: int, kind: str, name: str) -> ParseError:

@@ -21,6 +21,7 @@ from jaxsample.formats.writing import ANY, IDENTIFIER, number_rows, writable_nod
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.factors import ROW_SUM_TOLERANCE
 from jaxsample.models.network import Network
+from jaxsample.models.rounding import unrounded
 
 _STRING = r'"(?:[^"\\]++|\\(?s:.))*+"?'  # an unclosed one runs to the end, and is scanned once
 _WORD = re.compile(rf'{_STRING}|[^\s,()"]++')
@@ -60,13 +61,14 @@ def read(text: str) -> BayesNet:
     scanner, draft = Scanner(without_comments(text, r"%[^\n]*+", _STRING)), Draft()
     potentials, rescaled = _read_blocks(scanner, draft), []
     for potential in potentials:
-        table = _table(draft, potential)
+        table = unrounded(_table(draft, potential))
         # Hugin takes each row as relative weights. Rows that it could not use are left to fail.
         with np.errstate(all="ignore"):
             sums = table.sum(axis=-1, keepdims=True)
-            if ((table >= 0) & (sums > 0) & (sums < np.inf)).all():
-                rescaled += [potential] * bool((abs(sums - 1) > ROW_SUM_TOLERANCE).any())
-                table = table / sums
+            usable = (table >= 0).all(axis=-1, keepdims=True) & (sums > 0) & (sums < np.inf)
+            table = np.where(usable, table / sums, table)
+        if (abs(sums - 1) > ROW_SUM_TOLERANCE).any():
+            rescaled.append(potential)
         draft.define(potential.line, potential.child, potential.parents, table)
     net = draft.build()
     if rescaled:

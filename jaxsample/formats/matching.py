@@ -8,6 +8,7 @@ from decimal import Decimal
 from typing import Self
 
 from jaxsample.core.errors import ArgumentError, unknown_name
+from jaxsample.formats.parsing import undecoded
 from jaxsample.models.network import Network, require_network
 
 BLANK = -1
@@ -81,6 +82,8 @@ class Names:
         if candidates:
             options = " or ".join(repr(self._names[position]) for position in candidates)
             raise ArgumentError(f"{cell!r} is ambiguous as {self._what}: it could be {options}.")
+        if isinstance(cell, str) and (fault := undecoded(cell)):
+            raise ArgumentError(fault)
         error = unknown_name(self._what, cell[:200] if isinstance(cell, str) else cell, self._names)
         if _caseless(cell) in _WORDS_FOR_MISSING:
             raise ArgumentError(f"{error} Only a blank cell is missing.")

@@ -15,8 +15,9 @@ from jaxsample.models.markov import MarkovNet
 from jaxsample.models.network import refuse_continuous
 
 _TEXT_FORMATS = {".bif": "bif", ".net": "hugin", ".uai": "uai"}
+_READ_ONLY_FORMATS = {".dne": "netica", ".dnet": "netica", ".dsc": "dsc"}
 _XML_FORMATS = {".xdsl": "xdsl", ".xmlbif": "xmlbif", ".bifxml": "xmlbif", ".xml": "xmlbif"}
-_MODULES = _TEXT_FORMATS | _XML_FORMATS
+_WRITTEN_FORMATS = _TEXT_FORMATS | _XML_FORMATS
 
 
 def load(source: PathLike) -> BayesNet | MarkovNet:
@@ -32,7 +33,7 @@ def load(source: PathLike) -> BayesNet | MarkovNet:
     examples = f" The built-in examples are {', '.join(EXAMPLES)}."
     if not os.path.exists(expanded(source)):  # noqa: PTH110 - Path's may raise
         raise FileError(f"There is no file {source}.{examples}")
-    module = format_of(source, advice=examples)
+    module = _module(source, _WRITTEN_FORMATS | _READ_ONLY_FORMATS, examples)
     read = read_bytes if format_suffix(source) in _XML_FORMATS else read_lines
     content = read(source, max_bytes=MAX_FILE_BYTES)
     with naming_file(source):
@@ -52,11 +53,18 @@ def save(net: BayesNet | MarkovNet, path: PathLike) -> None:
     write_lines(path, format_of(path).write(net))
 
 
-def format_of(path: PathLike, advice: str = "") -> ModuleType:
+def format_of(path: PathLike) -> ModuleType:
+    """The module that writes a model to this path."""
+    if format_suffix(path) in _READ_ONLY_FORMATS:
+        raise FileError(f"The format of {path} is only read. Save it as .bif or .net.")
+    return _module(path, _WRITTEN_FORMATS)
+
+
+def _module(path: PathLike, formats: dict[str, str], advice: str = "") -> ModuleType:
     """A format's module is imported on first use, so that BIF does not pay for XML."""
-    if (name := _MODULES.get(format_suffix(path))) is None:
+    if (name := formats.get(format_suffix(path))) is None:
         raise FileError(
             f"Cannot tell the format of {path} from its suffix. It must be one of "
-            f"{', '.join(_MODULES)}, with or without .gz after it.{advice}"
+            f"{', '.join(formats)}, with or without .gz after it.{advice}"
         )
     return importlib.import_module(f"jaxsample.formats.{name}")

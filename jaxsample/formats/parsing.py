@@ -10,10 +10,11 @@ import numpy as np
 from jaxtyping import Float64
 
 from jaxsample.core.errors import ArgumentError, FileError, JaxsampleError
-from jaxsample.core.files import PathLike, read_text
+from jaxsample.core.files import PathLike, read_bytes
 
 _BLOCK = re.compile(r".{1,65536}\S*", re.DOTALL)
 _NEXT_WORD = re.compile(r"\s*+(\S{0,40})")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 _DOUBTS_SHOWN = 10
 
 _doubts: contextvars.ContextVar[list[str]] = contextvars.ContextVar("doubts")
@@ -42,13 +43,27 @@ def warn(line: int, message: str) -> None:
 
 
 def read_lines(path: PathLike, *, max_bytes: int) -> str:
-    """The text of a file, with every line ending in a line feed."""
-    text = read_text(path, max_bytes=max_bytes)
-    if "\0" in text:
-        raise FileError(
-            f"{path} holds zero bytes, so it is binary or UTF-16. Save it as UTF-8 text."
-        )
+    """The text of a file, with every line ending in a line feed.
+
+    A byte that is not UTF-8 does no harm in a comment, so it is left for `undecoded`.
+    """
+    text = read_bytes(path, max_bytes=max_bytes).decode("utf-8-sig", "surrogateescape")
+    with naming_errors(path):
+        require_text(text)
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def require_text(text: str) -> None:
+    if "\0" in text:
+        raise FileError("It holds zero bytes, so it is binary or UTF-16. Save it as UTF-8 text.")
+
+
+def undecoded(text: str) -> str | None:
+    """What to say of a name or a cell in which `read_lines` left a byte undecoded."""
+    if text.isascii() or not (byte := _UNDECODED.search(text)):
+        return None
+    near = text[max(0, byte.start() - 20) : byte.end() + 20].encode(errors="replace").decode()
+    return f"{near!r} holds a byte that is not UTF-8. Save the file as UTF-8."
 
 
 @contextlib.contextmanager
@@ -61,16 +76,24 @@ def at_line(line: int, preface: str = "") -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def naming_file(path: PathLike) -> Iterator[None]:
-    """Put the file's name in front of any error or warning that its content causes."""
-    doubts: list[str] = []
-    outer = _doubts.set(doubts)
+def naming_errors(path: PathLike) -> Iterator[None]:
+    """Put the file's name in front of any error that its content causes."""
     try:
         yield
     except ParseError as error:
         raise FileError(f"{path}, {error}") from None
     except JaxsampleError as error:
         raise type(error)(f"{path}: {error}") from None
+
+
+@contextlib.contextmanager
+def naming_file(path: PathLike) -> Iterator[None]:
+    """The same, and give the doubts that `warn` notes meanwhile as one warning."""
+    doubts: list[str] = []
+    outer = _doubts.set(doubts)
+    try:
+        with naming_errors(path):
+            yield
     finally:
         _doubts.reset(outer)
     if doubts:

@@ -1,11 +1,13 @@
 """Converters from and to the models of pgmpy and pyAgrum. Neither is a dependency."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.core.extras import import_extra
 from jaxsample.formats.writing import full_tables, text_states
@@ -95,7 +97,13 @@ def from_pyagrum(model: Any) -> BayesNet | MarkovNet:
 
     def factor(tensor: Any) -> Factor:
         names = tensor.names[::-1]  # a tensor's first variable varies fastest
-        return Factor(names, tensor.toarray().reshape([len(states[name]) for name in names]))
+        shape = [len(states[name]) for name in names]
+        require_memory(24 * math.prod(shape), f"The table of {names[-1]!r}", "Use js.NoisyMax.")
+        # Noisy, logit and aggregator nodes store no table, and their `toarray` gives stray memory.
+        plain = gum.Tensor()
+        for name in tensor.names:
+            plain.add(tensor.variable(name))
+        return Factor(names, plain.fillWith(tensor).toarray().reshape(shape))
 
     if isinstance(model, gum.MarkovRandomField):
         return MarkovNet(states, [factor(model.factor(scope)) for scope in model.factors()])

@@ -12,13 +12,17 @@ from jaxsample.formats.limits import MAX_STATES, EntryBudget
 from jaxsample.formats.parsing import ParseError, parse_numbers, warn
 from jaxsample.formats.writing import full_tables, number_rows
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.factors import Table
+from jaxsample.models.factors import ROW_SUM_TOLERANCE, Table
 from jaxsample.models.markov import Factor, MarkovNet
 from jaxsample.models.network import Network
+from jaxsample.models.rounding import unrounded
 
 _COMMENT = re.compile(r"#[^\n]*+")
+_COMMENT_LINE = re.compile(r"\n[ \t]*+c\b[^\n]*+")
 _WORD = re.compile(r"\S+")
 _COMMENTED_LINE = re.compile(r"^[\d \t]++(?<=[ \t])#", re.MULTILINE)
+_PYAGRUM_ORDER = re.compile(r"\d #[ \t]*+\{([\d, ]*+)\}")
+_PGMPY_LAYOUT = re.compile(r"BAYES\n(?:[\d ]++\n)++(?:\n\d++\n[-+.e\d ]++)++\n?")
 
 
 class _Numbers:
@@ -32,8 +36,11 @@ class _Numbers:
     def __len__(self) -> int:
         return len(self._values)
 
+    def at(self, index: int) -> float:
+        return self._values.item(index) if index < len(self) else np.nan
+
     def peek(self) -> float:
-        return self._values.item(self.taken) if self.taken < len(self) else np.nan
+        return self.at(self.taken)
 
     def whole(self, what: str, least: int = 0, most: int = 2**63) -> int:
         value = self.peek()
@@ -67,7 +74,7 @@ class _Numbers:
 
 
 def read(text: str) -> BayesNet | MarkovNet:
-    bare = _COMMENT.sub("", text)
+    bare = _without_comments(text)
     first = _WORD.search(bare)
     kind = first[0] if first else ""
     if kind.upper() not in ("BAYES", "MARKOV"):
@@ -80,7 +87,69 @@ def read(text: str) -> BayesNet | MarkovNet:
         _refuse_pyagrum(text, numbers, start, scopes)
     tables = _read_tables(numbers, sizes, scopes)
     numbers.finish()
-    return _bayes(sizes, tables) if kind.upper() == "BAYES" else _markov(sizes, tables)
+    if kind.upper() == "MARKOV":
+        return _markov(sizes, _in_pyagrum_order(text, tables))
+    if _is_from_pgmpy(text, tables):
+        return _bayes(sizes, list(map(_first_fastest, tables)))
+    if 1 in sizes and not all(map(_is_conditional, tables)) and max(map(_largest, tables)) <= 1:
+        warn(1, "Evidence is absorbed in the tables, so they are read as a Markov network's.")
+        return _markov(sizes, tables)
+    return _bayes(sizes, tables)
+
+
+def _without_comments(text: str) -> str:
+    return _COMMENT_LINE.sub("\n", "\n" + _COMMENT.sub("", text))[1:]
+
+
+def _largest(table: Table) -> float:
+    return table.values.max()
+
+
+def _is_conditional(table: Table) -> bool:
+    with np.errstate(all="ignore"):
+        sums = unrounded(np.atleast_1d(table.values)).sum(axis=-1)
+    return bool((abs(sums - 1) <= ROW_SUM_TOLERANCE).all())
+
+
+def _first_fastest(table: Table) -> Table:
+    """The same numbers, had the first variable of the scope varied fastest and not the last."""
+    return Table(table.scope, table.values.reshape(table.values.shape[::-1]).T)
+
+
+def _is_from_pgmpy(text: str, tables: list[Table]) -> bool:
+    """pgmpy varies the child slowest. Its only marks are the sums, and its layout of lines."""
+    families = [table for table in tables if len(table.scope) > 1]
+    if not all(_is_conditional(_first_fastest(table)) for table in families):
+        return False
+    if all(np.array_equal(_first_fastest(table).values, table.values) for table in families):
+        return False
+    is_standard, has_layout = all(map(_is_conditional, families)), _PGMPY_LAYOUT.fullmatch(text)
+    if is_standard and has_layout:
+        raise FileError(
+            "The lines are laid out as by pgmpy, which varies the child slowest, but the tables "
+            "sum to 1 in the standard order too. Save it from pgmpy as BIF. If the file has the "
+            "standard order, with the child fastest, put a blank line between its tables."
+        )
+    if not (is_standard or has_layout):
+        warn(1, "The tables sum to 1 only with the child slowest, so they are read in that order.")
+    return not is_standard
+
+
+def _in_pyagrum_order(text: str, tables: list[Table]) -> list[Table]:
+    """pyAgrum follows each table's size with its true order, fastest first: `6 # {1, 0}`."""
+    marks = _PYAGRUM_ORDER.findall(text) if "#" in text else []
+    scopes = [tuple(map(int, re.findall(r"\d{1,18}", mark)))[::-1] for mark in marks]
+    if not scopes or scopes == [table.scope for table in tables]:
+        return tables
+    if "# nbr Factors" not in text or [*map(sorted, scopes)] != [sorted(t.scope) for t in tables]:
+        raise FileError(
+            "Comments such as '# {1, 0}' give the order of a table in pyAgrum's files, but this "
+            "one is not as pyAgrum writes them. If it has the standard order, delete them."
+        )
+    return [
+        Table(scope, values.reshape([values.shape[written.index(v)] for v in scope]))
+        for scope, (written, values) in zip(scopes, tables, strict=True)
+    ]
 
 
 def _refuse_pyagrum(
@@ -106,7 +175,8 @@ def _bayes(sizes: list[int], tables: list[Table]) -> BayesNet:
     """Tables come in any order, and each belongs to the last variable of its scope."""
     children = np.array([table.scope[-1] for table in tables if table.scope], np.int64)
     counts = np.bincount(children, minlength=len(sizes))
-    for variable in np.flatnonzero(counts != 1)[:1]:
+    if (counts != 1).any():
+        variable = np.argmax(counts != 1)
         raise FileError(
             f"In a BAYES file each variable ends one scope, but {variable} ends {counts[variable]}."
         )
@@ -183,21 +253,33 @@ def write(net: Network) -> Iterator[str]:
 
 def read_evidence(text: str, sizes: np.ndarray) -> list[dict[int, int]]:
     """Each set of findings. Files from before 2014 start with the number of sets."""
-    text = _COMMENT.sub("", text)
+    text = _without_comments(text)
     numbers = _Numbers(text)
     if numbers.peek() == 0 and len(numbers) > 1:
         warn(
             numbers.line(1), "The file declares no evidence, so the numbers from here are ignored."
         )
         return [{}]
-    # The length tells the two forms apart: one set of n findings takes 1 + 2n numbers.
-    counted = len(numbers) != 1 + 2 * numbers.peek() and (
-        numbers.peek() == 1 or len(text.strip().partition("\n")[0].split()) == 1
-    )
-    count = numbers.whole("the number of evidence sets") if counted else 1
+    count = numbers.whole("the number of evidence sets") if _counts_sets(text, numbers) else 1
     sets = [_read_findings(numbers, sizes) for _ in range(count)]
     numbers.finish()
     return sets
+
+
+def _counts_sets(text: str, numbers: _Numbers) -> bool:
+    """One set of n findings takes 1 + 2n numbers. Where several sets do too, the lines decide."""
+    first, *widths = [len(line.split()) for line in text.split("\n") if line.strip()] or [0]
+    if len(numbers) != 1 + 2 * numbers.peek():
+        return first == 1 or numbers.peek() == 1
+    if first > 1 or not any(width % 2 for width in widths):  # no line parts a finding
+        return False
+    sets, end = 0, 1.0
+    while end < len(numbers) and numbers.at(int(end)) >= 0:
+        sets, end = sets + 1, end + 1 + 2 * numbers.at(int(end))
+    fits_several = (sets, end) == (numbers.peek(), len(numbers))
+    if fits_several and max(widths) == 1:
+        raise ParseError(1, "This could count findings or sets. Put each set on one line.")
+    return fits_several
 
 
 def _read_findings(numbers: _Numbers, sizes: np.ndarray) -> dict[int, int]:

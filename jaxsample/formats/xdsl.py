@@ -8,7 +8,7 @@ from html import escape
 import numpy as np
 
 from jaxsample.formats import xml_tree
-from jaxsample.formats.draft import Draft, shaped, unsupported
+from jaxsample.formats.draft import Draft, certain, shaped, unsupported
 from jaxsample.formats.limits import check_xml_elements
 from jaxsample.formats.parsing import ParseError
 from jaxsample.formats.writing import ANY, IDENTIFIER, number_rows, writable_nodes
@@ -26,8 +26,8 @@ _LAST_AGRUM_KNOWN_TO_REVERSE = (3, 3, 1)
 
 def read(data: bytes) -> BayesNet:
     root, comments = xml_tree.parse(data, "smile")
-    for dynamic in root.all("dynamic"):
-        raise ParseError(dynamic.line, "Dynamic networks are not supported. Unroll it in GeNIe.")
+    if dynamic := root.all("dynamic"):
+        raise ParseError(dynamic[0].line, "Dynamic networks are not supported. Unroll it in GeNIe.")
     nodes, draft = root.one("nodes").children, Draft()
     for node in nodes:
         kind = "dynamic" if "dynamic" in node.attributes else node.tag
@@ -78,7 +78,7 @@ def _table(
 def _deterministic(draft: Draft, results: Element, child: str, parents: list[str]) -> np.ndarray:
     *sizes, size = draft.reserve(results.line, child, parents)
     codes = np.array([draft.code(results.line, child, state) for state in results.text.split()])
-    return shaped(results.line, child, codes, sizes)[..., None] == np.arange(size)
+    return certain(shaped(results.line, child, codes, sizes), size)
 
 
 def _noisy_max(draft: Draft, node: Element, child: str, parents: list[str]) -> NoisyMax:

@@ -1,5 +1,6 @@
 """XML as a tree whose elements know their lines. Entities are refused, never expanded."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from xml.parsers import expat
@@ -10,6 +11,8 @@ from defusedxml import ElementTree
 
 from jaxsample.formats.limits import check_nesting, check_xml_elements
 from jaxsample.formats.parsing import ParseError, parse_numbers
+
+_COMMENT = re.compile(rb"<!\[CDATA\[.*?(?:]]>|\Z)|(<!--.*?(?:-->|\Z))", re.DOTALL)
 
 
 @dataclass(slots=True)
@@ -91,7 +94,7 @@ def parse(data: bytes, root_tag: str) -> tuple[Element, list[str]]:
     """The root and the comments of a document, in the encoding that it declares."""
     builder = _Builder()
     try:
-        builder.parser.feed(data)
+        builder.parser.feed(_COMMENT.sub(_in_ascii, data))
         root = builder.parser.close()
     except ElementTree.ParseError as error:
         reason = expat.ErrorString(error.code)
@@ -104,6 +107,11 @@ def parse(data: bytes, root_tag: str) -> tuple[Element, list[str]]:
     if root.tag != root_tag:
         raise ParseError.expected(root.line, f"the element <{root_tag}>", root.tag)
     return root, builder.comments
+
+
+def _in_ascii(found: re.Match[bytes]) -> bytes:
+    """A comment is often typed in another encoding than the document's."""
+    return found[1].decode("ascii", "replace").encode("ascii", "replace") if found[1] else found[0]
 
 
 def _plain(name: str) -> str:

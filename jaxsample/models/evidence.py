@@ -102,13 +102,20 @@ def weights_by_state(
     name, states = domain.names[variable], domain.states[variable]
     weights = np.full(len(states), np.nan)
     for state, weight in given.items():
-        if not (isinstance(weight, numbers.Real) and 0 <= float(weight) < np.inf):
+        code = domain.code(variable, state)
+        if not np.isnan(weights[code]):
+            raise ArgumentError(f"The weight of {name}={states[code]!r} is given twice.")
+        try:
+            weights[code] = weight if isinstance(weight, numbers.Real) else np.nan
+        except OverflowError:  # an integer of hundreds of digits
+            weights[code] = weight = np.inf
+        if not 0 <= weights[code] < np.inf:
             raise ArgumentError(
                 f"The weight of {name}={state!r} must be finite and not negative, not {weight!r}."
             )
-        weights[domain.code(variable, state)] = weight
-    for code in np.flatnonzero(np.isnan(weights))[:1]:
-        raise ArgumentError(f"No weight is given for {name}={states[code]!r}; write 0 for none.")
+    if (absent := np.isnan(weights)).any():
+        state = states[absent.argmax()]
+        raise ArgumentError(f"No weight is given for {name}={state!r}; write 0 for none.")
     return weights
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxsample.core.errors import ModelError, TooLargeError
 from jaxsample.models.factors import ROW_SUM_TOLERANCE, Stack, as_floats, log, rows_by_pattern
+from jaxsample.models.rounding import unrounded
 from jaxsample.models.variables import State, Variables
 
 _LARGEST_EXPANSION = 2**26
@@ -142,6 +143,7 @@ def _rows(given: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
     rows = as_floats(given, what)
     if rows.shape != shape:
         raise ModelError(f"{what} has shape {rows.shape}, but needs shape {shape}.")
+    rows = unrounded(rows)
     sums = rows.sum(axis=-1, keepdims=True)
     if not (rows.min() >= 0 and np.abs(sums - 1).max() <= ROW_SUM_TOLERANCE):
         raise ModelError(f"{what} must have rows of probabilities that sum to 1.")

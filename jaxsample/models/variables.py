@@ -2,8 +2,10 @@
 
 import collections
 import functools
+import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -13,6 +15,9 @@ from jaxsample.core.errors import ModelError, unknown_name
 
 State: TypeAlias = Hashable
 """A state's name: a string, a number or a boolean. It is never read as a position."""
+
+_DECIMAL = re.compile(r"[+-]?\d+(?:\.\d+)?")
+_WHOLE_END_OF_INTERVAL = re.compile(r"(?<=\d)\.0(?=[,)\]])")
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +60,8 @@ class Variables:
         variables = cls.declare(names, states)
         if len(variables) != len(sizes):
             raise ModelError(f"There are {len(sizes)} variables but {len(variables)} names.")
-        for index in np.flatnonzero(variables.sizes != sizes)[:1]:
+        if (differ := variables.sizes != sizes).any():
+            index = differ.argmax()
             raise ModelError(
                 f"{variables.names[index]!r} has {sizes[index]} states, "
                 f"but {variables.sizes[index]} are named."
@@ -94,11 +100,17 @@ class Variables:
         return list(dict.fromkeys(map(self.index, listed)))
 
     def code(self, variable: int, state: Any) -> int:
+        """A file holds states as text, so 3 finds "3" or "3.0" unless 3 itself is a state."""
         states = self.states[variable]
         if isinstance(state, Hashable) and state in states:
             code = states.index(state)
             if _is_boolean(states[code]) == _is_boolean(state):  # in Python, 0 == False
                 return code
+        # None and NaN stand for a gap, and must not find the states "None" and "nan".
+        for reading in (str, meaning) if _is_name(_plain(state)) else ():
+            wanted = reading(state)
+            if len(codes := [k for k, mine in enumerate(states) if reading(mine) == wanted]) == 1:
+                return codes[0]
         raise unknown_name(f"a state of {self.names[variable]!r}", state, states)
 
     def describe(self, variables: Sequence[int], codes: Sequence[int]) -> str:
@@ -107,15 +119,39 @@ class Variables:
         return ", ".join(f"{self.names[v]}={self.states[v][code]!r}" for v, code in pairs)
 
 
+def meaning(state: object) -> Hashable:
+    """What the spellings of one number, truth value or interval have in common.
+
+    pandas turns 1, 2 into 1.0, 2.0 as soon as a cell is missing, and R writes True as TRUE.
+    """
+    text = str(state)
+    if _DECIMAL.fullmatch(text):
+        return Decimal(text)
+    if text.lower() in ("true", "false"):
+        return text.lower()
+    return _WHOLE_END_OF_INTERVAL.sub("", text) if text.startswith(("(", "[")) else text
+
+
+def _plain(state: Any) -> Any:
+    """NumPy's scalars as Python's, and the intervals of `pandas.cut` as their text."""
+    if isinstance(state, np.generic):
+        return state.item()
+    return str(state) if hasattr(state, "closed_left") else state
+
+
+def _is_name(state: object) -> bool:
+    return isinstance(state, str | int | float) and state == state
+
+
 def _checked_states(name: str, given: Iterable[State]) -> tuple[State, ...]:
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise ModelError(f"The states of {name!r} must be a list of names, not {given!r}.")
-    states = tuple(state.item() if isinstance(state, np.generic) else state for state in given)
+    states = tuple(map(_plain, given))
     if not states:
         raise ModelError(f"{name!r} has no states.")
     for state in states:
         # None and NaN would turn into missing cells in a data frame.
-        if not isinstance(state, str | int | float) or state != state:
+        if not _is_name(state):
             raise ModelError(
                 f"A state of {name!r} must be a string, a number or a boolean, not {state!r}."
             )

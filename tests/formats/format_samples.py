@@ -69,4 +69,30 @@ UAI = f"""BAYES
 2 0.25 0.75
 3 0.2 0.3 0.5"""
 
+DSC = """belief network "abc"
+node a { type : discrete [ 2 ] = { "a0", "a1" }; }
+node b { name : "b; or not"; type : discrete [ 3 ] = { "b0", "b1", "b2" }; }
+node c { type : discrete [ 2 ] = { "c0", "c1" }; position : (1, 2); }
+probability ( a ) { 0.25, 0.75; }
+probability ( b ) { 0.2, 0.3, 0.5; } // a root's row has no label
+probability ( c | a, b ) {
+  (0, 0) : 0.1, 0.9; (1, 0) : 0.4, 0.6; (0, 1) : 0.2, 0.8;
+  (1, 1) : 0.55, 0.45; (0, 2) : 0.3, 0.7; default : 0.65, 0.35;
+}"""
+
+DNE = """// ~->[DNET-1]->~
+bnet abc {
+visual V1 { nodefont = font {shape= "Arial"; size= 9;}; NodeSet Node {Color = 0xc0;}; };
+node a { kind = NATURE; states = (a0, a1); parents = (); probs = (0.25, 0.75); };
+node b { discrete = TRUE; states = (b0, b1, b2); probs = (0.2, 0.3, 0.5); };
+node TITLE1 { kind = CONSTANT; discrete = FALSE; title = "A {title}; // \\"quoted\\""; };
+node c {
+  states = (c0, c1); inputs = (, second); parents = (a, b);
+  probs = // c0  c1
+    (((0.1, 0.9), (0.2, 0.8), (0.3, 0.7)),       // a0
+     ((0.4, 0.6), (0.55, 0.45), (0.65, 0.35)));  // a1 ;
+  };
+}"""
+
 SAMPLES = {".bif": BIF, ".net": NET, ".xmlbif": XMLBIF, ".xdsl": XDSL, ".uai": UAI}
+SAMPLES |= {".dsc": DSC, ".dne": DNE}

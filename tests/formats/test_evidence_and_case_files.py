@@ -85,6 +85,14 @@ def test_uai_evidence_may_be_empty_or_hold_many_cases(file_of):
         load_evidence(many, ABC)
 
 
+def test_the_lines_tell_several_sets_from_one_of_as_many_numbers(file_of):
+    for text in ("2\n1 0 1\n0\n", "c two sets\n2\n1\n0 1\n0"):
+        assert cells(load_cases(file_of(".evid", text), ABC)) == {"a": ["a1", None]}
+    assert load_evidence(file_of(".evid", "2\n1 0 1 0"), ABC) == {"b": "b0"}
+    with pytest.raises(JaxsampleError, match="findings or sets"):
+        load_cases(file_of(".evid", "2\n1\n0\n1\n0"), ABC)
+
+
 def test_saved_evidence_is_by_position(tmp_path):
     save_evidence({"c": "c0", "b": "b2"}, ABC, tmp_path / "abc.evid")
     assert (tmp_path / "abc.evid").read_text() == "2 1 2 2 0\n"
@@ -114,6 +122,9 @@ def test_saved_evidence_is_by_position(tmp_path):
         (".json", '{"spin": true}', "True is not a state"),
         (".json", '{"smoke": [0, 1]}', "soft evidence"),
         (".json", '{"smoke": {"yes": 1}}', "No weight"),
+        pytest.param(
+            ".json", f'{{"flag": {{"true": {10**400}, "false": 1}}}}', "finite", id="huge"
+        ),
         (".json", '["smoke"]', "JSON object"),
         pytest.param(".json", "[" * 200_000, "nested too deeply", id="deep"),
         (".evid", "1 0 2", "line 1: Expected a state of variable 0 from 0 to 1"),

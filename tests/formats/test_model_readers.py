@@ -13,6 +13,7 @@ from format_samples import (
     BIF,
     BIF_HEAD,
     CHILD_FASTEST,
+    DNE,
     FIRST_PARENT_FASTEST,
     NET,
     SAMPLES,
@@ -114,6 +115,53 @@ def test_bif_names_may_hold_punctuation(read):
     net = read(".bif", text)
     assert net.states("a") + net.states("b") == tuple(names.values())
     np.testing.assert_allclose(net.table("c"), ABC.table("c"))
+
+
+def test_bif_commas_separate_names_that_hold_spaces(read):
+    text = """variable wind speed { type discrete [ 3 ] { calm, light breeze, > 10 knots }; }
+    variable sea { type discrete [ 2 ] { no  foam , a|b }; }
+    variable only { type discrete [ 1 ] { just one }; }
+    probability ( wind speed ) { table 0.2, 0.3, 0.5; }
+    probability ( sea | wind speed ) { (> 10 knots) 0, 1; (calm) 1, 0; (light breeze) .6, .4; }
+    probability ( only | sea ) { (no  foam) 1; (a|b) 1; }"""
+    net = read(".bif", text)
+    assert net.states("wind speed") == ("calm", "light breeze", "> 10 knots")
+    assert (net.states("sea"), net.states("only")) == (("no  foam", "a|b"), ("just one",))
+    assert net.table("sea").tolist() == [[1, 0], [0.6, 0.4], [0, 1]]
+
+
+@pytest.mark.parametrize("suffix", SAMPLES)
+def test_a_byte_that_is_not_utf8_matters_only_in_a_name(read, suffix):
+    comments = {".net": "% é", ".uai": "c é", ".xmlbif": "<!-- é -->", ".xdsl": "<!-- é -->"}
+    text = f"{SAMPLES[suffix]}\n{comments.get(suffix, '// é')}".replace("ISO-8859-1", "UTF-8")
+    np.testing.assert_allclose(joint(read(suffix, text.encode("cp1252"))), joint(ABC))
+    if suffix != ".uai":
+        with pytest.raises(FileError, match=r"line \d: .*(UTF-8|well-formed)"):
+            read(suffix, text.replace("c0", "é").encode("cp1252"))
+
+
+@pytest.mark.parametrize(
+    ("fields", "states"),
+    [
+        ("states = (x, y); functable = (x, y, #1);", ("x", "y")),
+        ('statetitles = ("a, \\\n\tb", "c"); functable = (#0, #1, #1);', ("a, b", "c")),
+        ("levels = (5, -1); functable = (5.0, -1, -1);", ("5", "-1")),
+        ("numstates = 2; functable = (#0, #1, #1);", ("0", "1")),
+        ("discrete = FALSE; levels = (0, 2, 9); functable = (0.5, 2, 9);", ("0 to 2", "2 to 9")),
+    ],
+)
+def test_netica_deterministic_nodes(read, fields, states):
+    net = read(".dne", f"{DNE[:-1]} node d {{ chance = DETERMIN; parents = (b); {fields} }}; }};")
+    assert (net.states("d"), net.table("d").tolist()) == (states, [[1, 0], [0, 1], [0, 1]])
+
+
+@pytest.mark.parametrize(
+    ("fields", "doubt"), [("", "uniform"), ("probs = (.5, .5); evidence = a1;", "finding")]
+)
+def test_netica_conventions_come_with_a_warning(read, fields, doubt):
+    with pytest.warns(FileWarning, match=f"line 4: .*{doubt}"):
+        net = read(".dne", DNE.replace("probs = (0.25, 0.75);", fields))
+    assert net.table("a").tolist() == [0.5, 0.5]
 
 
 def test_bif_function_max_combines_each_parents_own_effect_with_the_leak(read):
@@ -228,6 +276,27 @@ def test_uai_from_pyagrum_is_refused_by_name_but_other_comments_are_not(read):
         read(".uai", UAI.replace("2\n1 0\n1 1\n", "2   # c\n1 0   # a\n1 1   # b\n"))
     annotated = "# abc\n" + UAI.replace("2 3 2\n3\n", "2 3 2 # sizes\n3 # tables\n")
     np.testing.assert_allclose(joint(read(".uai", annotated)), joint(ABC))
+
+
+def test_uai_bayes_with_evidence_absorbed_is_the_joint_with_that_evidence(read):
+    with pytest.warns(FileWarning, match="absorbed"):
+        net = read(".uai", "c seen\nBAYES 2  2 1  2  1 0  2 0 1\nc\n2 .25 .75  2 .5 .125")
+    assert joint(net).tolist() == [[0.125], [0.09375]]
+
+
+def test_uai_in_another_order_is_never_read_quietly(read):
+    def text(table):
+        return f"BAYES\n2\n3 3\n2\n1 0\n2 0 1\n\n3\n0.5 0.3 0.2\n9\n{table}"
+
+    child_slowest, either = "1 .5 0 0 .5 .25 0 0 .75", ".5 .5 0 0 .5 .5 .5 0 .5"
+    assert read(".uai", text(child_slowest)).table("1")[2].tolist() == [0, 0.25, 0.75]
+    with pytest.warns(FileWarning, match="child slowest"):
+        read(".uai", text(child_slowest).replace("\n", " "))
+    with pytest.raises(FileError, match="pgmpy, which varies the child slowest"):
+        read(".uai", text(either))
+    assert read(".uai", text(either).replace("\n9", "\n\n9")).table("1")[0, 1] == 0.5
+    with pytest.raises(FileError, match="pyAgrum"):
+        read(".uai", "MARKOV 2 2 2 1 2 0 1\n4 # {0, 1}\n1 2 3 4")
 
 
 def test_uai_markov_keeps_one_state_variables_constants_and_the_order_of_scopes(read):

@@ -1,6 +1,8 @@
 """Converters and saved files, against the real pgmpy, pyAgrum and toulbar2."""
 
 import itertools
+import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -167,3 +169,42 @@ def test_what_pyagrum_writes_is_read_rightly_or_refused_by_name(gum, tmp_path, s
 def test_we_read_what_pgmpy_writes(pgmpy, tmp_path, name):
     getattr(pgmpy.readwrite, f"{name}Writer")(to_pgmpy(ABC)).write(str(tmp_path / f"abc.{name}"))
     assert_same_network(load(tmp_path / f"abc.{name}"), ABC, 1e-6)
+
+
+def test_uai_from_pgmpy_has_its_own_tables(pgmpy, tmp_path):
+    pgmpy.readwrite.UAIWriter(to_pgmpy(ABC)).write(str(tmp_path / "abc.uai"))
+    found = load(tmp_path / "abc.uai")  # pgmpy sorts the variables by size: a, c, b
+    np.testing.assert_allclose(joint(found, ["0", "2", "1"]), joint(ABC))
+
+
+@settings(quick, max_examples=15)
+@given(net=networks(NAMES, STATES, markov=True, least_states=2))
+def test_uai_markov_from_pyagrum_has_its_own_tables(gum, tmp_path_factory, net):
+    gum.saveMRF(to_pyagrum(net), path := str(tmp_path_factory.getbasetemp() / "field.uai"))
+    np.testing.assert_allclose(joint(load(path)), joint(net), rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["NoisyOR", "NoisyORNet", "NoisyAND", "Logit", "OR", "MAX", "SUM"])
+def test_pyagrum_nodes_that_store_no_table(gum, kind):
+    model, is_weighted = gum.fastBN("a;b"), not kind.isupper()
+    getattr(model, f"add{kind}")(gum.RangeVariable("c", "c", 0, 1), *[0.1] * is_weighted)
+    for parent, weight in {"a": 0.8, "b": 0.3}.items():
+        model.addWeightedArc(parent, "c", weight) if is_weighted else model.addArc(parent, "c")
+    net, tensor = from_pyagrum(model), model.cpt("c")
+    for cell in tensor.loopIn():
+        codes = tuple(cell[name] for name in (*net.parents("c"), "c"))
+        assert net.table("c")[codes] == pytest.approx(tensor.get(cell))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("Rscript"), reason="needs R with bnlearn")
+def test_bnlearn_reads_what_we_write_and_we_what_it_writes(tmp_path):
+    names = {"a": ["no wind", "> 10 knots"], "b": ["0-5]", "x|y", "1. 2"], "c": ["p/q", "é"]}
+    net = BayesNet(Node(n.name, names[n.name], n.table, n.parents) for n in ABC.nodes)
+    save(net, tmp_path / "ours.bif")
+    script = (
+        "library(bnlearn); n = read.bif('ours.bif'); write.bif('a.bif', n); write.dsc('a.dsc', n)"
+    )
+    subprocess.run(["Rscript", "-e", script], cwd=tmp_path, check=True)
+    for name in ("a.bif", "a.dsc"):
+        assert_same_network(load(tmp_path / name), net, 1e-6)

@@ -80,3 +80,21 @@ def test_uai_evidence_is_certain_in_the_published_marginals(shared_data):
                 assert marginal[int(evidence[name])] == 1
                 observed += 1
     assert observed > 40
+
+
+@pytest.mark.parametrize("name", ["IRT5P", "MiniACEDPM"])
+def test_netica_networks_have_the_beliefs_that_netica_saved(shared_data, name):
+    net = load(path := shared_data / "wild" / f"{name}.dne")
+    beliefs = re.findall(
+        r"(?s)\nnode (\w+) \{\s+kind = NATURE.*?belief = \((.*?)\)", path.read_text()
+    )
+    assert [variable for variable, _ in beliefs] == list(net.variables)
+    for variable, belief in beliefs:
+        expected = [float(number) for number in belief.split(",")]
+        np.testing.assert_allclose(prior_marginal(net, variable), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", ["adhd", "aircrash", "covid1", "soil"])
+def test_published_networks_keep_the_spaces_in_their_states(shared_data, name):
+    net = load(shared_data / "wild" / f"bnrep_{name}.bif")
+    assert any(" " in state for variable in net.variables for state in net.states(variable))
