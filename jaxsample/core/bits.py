@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 
 import jax
 import numpy as np
-from jax import lax
 from jaxtyping import Float64
 
 from jaxsample.core.errors import ArgumentError
@@ -71,19 +70,20 @@ def threefry(seed: Seed, x0: Word, x1: Word) -> Seed:
 
 def philox(seed: Seed, *counter: Word) -> tuple[Word, Word, Word, Word]:
     """Philox4x32-10: four words for a counter of four, at the cost of about one Threefry call."""
-    (k0, k1), (c0, c1, c2, c3) = seed, counter
+    (k0, k1), (c0, c1, c2, c3), (m0, m2) = seed, counter, _MULTIPLIERS
     with np.errstate(over="ignore"):
         for _ in range(10):
-            (high0, low0), (high2, low2) = map(_wide_product, (c0, c2), _MULTIPLIERS)
-            c0, c1, c2, c3 = high2 ^ c1 ^ k0, low2, high0 ^ c3 ^ k1, low0
+            high0, high2 = uniform_below(c0, m0), uniform_below(c2, m2)
+            c0, c1, c2, c3 = high2 ^ c1 ^ k0, c2 * m2, high0 ^ c3 ^ k1, c0 * m0
             k0, k1 = k0 + _WEYL_STEPS[0], k1 + _WEYL_STEPS[1]
     return c0, c1, c2, c3
 
 
-def _wide_product(word: Word, multiplier: np.uint32) -> tuple[Word, Word]:
-    if isinstance(word, jax.Array):
-        return lax.mulhi(word, lax.full_like(word, multiplier)), word * multiplier
-    return (word * np.uint64(multiplier) >> np.uint64(32)).astype(np.uint32), word * multiplier
+def uniform_below(bits: Word, bound: Word) -> Word:
+    """The high word of `bits * bound`. JAX cannot shard its own `lax.mulhi`."""
+    with jax.enable_x64():
+        product = bits.astype(np.uint64) * bound.astype(np.uint64)
+        return (product >> np.uint64(32)).astype(np.uint32)
 
 
 def key_from_seed(seed: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Float64, Int32, UInt32
 
+from jaxsample.core.bits import uniform_below
 from jaxsample.core.indexing import at, repeat, take
 
 RANGE = 2**31
@@ -44,13 +45,6 @@ def search(
         return jnp.where(take(thresholds, rows + candidate) <= uniform, candidate, state)
 
     return repeat(depth, halve, jnp.zeros_like(rows), unroll_to=unroll_to)
-
-
-def uniform_below(bits: UInt32[Array, " *draw"], bound: UInt32[Array, " *#draw"]) -> Array:
-    """The high word of `bits * bound`. JAX 0.10.2 cannot shard its own `lax.mulhi`."""
-    (a, b), (c, d) = ((word >> 16, word & 0xFFFF) for word in (bits, bound))
-    middle = a * d + ((b * d) >> 16)
-    return a * c + (middle >> 16) + ((b * c + (middle & 0xFFFF)) >> 16)
 
 
 def accumulate(
