@@ -8,6 +8,8 @@ from scipy import stats
 import jaxsample as js
 from jaxsample.core import bits
 
+pytestmark = pytest.mark.newest_jax
+
 SEED = np.uint32(7), np.uint32(11)
 
 # Random123's published vectors for Threefry2x32 with 20 rounds: key, counter, result.

@@ -7,6 +7,8 @@ import pytest
 
 from jaxsample.core.categorical import pick, search, to_thresholds, uniform_below
 
+pytestmark = pytest.mark.newest_jax
+
 ALL_ONES = 2**32 - 1
 EVEN_BITS = np.append(np.arange(0, 2**32, 2**20), ALL_ONES).astype(np.uint32)
 WEIGHTS = [

@@ -1,7 +1,10 @@
 import jax
 import numpy as np
+import pytest
 
 from jaxsample.core.fixed import IMPOSSIBLE, Cost, add_entries, log2, to_costs
+
+pytestmark = pytest.mark.newest_jax
 
 ONE = 2**20
 exp2 = jax.jit(lambda entries: Cost.of(entries).exp2())

@@ -23,6 +23,8 @@ from jaxsample.lda.training.state import Settings
 from jaxsample.runtime import tiling
 from jaxsample.runtime import workers as driver
 
+pytestmark = pytest.mark.newest_jax
+
 CHAINS = np.arange(4000, dtype=np.uint32)
 
 

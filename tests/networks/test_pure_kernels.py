@@ -13,6 +13,8 @@ import jaxsample as js
 from jaxsample import kernels
 from jaxsample.runtime import tiling
 
+pytestmark = pytest.mark.newest_jax
+
 NET = tangle().net
 SINGLE = {"evidence": FINDINGS, "updates": "single-site"}
 

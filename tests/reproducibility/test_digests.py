@@ -13,6 +13,8 @@ import pytest
 
 from jaxsample.core.archive import fingerprint
 
+pytestmark = pytest.mark.newest_jax
+
 RUNS, DIGESTS = digests.collect("RUNS"), digests.collect("DIGESTS")
 
 NO_FUSED_MULTIPLY_ADD = "--xla_cpu_max_isa=SSE4_2" if platform.machine() == "x86_64" else ""

@@ -10,6 +10,8 @@ from lowering import unsafe_operations
 
 from jaxsample.runtime import tiling
 
+pytestmark = pytest.mark.newest_jax
+
 KERNELS = digests.collect("KERNELS")
 
 

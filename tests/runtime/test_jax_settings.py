@@ -11,6 +11,8 @@ import jaxsample as js
 from jaxsample.core.archive import fingerprint
 from jaxsample.runtime import devices
 
+pytestmark = pytest.mark.newest_jax
+
 RUNS, DIGESTS = digests.collect("RUNS"), digests.collect("DIGESTS")
 KERNELS = digests.collect("KERNELS")
 

@@ -7,6 +7,8 @@ import pytest
 import jaxsample as js
 from jaxsample.runtime import cache, xla
 
+pytestmark = pytest.mark.newest_jax
+
 GRID = js.ising_grid(3)
 
 
