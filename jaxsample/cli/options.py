@@ -113,8 +113,9 @@ def solve_with_seed(
     """`solve(key)`. A fresh seed is printed afterwards, and only if the outcome rests on draws."""
     if seed is not None:
         return solve(key_from_seed(seed))
+    seed = _fresh_seed()
     try:
-        result = solve(key_from_seed(seed := _fresh_seed()))
+        result = solve(key_from_seed(seed))
     except (BudgetError, UnreliableAnswerError):
         _show_seed(seed)
         raise

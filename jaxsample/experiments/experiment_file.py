@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -63,6 +64,10 @@ def read_experiment(path: Path) -> Experiment:
     try:
         document = {"title": path.stem} | tomllib.loads(text)
         return _experiment(document, hashlib.sha256(text.encode()).hexdigest())
+    except tomllib.TOMLDecodeError as error:  # the line shows a curly quote or a no-break space
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1 if place else -1]
+        raise FileError(f"{path}: {error}, in {line!r:.80}. It must be TOML.") from None
     except (JaxsampleError, ValueError, RecursionError) as error:
         raise FileError(f"{path}: {error}") from None
 

@@ -80,6 +80,7 @@ def test_a_file_saved_on_windows_means_the_same(config):
         (PLAIN + "[grid]\nseeds = [1]", "belongs above"),
         (PLAIN + "[grid]\ndevices = 2", "must be a list"),
         (PLAIN + f"seeds = {[*range(200)]}\n[grid]\ndevices = {[*range(1, 60)]}", "10,000"),
+        (PLAIN + "title =\xa0'a'\n", r"line 4.*title =\\xa0"),
         (PLAIN + "title = ", "Invalid value"),
         (PLAIN + "a = " + "[" * 5000, "recursion"),
         (PLAIN + "score = 'no'", "score must be true or false, not 'no'"),
