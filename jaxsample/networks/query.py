@@ -28,7 +28,7 @@ from jaxsample.networks.joints import whole_posterior
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.sweep.tally import Indicators
 from jaxsample.results.answer import Answer
-from jaxsample.results.estimate import Basis, Verdict, normal_quantile
+from jaxsample.results.estimate import Basis, Verdict, normal_quantile, student_quantile
 from jaxsample.results.mixing import Mixing
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
@@ -254,9 +254,8 @@ class _Request:
         observed, sizes = self.evidence.observed, self.net.sizes[self.targets]
         errors = errors * np.repeat(~np.isin(self.targets, list(observed)) & (sizes > 1), sizes)
         # Bonferroni's correction, in which the two states of a binary variable count once.
-        z = normal_quantile(_RISK / max(1, np.where(sizes > 2, sizes, 1).sum()))
-        if method == "gibbs":  # Student's t for the spread of the chains, by its first expansion
-            z += (z**3 + z) / (4 * (NUM_CHAINS - 1))
+        risk = _RISK / max(1, np.where(sizes > 2, sizes, 1).sum())
+        z = student_quantile(risk, NUM_CHAINS) if method == "gibbs" else normal_quantile(risk)
         error = z * float(errors.max(initial=0))
         return Answer(
             self.net.domain, self.targets, values, errors, method, verdict, error, num_draws,

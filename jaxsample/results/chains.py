@@ -28,9 +28,7 @@ _MOST_LABELS = 32
 class Correlated(Estimator):
     """Numbers with the axes (chain, draw), of which nothing else is known."""
 
-    @property
-    def basis(self) -> Basis:
-        return Basis.CHAINS
+    basis = Basis.CHAINS
 
     def moments(self, numbers: np.ndarray) -> tuple[float, float]:
         """Many chains show the error by their spread. Few need their autocorrelation too."""
@@ -65,10 +63,7 @@ class DiscreteChains(Correlated):
     ) -> None:
         self._domain, self._codes, self._observed = domain, codes, observed
         self.sweeping = sweeping
-
-    @property
-    def basis(self) -> Basis:
-        return Basis.BOUNDED if self.sweeping.exact else Basis.CHAINS
+        self.basis = Basis.BOUNDED if sweeping.exact else Basis.CHAINS
 
     def judge(self, count: int) -> Verdict:
         return self._mixing.verdict(self._domain.names, self.sweeping)
@@ -82,17 +77,19 @@ class DiscreteChains(Correlated):
         names = self._domain.names
         indices = self._domain.indices(names if variables is None else variables)
         index = pd.Index([names[variable] for variable in indices], name="variable")
-        return pd.DataFrame(list(map(self._diagnose, indices)), index, ["status", "rhat", "ess"])
+        mixing, sizes = self._mixing, self._domain.sizes
+        rhats = np.maximum.reduceat(mixing.rhats, np.cumsum(sizes) - sizes)[indices]
+        ess = np.array([self._least_ess(variable) for variable in indices])
+        rhats[np.isnan(ess) | (self._codes.shape[1] < _FEWEST_DRAWS_FOR_ESS)] = np.nan
+        return pd.DataFrame({"status": mixing.statuses[indices], "rhat": rhats, "ess": ess}, index)
 
-    def _diagnose(self, variable: int) -> tuple[str, float, float]:
+    def _least_ess(self, variable: int) -> float:
         trace = np.ascontiguousarray(self._codes[..., variable])
         moved = _indicators(trace) if np.ptp(trace, 1).any() else []
         if (partners := self.sweeping.partners) is not None and moved:
             other = self._codes[..., partners[variable]]
             moved += _indicators(_difference(trace, other, self._domain.sizes[variable]))
-        rhat = max((_rhat(indicator) for indicator in moved), default=np.nan)
-        ess = min((_ess(indicator) for indicator in moved), default=np.nan)
-        return str(self._mixing.statuses[variable]), rhat, ess
+        return min(map(_ess, moved), default=np.nan)
 
     @functools.cached_property
     def _mixing(self) -> Mixing:
@@ -189,22 +186,9 @@ def _indicators(trace: np.ndarray) -> list[np.ndarray]:
     return [trace == code for code in (codes if len(codes) > 2 else codes[1:])]
 
 
-def _arviz() -> Any:
+def _ess(trace: np.ndarray) -> float:
     from arviz_stats.base import array_stats  # a second to import
 
-    return array_stats
-
-
-def _ess(trace: np.ndarray) -> float:
     if trace.shape[1] < _FEWEST_DRAWS_FOR_ESS:
         return len(trace)
-    return float(_arviz().ess(trace.astype(np.float64), method="mean"))
-
-
-def _rhat(trace: np.ndarray) -> float:
-    if trace.shape[1] < _FEWEST_DRAWS_FOR_ESS:
-        return np.nan
-    length = trace.shape[1] // 2  # split here, since ArviZ declines to split a single chain
-    halves = np.concatenate([trace[:, :length], trace[:, -length:]], dtype=np.float64)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        return float(_arviz().rhat(halves, method="identity"))
+    return float(array_stats.ess(trace.astype(np.float64), method="mean"))

@@ -6,10 +6,9 @@ hold. Those of Markov chains are in `chains`.
 
 from __future__ import annotations
 
-import dataclasses
+import copy
 import math
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float, Int
@@ -21,23 +20,28 @@ from jaxsample.results.weights import WeightSums, resampled_at
 if TYPE_CHECKING:
     from jaxsample.results.samples import Samples
 
+_QUANTILE_REACH = 2.0
+"""A quantile's error is read from the quantiles so many standard errors to either side."""
+
 
 class Estimator:
     """That of independent draws of equal weight. The others say what differs."""
 
+    basis = Basis.BOUNDED
+    verdict: Verdict | None = None
     weights: Float[np.ndarray, " draw"] | None = None
     """Scaled to sum to 1, or None if they are equal."""
     sums: WeightSums | None = None
     """Of independent weights whose mean estimates P(e), if there are any."""
-    self_normalised: ClassVar[bool] = True
+    chains: Samples | None = None
+    """The whole chains, if the draws are rows taken from some."""
+    self_normalised = True
     """Whether a sure event is estimated at exactly 1."""
 
-    @property
-    def basis(self) -> Basis:
-        return Basis.BOUNDED
-
     def judge(self, count: int) -> Verdict:
-        return Verdict(True, f"{count:,} independent draws.")
+        if self.verdict is None:
+            return Verdict(True, f"{count:,} independent draws.")
+        return self.verdict
 
     def unseen_share(self, count: int) -> float:
         """How much one more draw could weigh, beside the first `count`."""
@@ -64,6 +68,20 @@ class Estimator:
         value, variance = self._cell_moments(cells, num_cells)
         return value, with_unseen(variance, self.unseen_share(cells.size), reach_of(value))
 
+    def quantile(self, numbers: np.ndarray, level: float) -> Estimate:
+        """By Woodruff's method: the error of the distribution function there, mapped back."""
+        order = np.argsort(numbers, axis=None)
+        running = np.cumsum(np.ones(len(order)) if self.weights is None else self.weights[order])
+
+        def at(share: float) -> float:
+            return float(numbers.flat[order[np.searchsorted(running, share * running[-1])]])
+
+        _, errors = self.probabilities((numbers <= at(level)).astype(np.intp), 2)
+        reach = _QUANTILE_REACH * errors[1]
+        if not reach < level < 1 - reach:
+            return Estimate(at(level), np.inf)  # it may lie beyond all the draws
+        return Estimate(at(level), (at(level + reach) - at(level - reach)) / (2 * _QUANTILE_REACH))
+
     def unweighted(self) -> Any:
         """An index that turns a column into chains of equal weight, with repeats side by side."""
         if self.weights is None:
@@ -85,19 +103,23 @@ class Estimator:
         return value, value * (1 - value) / len(cells)
 
 
-@dataclass(frozen=True, eq=False)
 class Accepted(Estimator):
     """Rejection sampling, in which every proposal weighs either the bound or nothing."""
 
-    sums: WeightSums = dataclasses.field()
+    def __init__(self, sums: WeightSums) -> None:
+        self.sums: WeightSums = sums
 
 
-@dataclass(frozen=True, eq=False)
 class Ratio(Accepted):
     """P(y, e) from the accepted draws, over P(e) from a separate run."""
 
-    denominator: WeightSums
     self_normalised = False
+
+    def __init__(self, sums: WeightSums, denominator: WeightSums) -> None:
+        super().__init__(sums)
+        above, below = sums.log_evidence, denominator.log_evidence
+        self._scale = math.exp(above.value - below.value)
+        self._relative_variance = above.stderr**2 + below.stderr**2
 
     def moments(self, numbers: np.ndarray) -> tuple[float, float]:
         return self._scaled(*super().moments(numbers))
@@ -108,34 +130,24 @@ class Ratio(Accepted):
         return value, np.sqrt(variance)
 
     def _scaled(self, value: Any, variance: Any) -> tuple[Any, Any]:
-        above, below = self.sums.log_evidence, self.denominator.log_evidence
-        scale, scale_variance = (
-            math.exp(above.value - below.value),
-            above.stderr**2 + below.stderr**2,
-        )
-        return scale * value, scale**2 * (variance + value**2 * scale_variance)
+        return self._scale * value, self._scale**2 * (variance + value**2 * self._relative_variance)
 
 
-@dataclass(frozen=True, eq=False)
 class Weighted(Estimator):
-    """Importance sampling: independent draws from a proposal."""
+    """Importance sampling. A sampler that knows more than the sums do may give the verdict."""
 
-    log_weights: Float[np.ndarray, " draw"]
-    """log P(x, e) - log q(x) for each draw."""
-    sums: WeightSums = dataclasses.field()
-    weights: Float[np.ndarray, " draw"] = dataclasses.field()
-    verdict: Verdict | None = None
-    """In place of that of the sums, from a sampler that knows more."""
-
-    def __post_init__(self) -> None:
-        self.log_weights.flags.writeable = False
-
-    @property
-    def basis(self) -> Basis:
-        return self.sums.basis
-
-    def judge(self, count: int) -> Verdict:
-        return self.sums.verdict if self.verdict is None else self.verdict
+    def __init__(
+        self,
+        log_weights: Float[np.ndarray, " draw"],
+        sums: WeightSums,
+        weights: Float[np.ndarray, " draw"],
+        verdict: Verdict | None = None,
+    ) -> None:
+        log_weights.flags.writeable = False
+        self.log_weights, self.basis = log_weights, sums.basis
+        self.sums: WeightSums = sums
+        self.weights: np.ndarray = weights
+        self.verdict = sums.verdict if verdict is None else verdict
 
     def unseen_share(self, count: int) -> float:
         if not (covered := float(self.weights[:count].sum())):
@@ -153,7 +165,6 @@ class Weighted(Estimator):
         return self.sums.probabilities(hits, squares)
 
 
-@dataclass(frozen=True, eq=False)
 class _InBlocks(Estimator):
     """Draws in independent blocks, so that errors follow from the spread of the blocks' sums."""
 
@@ -163,7 +174,9 @@ class _InBlocks(Estimator):
         return self.blocks[rows]
 
     def part(self, rows: slice) -> Estimator:
-        return dataclasses.replace(self, blocks=self.blocks[rows])
+        part = copy.copy(self)
+        part.blocks = self.blocks[rows]
+        return part
 
     def moments(self, numbers: np.ndarray) -> tuple[float, float]:
         blocks, weights, correction = self._first(len(numbers))
@@ -190,23 +203,23 @@ class _InBlocks(Estimator):
         return blocks, weights, num_blocks / max(1, num_blocks - 3)
 
 
-@dataclass(frozen=True, eq=False)
 class Populations(_InBlocks):
     """Weighted particles, in blocks of relatives. The sampler that made them gives the verdict.
 
     Where the blocks are independent runs, `sums` of their estimates of P(e) gives `log_evidence`.
     """
 
-    weights: Float[np.ndarray, " draw"] = dataclasses.field()
-    verdict: Verdict = dataclasses.field()
-    sums: WeightSums | None = None
+    basis = Basis.UNBOUNDED
 
-    @property
-    def basis(self) -> Basis:
-        return Basis.UNBOUNDED
-
-    def judge(self, count: int) -> Verdict:
-        return self.verdict
+    def __init__(
+        self,
+        blocks: Int[np.ndarray, " draw"],
+        weights: Float[np.ndarray, " draw"],
+        verdict: Verdict,
+        sums: WeightSums | None = None,
+    ) -> None:
+        self.blocks, self.verdict, self.sums = blocks, verdict, sums
+        self.weights: np.ndarray = weights
 
     def unseen_share(self, count: int) -> float:
         if count != len(self.weights):
@@ -217,33 +230,20 @@ class Populations(_InBlocks):
         return float(self.weights.max())
 
 
-@dataclass(frozen=True, eq=False)
 class Resampled(_InBlocks):
-    """Draws of equal weight, taken from others. Copies and relatives share a block."""
+    """Draws of equal weight, taken from others. Copies, relatives or a chain make a block."""
 
-    source: Estimator
-    num_sources: int
-
-    @property
-    def basis(self) -> Basis:
-        return self.source.basis
-
-    def judge(self, count: int) -> Verdict:
-        verdict = self.source.judge(self.num_sources)
-        return Verdict(verdict.ok, f"{count:,} draws resampled; {verdict}")
+    def __init__(self, blocks: Int[np.ndarray, " draw"], source: Samples) -> None:
+        self.blocks, self.basis, self.verdict = blocks, source.basis, source.verdict
+        self._source_share = source.estimator.unseen_share(len(source))
+        if source.estimator.weights is None:
+            self.chains = source
+        else:
+            message = f"{len(blocks):,} draws resampled; {source.verdict}"
+            self.verdict = Verdict(source.verdict.ok, message)
 
     def unseen_share(self, count: int) -> float:
-        return max(1, len(self.blocks) * self.source.unseen_share(self.num_sources)) / count
+        return max(1, len(self.blocks) * self._source_share) / count
 
     def unweighted(self) -> Any:
         return np.argsort(self.blocks, kind="stable")[None]
-
-
-@dataclass(frozen=True, eq=False)
-class Pooled(Resampled):
-    """Rows taken evenly from chains, each of which is a block."""
-
-    chains: Samples
-
-    def judge(self, count: int) -> Verdict:
-        return self.chains.verdict

@@ -23,7 +23,7 @@ from jaxsample.results import frames
 from jaxsample.results.chains import Correlated, DiscreteChains
 from jaxsample.results.columns import Columns, Draws, as_codes, conditions, entries, require_truths
 from jaxsample.results.estimate import Basis, Estimate, Verdict, finite_numbers, warn_unless
-from jaxsample.results.estimators import Accepted, Estimator, Pooled, Resampled, Weighted
+from jaxsample.results.estimators import Accepted, Estimator, Resampled, Weighted
 from jaxsample.results.inference_data import data_tree
 from jaxsample.results.posterior import Event, Posterior
 from jaxsample.results.weights import WeightSums, resampled_at
@@ -35,8 +35,6 @@ if TYPE_CHECKING:
 Kind = TypeVar("Kind")
 
 _DRAWS_SHOWN, _VARIABLES_SHOWN = 5, 12
-_QUANTILE_REACH = 2.0
-"""A quantile's error is read from the quantiles so many standard errors to either side."""
 
 
 class NotOfferedError(ArgumentError, AttributeError):
@@ -169,20 +167,8 @@ class Samples(Posterior):
         """The number that a continuous variable is at or below with probability `level`."""
         numbers, level = self._numbers(variable), require_between("level", level, 0, 1)
         self._check()
-        order, weights = np.argsort(numbers, axis=None), self.estimator.weights
-        running = np.cumsum(np.ones(len(self)) if weights is None else weights[order])
-
-        def at(share: float) -> float:
-            return float(numbers.flat[order[np.searchsorted(running, share * running[-1])]])
-
-        if self.domain.index(variable) in self.observed:
-            return Estimate(at(level), 0.0)
-        # Woodruff's method: the error of the distribution function there, mapped back.
-        _, errors = self.estimator.probabilities((numbers <= at(level)).astype(np.intp), 2)
-        reach = _QUANTILE_REACH * errors[1]
-        if not reach < level < 1 - reach:
-            return Estimate(at(level), np.inf)  # it may lie beyond all the draws
-        return Estimate(at(level), (at(level + reach) - at(level - reach)) / (2 * _QUANTILE_REACH))
+        found = self.estimator.quantile(numbers, level)
+        return Estimate(found.value, 0.0) if self.domain.index(variable) in self.observed else found
 
     # Weighted and accepted draws
 
@@ -207,7 +193,7 @@ class Samples(Posterior):
         require_memory(count * (self.values[0].nbytes + 24), f"{count:,} draws", "Ask for fewer.")
         points = host_uniforms(derive(host_key(key), Purpose.RESAMPLE), 0, (count,))
         rows = resampled_at(self.weights, points)
-        estimator = Resampled(self.estimator.blocks_of(rows), self.estimator, len(self))
+        estimator = Resampled(self.estimator.blocks_of(rows), self)
         return Samples(self.domain, self.values.T.take(rows, axis=1).T, self.observed, estimator)
 
     @property
@@ -244,15 +230,14 @@ class Samples(Posterior):
     @property
     def unpooled(self) -> Samples:
         """These draws, or if they are rows taken from chains, the whole chains."""
-        return self.estimator.chains if isinstance(self.estimator, Pooled) else self
+        return self.estimator.chains or self
 
     def pooled(self, count: int) -> Samples:
         """Rows taken evenly from the chains, one chain after another in turn."""
         num_chains, length = self.shape
         rounds, chains = np.divmod(np.arange(count), num_chains)
         values = self.values[chains, length - 1 - rounds * (length // -(-count // num_chains))]
-        estimator = Pooled(chains, self.estimator, len(self), self)
-        return Samples(self.domain, values, self.observed, estimator)
+        return Samples(self.domain, values, self.observed, Resampled(chains, self))
 
     def part(self, span: range) -> Samples:
         """Some rows of equal weight, whose errors still allow for their chains or their repeats."""
@@ -305,9 +290,8 @@ class Samples(Posterior):
         if variables is None:
             unobserved = (name for v, name in enumerate(self.variables) if v not in self.observed)
             variables = self.arrays or unobserved
-        several = isinstance(variables, Iterable) and not isinstance(variables, str)
-        names: Iterable[Any] = variables if several else [variables]
-        draws = self.unpooled
+        draws, one = self.unpooled, np.isscalar(variables)
+        names: Iterable[Any] = [variables] if one else variables
         columns = {name: draws._column(name) for name in names}
         self._check()
         return data_tree(columns, draws.estimator.unweighted(), self.verdict, indicators=indicators)
