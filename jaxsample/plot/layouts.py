@@ -5,13 +5,13 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import rustworkx
 from jaxtyping import Float, Int
 from scipy import optimize, sparse
-from scipy.sparse import csgraph
 from scipy.spatial.distance import cdist
 
 _SWEEPS = 12
-_STRESS_STEPS = 60
+_SPRING_STEPS = 500
 _CELLS_A_NODE = 4
 _SWING = 0.7  # of a cell
 _ARRIVAL = 0.6
@@ -54,12 +54,12 @@ def layered(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 2"]
 
 
 def on_lattice(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 2"]) -> Layout:
-    """A grid as a grid, and any other graph with its nodes as far apart as they are in it."""
+    """A grid as a grid, and any other graph as if its edges were springs."""
     count, pitch = len(sizes), sizes.max(axis=0) + 1.5 * _GAP
     if columns := _grid_columns(count, edges):
         cells = np.column_stack(np.divmod(np.arange(count), columns)[::-1])
     else:
-        cells = _snapped(_by_stress(count, edges))
+        cells = _snapped(_by_springs(count, edges))
     routes = []
     for start, end in cells[edges]:
         span, length = end - start, math.dist(start, end)
@@ -165,21 +165,12 @@ def _snapped(points: np.ndarray) -> np.ndarray:
     return np.column_stack([np.unique(axis, return_inverse=True)[1] for axis in cells.T])
 
 
-def _by_stress(count: int, edges: np.ndarray) -> np.ndarray:
-    """Points whose distances match those in the graph: classical scaling, then majorisation."""
-    hops = csgraph.shortest_path(_adjacency(count, *edges.T), directed=False, unweighted=True)
-    hops[np.isinf(hops)] = hops[np.isfinite(hops)].max() + 1
-    centring = np.eye(count) - 1 / count
-    values, vectors = np.linalg.eigh(-centring @ hops**2 @ centring / 2)
-    points = vectors[:, -2:] * np.sqrt(values[-2:].clip(0))
-    # A spiral parts the nodes that scaling puts at one spot, such as the leaves of a star.
-    points += 0.01 * np.column_stack([np.cos(np.arange(count)), np.sin(np.arange(count))])
-    weights = np.divide(1, hops**2, out=np.zeros_like(hops), where=hops > 0)
-    inverse = np.linalg.pinv(np.diag(weights.sum(axis=1)) - weights, hermitian=True)
-    for _ in range(_STRESS_STEPS):
-        pulls = weights * hops / cdist(points, points).clip(1e-9)
-        points = inverse @ (pulls.sum(axis=1)[:, None] * points - pulls @ points)
-    return points
+def _by_springs(count: int, edges: np.ndarray) -> np.ndarray:
+    graph: rustworkx.PyGraph[int, None] = rustworkx.PyGraph()
+    graph.add_nodes_from(range(count))
+    graph.add_edges_from_no_data([(first, second) for first, second in edges.tolist()])
+    points = rustworkx.spring_layout(graph, num_iter=_SPRING_STEPS, scale=math.isqrt(count), seed=0)
+    return np.array([points[node] for node in range(count)])
 
 
 def _adjacency(count: int, rows: np.ndarray, columns: np.ndarray) -> sparse.csr_array:

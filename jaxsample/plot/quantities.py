@@ -75,7 +75,7 @@ class Quantity:
         """What to call the line of one of the `series`, in a run that the user may have named."""
         if label is None:
             return name if self.categories else ""
-        return f"{label}, {name}" if len(self.categories) > 2 else label
+        return f"{plain(label)}, {name}" if len(self.categories) > 2 else plain(label)
 
     def average(self, numbers: np.ndarray) -> Estimate:
         """The mean of numbers for the first draws."""

@@ -199,7 +199,7 @@ class _InBlocks(Estimator):
         """The first draws' blocks and weights, and the variance of Student's t for so many."""
         blocks = self.blocks[:count]
         weights = np.full(count, 1 / count) if self.weights is None else self.weights
-        num_blocks = np.count_nonzero(np.bincount(blocks))
+        num_blocks = int(np.count_nonzero(np.bincount(blocks)))
         return blocks, weights, num_blocks / max(1, num_blocks - 3)
 
 

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from hypothesis import strategies as st
 
 import jaxsample as js
 from jaxsample.models.variables import Variables
+from jaxsample.results import inference_data
 
 POSTERIOR = 0.903226
 
@@ -142,3 +144,35 @@ def test_an_average_of_the_first_draws_is_that_of_a_shorter_run(key, runs, pair)
 def test_numbers_that_are_not_one_for_each_draw_are_refused(runs, numbers):
     with pytest.raises(js.ArgumentError, match="draw"):
         runs["weighted"].average(numbers)
+
+
+@pytest.fixture(scope="module")
+def own():
+    random = np.random.default_rng(0)
+    values = {"w": random.normal(size=(4, 200, 2, 3)), "draw": random.random((4, 200)) < 0.3}
+    return js.mcmc.Chains(values, None, [])
+
+
+@pytest.mark.parametrize("name", ["own.csv", "own.parquet"])
+def test_own_chains_are_saved_with_a_column_for_each_entry(own, tmp_path, name):
+    own.save(tmp_path / name)
+    found = (pd.read_csv if name.endswith("csv") else pd.read_parquet)(tmp_path / name)
+    assert list(found.columns[:4]) == ["chain", "draw_", "draw", "w[0, 0]"]
+    np.testing.assert_allclose(found["w[1, 2]"], own.values["w"][..., 1, 2].ravel())
+    for estimate in (own.mean("draw"), own.probability({"draw": 1})):
+        assert estimate.value == pytest.approx(found["draw"].mean())
+
+
+def test_own_chains_keep_their_arrays_in_arviz(own, summary):
+    tree = own.to_arviz()
+    np.testing.assert_array_equal(tree["posterior"]["w"], own.values["w"])
+    np.testing.assert_allclose(summary(tree)["mean"], own.summary()["mean"])
+
+
+def test_an_arviz_that_takes_no_tree_gets_inference_data(own, monkeypatch):
+    pytest.importorskip("xarray")
+    monkeypatch.setattr(inference_data, "metadata", SimpleNamespace(version=lambda _: "0.23.4"))
+    monkeypatch.setitem(sys.modules, "arviz", SimpleNamespace(InferenceData=SimpleNamespace))
+    found = own.to_arviz("w")
+    assert isinstance(found, SimpleNamespace)
+    np.testing.assert_array_equal(found.posterior["w"], own.values["w"])

@@ -10,6 +10,9 @@ from network_oracles import RISK, Z, is_calibrated
 from scipy import stats
 
 import jaxsample as js
+from jaxsample.models.variables import Variables
+from jaxsample.results.estimators import Populations
+from jaxsample.results.weights import WeightSums
 
 KEYS = [np.array([0, seed], np.uint32) for seed in range(300)]
 SKEWED, SEEN = binary(a=("", 0.05), b=("a", [0.02, 0.4])), {"b": 1}
@@ -150,7 +153,7 @@ def test_a_data_frame_is_writable_and_leaves_the_draws_alone(key):
     ("event", "cause"),
     [
         (lambda d: d["a"] == 1 and d["b"] == 1, "cannot use `if`, `and`"),
-        (lambda d: d["a"] == "1", "not a state"),
+        (lambda d: d["a"] == "one", "not a state"),
         (lambda d: d["c"] == 1, "not a variable"),
         (lambda d: True, "one number for each draw"),
         (lambda d: d["a"] + 1, "True or False"),
@@ -203,3 +206,39 @@ def test_arithmetic_on_codes_does_not_wrap_around(key):
     expected = 2 * draws.marginal("a")[1] - 1
     assert draws.expectation(lambda d: 2 * d["a"].codes - 1).value == pytest.approx(expected)
     assert draws.expectation(lambda d: 2 * d.codes[:, 0] - 1).value == pytest.approx(expected)
+
+
+def test_every_warning_points_at_the_callers_line(stuck):
+    for call in (
+        lambda: stuck.probability({"a": 1}),
+        lambda: stuck.marginal("a"),
+        lambda: stuck.joint(["a", "b"]),
+        lambda: stuck.expectation(lambda d: d["a"].codes),
+        lambda: stuck.average(stuck.evaluate({"a": 1})),
+    ):
+        with pytest.warns(js.UnreliableWarning) as caught:
+            call()
+        line = call.__code__.co_firstlineno
+        assert [(warning.filename, warning.lineno) for warning in caught] == [(__file__, line)]
+
+
+def test_draws_name_what_only_another_sampler_gives(runs):
+    assert not hasattr(runs["chains"], "weights")
+    with pytest.raises(js.JaxsampleError, match="only those from Markov chains"):
+        runs["weighted"].diagnostics()
+
+
+def test_independent_populations_give_the_errors_and_the_evidence(key):
+    """Each population is copies of one draw, so they are worth only as many as they are."""
+    blocks, heads = np.arange(4000) // 100, np.arange(40) < 10
+    log_totals = np.log(np.where(heads, 3.0, 1.0))
+    sums, shares = WeightSums.of(log_totals, np.inf)
+    estimator = Populations(blocks, shares[blocks] / 100, js.Verdict(True, ""), sums)
+    codes = heads[blocks, None].astype(np.uint8)
+    draws = js.Samples(Variables.of_sizes(np.array([2])), codes, frozenset(), estimator)
+    error = np.sqrt((10 * (0.5 * 3 / 60) ** 2 + 30 * (0.5 / 60) ** 2) * 40 / 37)
+    for found, slack in [(draws, 1e-3), (draws.resample(key, 40_000), 0.03)]:
+        estimate = found.probability({"x0": 1})
+        assert [estimate.value, estimate.stderr] == pytest.approx([0.5, error], rel=slack)
+    assert draws.log_evidence == pytest.approx(np.log(1.5))
+    assert draws.log_evidence_stderr > np.exp(log_totals).std() / 1.5 / np.sqrt(40)

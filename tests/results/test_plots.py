@@ -171,6 +171,23 @@ def test_a_plot_uses_the_axes_given_and_keeps_names_as_text(runs, name):
     assert {f"{A}={STATE}", f"{A} = {STATE}"} & set(words(ax))
 
 
+@pytest.mark.parametrize("label", [r"$\frac{$", r"\$x$", "_hidden"])
+@pytest.mark.parametrize("name", ["running_mean", "running_variance", "autocorrelation"])
+def test_a_label_stays_text(name, label):
+    ax = getattr(js.plot, name)(autoregressive(0.5, (40, 12)), label=label)
+    assert label in [word.strip() for word in words(ax) if word]
+
+
+def test_own_chains_are_plotted_by_entry_or_function():
+    numbers = autoregressive(0.5, (2, 50, 3))
+    chains = js.mcmc.Chains({r"$\frac{$": numbers}, None, [])
+    ax = js.plot.trace(chains, r"$\frac{$[2]")
+    np.testing.assert_array_equal([line.get_ydata() for line in ax.lines], numbers[..., 2])
+    assert r"$\frac{$[2]" in words(ax)
+    means = js.plot.chains(chains, lambda p: p[r"$\frac{$"].sum()).lines[0].get_ydata()
+    np.testing.assert_allclose(means, numbers.sum(axis=2).mean(axis=1), atol=1e-5)
+
+
 def test_a_network_shows_the_posterior_and_the_evidence(key, pair, runs):
     exact = js.plot.network(pair, js.query(key, pair, evidence={B: "01"}))
     assert words(exact) == [A, STATE, "90.3%", "NA", "9.7%", B, "01", "100%"]

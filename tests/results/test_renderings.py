@@ -97,3 +97,16 @@ def test_an_answer_keeps_the_likeliest_of_many_states_and_shows_none_as_0(key):
 def test_answers_for_cases_show_each_case(key, pair, label):
     answers = js.query_cases(key, pair, pd.DataFrame({"=b/c": ["01"]}, [label]), "$a^$ <b>")
     assert table_of(answers)[1] == [str(label), "ok", "0.9032", "0.09677"]
+
+
+def test_every_result_says_what_it_rests_on(key, pair, runs, stuck):
+    dense = js.HybridNet([js.Gaussian("x"), js.Gaussian("y", slopes={"x": 1})])
+    for basis, result in [
+        ("exact", js.query(key, pair)),
+        ("bounded", js.query(key, pair, method="forward")),
+        ("bounded", runs["resampled"]),
+        ("unbounded", js.importance(key, dense, 500, evidence={"y": 1}, proposal="prior")),
+        ("chains", stuck),
+    ]:
+        assert result.basis == basis
+        assert all(f"basis: {basis}" in text for text in (repr(result), result._repr_html_()))
