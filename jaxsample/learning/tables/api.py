@@ -16,7 +16,7 @@ from jaxsample.learning.cases.api import CaseTable
 from jaxsample.learning.tables.completions import Completions, informed, plan_completions
 from jaxsample.learning.tables.entries import Entries
 from jaxsample.learning.tables.posterior import LearnedTables, require_room
-from jaxsample.learning.tables.relabelling import interchangeable, relabel
+from jaxsample.learning.tables.relabelling import LabelSwitch, interchangeable, relabel
 from jaxsample.learning.tables.running import Augmenter
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import is_labelled
@@ -31,6 +31,8 @@ _PRIOR_RANGE = 1e-100, 1e100
 _DEFAULT_WORK = 10**10
 """The links that all the chains together may visit by default, if they have not mixed sooner."""
 _MOST_DEFAULT_SWEEPS = 2**14
+_SCARCE_SHARE = 0.3
+"""With fewer of its cells filled, the blanks can hold a variable's states to the wrong names."""
 
 
 def learn(
@@ -83,15 +85,19 @@ def learn(
         return LearnedTables(key, entries, weights, (num_chains, num_draws), num_sweeps=0)
 
     require_room(entries, num_chains * num_draws)
-    chains = Augmenter(key, entries, plan, prior_counts, num_chains)
+    needed, filled = informed(entries, codes).sum(axis=1), (codes != BLANK).sum(axis=1)
+    latent = np.flatnonzero((needed > 0) & (filled == 0)).tolist()
+    scarce = np.flatnonzero((filled > 0) & (filled < _SCARCE_SHARE * needed)).tolist()
+    nameless = interchangeable(entries, prior_counts, latent)
+    named = [variable for variable in latent if variable not in nameless]
+    switch = LabelSwitch(entries, plan, prior_counts, named, scarce)
+    chains = Augmenter(key, entries, plan, prior_counts, switch, num_chains)
     if max_sweeps is None:
         max_sweeps = min(_DEFAULT_WORK // chains.work, _MOST_DEFAULT_SWEEPS)
-    unseen = informed(entries, codes).any(axis=1) & (codes == BLANK).all(axis=1)
-    latent = interchangeable(entries, prior_counts, np.flatnonzero(unseen).tolist())
     while True:
         weights = chains.record(num_draws, burn_in, thin)
-        if latent:
-            relabel(entries, weights.reshape(-1, len(entries)), latent)
+        if nameless:
+            relabel(entries, weights.reshape(-1, len(entries)), nameless)
         weights += prior_counts
         fit = LearnedTables(key, entries, weights, (num_chains, num_draws), chains.num_sweeps)
         burn_in, thin = 0, 2 * thin

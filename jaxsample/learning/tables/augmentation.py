@@ -30,8 +30,9 @@ def draw_log_tables(rng: np.random.Generator, entries: Entries, weights: ByChain
 def draw_counts(rng: np.random.Generator, plan: Completions, log_tables: ByChain) -> ByChain:
     """Complete every case, and count how often each entry is used."""
     num_chains, num_entries = log_tables.shape
+    found, _ = _upward(plan, log_tables)
     taken = np.zeros((plan.entry_uses.shape[1], num_chains))
-    for stage, chances in zip(plan.stages[::-1], _chances(plan, log_tables)[::-1], strict=True):
+    for stage, chances in zip(plan.stages[::-1], found[::-1], strict=True):
         arrivals = (plan.roots[stage.choices, None] + stage.uses @ taken).ravel()
         reached = np.flatnonzero(arrivals > 0)
         drawn = rng.multinomial(arrivals[reached].astype(np.int64), chances.take(reached, axis=1).T)
@@ -39,8 +40,16 @@ def draw_counts(rng: np.random.Generator, plan: Completions, log_tables: ByChain
     return plan.roots[:num_entries] + (plan.entry_uses @ taken).T
 
 
-def _chances(plan: Completions, log_tables: ByChain) -> list[Float[np.ndarray, "state _choice"]]:
-    """For each stage, the probability of each option given that a case reaches its choice."""
+def log_likelihood(plan: Completions, log_tables: ByChain) -> Float[np.ndarray, " chain"]:
+    """Of the filled cells, with the blanks summed out."""
+    used = plan.roots > 0
+    return plan.roots[used] @ _upward(plan, log_tables)[1][used]
+
+
+def _upward(
+    plan: Completions, log_tables: ByChain
+) -> tuple[list[Float[np.ndarray, "state _choice"]], Float[np.ndarray, "node chain"]]:
+    """Each option's probability given that a case reaches its choice, and each node's log sum."""
     num_chains, num_entries = log_tables.shape
     logs, found = np.empty((len(plan.roots), num_chains)), []
     logs[:num_entries] = log_tables.T
@@ -48,4 +57,4 @@ def _chances(plan: Completions, log_tables: ByChain) -> list[Float[np.ndarray, "
         choices = logs[stage.choices].reshape(-1)
         found.append((stage.factors @ logs).reshape(-1, len(choices)))
         choices[:] = normalise(found[-1])
-    return found
+    return found, logs

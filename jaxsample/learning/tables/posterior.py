@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import math
 from collections.abc import Iterable
@@ -18,6 +17,7 @@ from jaxsample.learning.cases.api import solve_together
 from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.learning.tables.augmentation import draw_log_tables
 from jaxsample.learning.tables.entries import Entries
+from jaxsample.learning.tables.prediction import Prediction
 from jaxsample.learning.tables.running import generator
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence, Findings, parse_evidence
@@ -25,7 +25,6 @@ from jaxsample.models.factors import Table
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.problem import impossible
-from jaxsample.results.answer import Answer
 from jaxsample.results.chains import NumericChains
 from jaxsample.results.estimate import Basis, Verdict, normal_quantile, tail_levels, warn_unless
 
@@ -60,9 +59,9 @@ class LearnedTables:
     @functools.cached_property
     def verdict(self) -> Verdict:
         """Whether the chains agree on every table entry. Summaries warn if they do not."""
-        if not self.num_sweeps:
-            return Verdict(True, "Exact, in closed form.")
-        return self._chains.judge(math.prod(self._shape))
+        if self.num_sweeps:
+            return self._chains.judge(math.prod(self._shape))
+        return Verdict(True, "The posterior over the tables has a closed form.")
 
     def mean(self) -> BayesNet:
         """The network whose tables are the posterior means."""
@@ -102,11 +101,12 @@ class LearnedTables:
         evidence: Findings | None = None,
         memory_budget: int = MEMORY_BUDGET,
         allow_partial: bool = False,
-    ) -> Answer:
+    ) -> Prediction:
         """Posterior-predictive marginals for a new case, by default of every unobserved variable.
 
-        Each draw's network is solved exactly, and counts in proportion to its P(evidence). If the
-        verdict is bad this raises `UnreliableAnswerError`, unless `allow_partial` is set.
+        Each draw's network is solved by elimination, and counts in proportion to its P(evidence).
+        Their spread gives credible intervals. If the verdict is bad this raises
+        `UnreliableAnswerError`, unless `allow_partial` is set.
         """
         net = self._entries.network(self._mean)
         findings = parse_evidence(net.domain, evidence)
@@ -114,26 +114,32 @@ class LearnedTables:
             indices = [index for index in range(len(net)) if index not in findings.observed]
         else:
             indices = arguments.targets(net, targets)
-        marginals, logs = self._solve(net, findings, indices, memory_budget)
+        solve = functools.partial(self._solve, net, findings, indices, memory_budget)
+        marginals, logs = solve(self._weights)
         shares = np.exp(logs - logs.max())
         log_evidence = float(logs.max() + np.log(shares.mean()))
         shares /= shares.mean()
         values = np.mean(shares * marginals, axis=(1, 2))
-        answer = Answer(
-            net.domain, np.array(indices, np.int64), values, np.zeros_like(values), "exact",
-            self.verdict, log_evidence=log_evidence, log_evidence_stderr=0.0,
-            observed=findings.observed, basis=Basis.EXACT,
-        )  # fmt: skip
-        if not self.num_sweeps:
-            return answer
-
-        residuals = shares * (marginals - values[:, None, None])  # of a ratio, to first order
-        errors = np.array([self._chains.stderr(residual) for residual in residuals])
-        answer = dataclasses.replace(
-            answer, method="gibbs", basis=Basis.CHAINS, stderrs=errors, num_draws=shares.size,
+        errors, log_evidence_error = np.zeros_like(values), 0.0
+        if self.num_sweeps:
+            residuals = shares * (marginals - values[:, None, None])  # of a ratio, to first order
+            errors = np.array([self._chains.stderr(residual) for residual in residuals])
+            log_evidence_error = self._chains.stderr(shares)
+        answer = Prediction(
+            net.domain,
+            np.array(indices, np.int64),
+            values,
+            errors,
+            method="gibbs" if self.num_sweeps else "conjugate",
+            verdict=self.verdict,
             error=normal_quantile(0.05 / max(1, len(errors))) * errors.max(initial=0),
-            log_evidence_stderr=self._chains.stderr(shares),
-        )  # fmt: skip
+            num_draws=shares.size if self.num_sweeps else 0,
+            log_evidence=log_evidence,
+            log_evidence_stderr=log_evidence_error,
+            observed=findings.observed,
+            basis=Basis.CHAINS if self.num_sweeps else Basis.BOUNDED,
+            under_draws=functools.cache(lambda: solve(self._draws)),
+        )
         if self.verdict or allow_partial:
             return answer
         raise UnreliableAnswerError(
@@ -143,17 +149,22 @@ class LearnedTables:
         )
 
     def _solve(
-        self, net: BayesNet, evidence: Evidence, targets: list[int], memory_budget: int
+        self,
+        net: BayesNet,
+        evidence: Evidence,
+        targets: list[int],
+        memory_budget: int,
+        mixture: np.ndarray,
     ) -> tuple[Float[np.ndarray, "state chain draw"], Float[np.ndarray, "chain draw"]]:
         """Marginals and log P(e) under each component's mean, with the components as the cases."""
         budget, entries = arguments.budget_in_bytes(memory_budget), self._entries
         eliminator = CaseEliminator(net, [], targets, budget, evidence)
         if not eliminator.fits:
             raise TooLargeError(
-                "A predictive query is exact, and this one needs more than the memory_budget "
+                "A predictive query uses elimination, and this one needs more than the memory_budget "
                 f"of {budget:,}. Raise that, name fewer targets, or pass mean() to js.query."
             )
-        weights = self._weights.reshape(-1, len(entries))
+        weights = mixture.reshape(-1, len(entries))
         marginals, logs = np.empty((net.sizes[targets].sum(), len(weights))), np.empty(len(weights))
 
         def together(rows: slice) -> None:
@@ -168,7 +179,7 @@ class LearnedTables:
         solve_together(len(weights), eliminator, together)
         if logs.max() == -np.inf:
             raise impossible()
-        shape = self._weights.shape[:2]
+        shape = mixture.shape[:2]
         return marginals.reshape(len(marginals), *shape), logs.reshape(shape)
 
     def _intervals(self, span: slice, confidence: float) -> Float[np.ndarray, "2 entry"]:

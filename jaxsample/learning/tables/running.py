@@ -9,6 +9,7 @@ from jaxsample.core.bits import Purpose, derive
 from jaxsample.learning.tables.augmentation import draw_counts, draw_log_tables
 from jaxsample.learning.tables.completions import Completions
 from jaxsample.learning.tables.entries import Entries
+from jaxsample.learning.tables.relabelling import LabelSwitch
 from jaxsample.runtime.workers import in_order, progress_bar, spans
 
 _LINKS_PER_STAGE = 2**13  # Python's overhead for a stage, in links
@@ -25,9 +26,16 @@ class Augmenter:
     """
 
     def __init__(
-        self, key: np.ndarray, entries: Entries, plan: Completions, prior: np.ndarray, count: int
+        self,
+        key: np.ndarray,
+        entries: Entries,
+        plan: Completions,
+        prior: np.ndarray,
+        switch: LabelSwitch,
+        count: int,
     ) -> None:
         self._entries, self._plan, self._prior, self.num_sweeps = entries, plan, prior, 0
+        self._switch = switch
         links = plan.num_links + _LINKS_PER_ENTRY * len(entries)
         groups = list(spans(0, count, max(1, _LINKS_PER_GROUP // links)))
         self.work = count * links + len(groups) * len(plan.stages) * _LINKS_PER_STAGE
@@ -49,7 +57,7 @@ class Augmenter:
             chains, rng = group
             for sweep in sweeps:
                 log_tables = draw_log_tables(rng, self._entries, self._prior + self._counts[chains])
-                self._counts[chains] = draw_counts(rng, self._plan, log_tables)
+                self._counts[chains] = draw_counts(rng, self._plan, self._switch(rng, log_tables))
                 if sweep >= burn_in:  # the last sweep to write a draw is the one that is kept
                     kept[chains, (sweep - burn_in) // thin] = self._counts[chains]
 
