@@ -176,6 +176,45 @@ def test_latent_states_keep_one_meaning_across_chains(key):
     np.testing.assert_allclose(learned.table("h2")[h, 1], sharp, atol=0.06)
 
 
+@pytest.mark.parametrize(("prior", "num_labelled"), [({"c": [9, 1]}, 0), (1.0, 12)])
+def test_a_prior_or_a_few_labels_name_a_latent_class_in_every_chain(key, prior, num_labelled):
+    model = binary(c=("", 0.1), **{f"x{n}": ("c", [0.15, 0.85]) for n in range(6)})
+    frame = cases_of(model.net, 1500)
+    frame.loc[num_labelled:, "c"] = None
+    fit = js.learn(key, model.net, frame, prior=prior, num_chains=16, num_draws=100)
+    assert fit.verdict
+    np.testing.assert_allclose(fit.draws("c")[..., 1].mean(axis=1), 0.1, atol=0.04)
+
+
+def test_a_weak_prior_gives_each_naming_its_weight(key):
+    model = binary(c=("", 0.2), **{f"x{n}": ("c", [0.02, 0.98]) for n in range(4)})
+    frame = cases_of(model.net, 1000).drop(columns="c")
+    rates = js.learn(key, model.net, frame, prior={"c": [2, 1]}, num_chains=16).draws("c")[..., 1]
+    # The prior's density is proportional to P(c=0), so the namings have the odds 1 - p to p.
+    assert (rates > 0.5).mean() == pytest.approx(np.minimum(rates, 1 - rates).mean(), abs=0.06)
+
+
+def test_a_prediction_has_the_credible_interval_of_its_conjugate_posterior(key):
+    model = binary(a=("", 0.5), b=("a", [0.5, 0.5]))
+    frame = pd.DataFrame({"a": [1] * 16 + [0] * 14, "b": [1] * 3 + [0] * 27})
+    fit = js.learn(key, model.net, frame, num_draws=5000)
+    answer = fit.query("a")
+    assert answer.marginal("a")[1] == pytest.approx(17 / 32)
+    ends = stats.beta(17, 15).interval(0.95)
+    np.testing.assert_allclose(answer.interval("a").loc[1], ends, atol=0.01)
+    np.testing.assert_allclose(answer.to_pandas()[["low", "high"]].iloc[1], ends, atol=0.01)
+    np.testing.assert_allclose(answer.to_dict()["credible_interval"]["a"][1], ends, atol=0.01)
+    assert "exact" not in repr(answer).lower()
+    assert "credible interval" in repr(answer)
+    # The evidence is one more case, whose blank the interval must allow for.
+    rng = np.random.default_rng(0)
+    rate, *given = (rng.beta(*counts, 10**5) for counts in [(17, 15), (1, 15), (4, 14)])
+    total = (1 - rate) * given[0] + rate * given[1]
+    ends = np.quantile(rate * given[1] / total, [0.25, 0.75], weights=total, method="inverted_cdf")
+    found = fit.query("a", evidence={"b": 1}).interval("a", 0.5).loc[1]
+    np.testing.assert_allclose(found, ends, atol=0.01)
+
+
 def test_chains_are_lengthened_until_they_agree_or_else_refused(key):
     model = binary(a=("", 0.3), b=("a", [0.2, 0.7]))
     frame = cases_of(model.net, 2000)

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxsample.core.display import printable
 from jaxsample.results.answer import Answer
-from jaxsample.results.traces import tail_levels
+from jaxsample.results.estimate import tail_levels
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,9 +43,13 @@ class Prediction(Answer):
         intervals = {name: self.interval(name).T.to_dict("list") for name in self.variables}
         return super().to_dict() | {"credible_interval": intervals}
 
-    def _number(self, entry: int) -> str:
-        (low,), (high,) = self._ends(slice(entry, entry + 1), 0.95)
-        return f"{super()._number(entry)}, 95% credible interval {low:.3g} to {high:.3g}"
+    def _notes(self, most: int | None) -> Iterator[str]:
+        for name in self.variables[:most]:
+            likeliest = np.sort(np.argsort(-self.marginal(name).to_numpy(), kind="stable")[:most])
+            rows = self.interval(name).iloc[likeliest].itertuples()
+            ends = ", ".join(f"{state} {low:.3g} to {high:.3g}" for state, low, high in rows)
+            yield printable(f"95% credible intervals of {name}: {ends}")
+        yield from super()._notes(most)
 
     def _ends(self, entries: slice, confidence: float) -> Float[np.ndarray, "2 entry"]:
         marginals, logs = self.under_draws()
