@@ -161,7 +161,7 @@ class LearnedTables:
         eliminator = CaseEliminator(net, [], targets, budget, evidence)
         if not eliminator.fits:
             raise TooLargeError(
-                "A predictive query uses elimination, and this one needs more than the memory_budget "
+                "Eliminating for this predictive query needs more than the memory_budget "
                 f"of {budget:,}. Raise that, name fewer targets, or pass mean() to js.query."
             )
         weights = mixture.reshape(-1, len(entries))
