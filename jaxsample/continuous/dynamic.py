@@ -1,10 +1,8 @@
 """Dynamic Bayesian networks: a first slice, and one for every later time step."""
 
-import dataclasses
-import functools
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from jaxsample.continuous.network import (
     AnyNode,
@@ -14,7 +12,7 @@ from jaxsample.continuous.network import (
     parents_of,
     uniform_root,
 )
-from jaxsample.continuous.nodes import Gaussian
+from jaxsample.continuous.nodes import Custom, Gaussian
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ModelError
 from jaxsample.models.bayes import BayesNet, Node
@@ -23,7 +21,7 @@ from jaxsample.models.variables import State, Variables
 PREVIOUS = "[t-1]"
 """The ending of a parent's name that refers to the step before."""
 
-MOST_UNROLLED = 10**6
+MOST_UNROLLED = 10**7
 
 
 @dataclass(frozen=True, eq=False, init=False, repr=False)
@@ -52,8 +50,10 @@ class DynamicNet:
     def __init__(self, initial: Iterable[AnyNode], transition: Iterable[AnyNode]) -> None:
         initial, transition = checked_nodes(initial), checked_nodes(transition)
         domain, read = domain_of(transition), {p for node in transition for p in parents_of(node)}
-        for name in (name for name in domain.names if name.endswith(PREVIOUS)):
-            raise ModelError(f"Only a parent's name may end in {PREVIOUS}, not the node {name!r}.")
+        if late := [name for name in domain.names if name.endswith(PREVIOUS)]:
+            raise ModelError(
+                f"Only a parent's name may end in {PREVIOUS}, not the node {late[0]!r}."
+            )
         carried = tuple(v for v, name in enumerate(domain.names) if name + PREVIOUS in read)
         roots = [_stand_in(domain.names[v] + PREVIOUS, domain.states[v]) for v in carried]
         later = HybridNet([*transition, *roots])
@@ -83,14 +83,17 @@ class DynamicNet:
     def states(self, variable: str) -> tuple[State, ...]:
         return self.first.states(variable)
 
+    def intervene(self, interventions: Mapping[str, Any]) -> "DynamicNet":
+        """The network after do(...) at every step, as `HybridNet.intervene` takes it."""
+        first, later = (net.intervene(interventions) for net in (self.first, self.later))
+        return DynamicNet(first.nodes, later.nodes[: len(self)])
+
     def unroll(self, num_steps: int) -> BayesNet | HybridNet:
         """The network over `x[0]`, `x[1]`...: a `BayesNet` if every node is a table."""
         count = require_count("num_steps", num_steps, least=1, most=MOST_UNROLLED // len(self))
-        nodes = [
-            _at_time(node, time)
-            for time in range(count)
-            for node in (self.later if time else self.first).nodes[: len(self)]
-        ]
+        later = self.later.nodes[: len(self)]
+        nodes = [_at_time(node, 0) for node in self.first.nodes]
+        nodes += [_at_time(node, time) for time in range(1, count) for node in later]
         tables = [node for node in nodes if isinstance(node, Node)]
         return BayesNet(tables) if len(tables) == len(nodes) else HybridNet(nodes)
 
@@ -108,22 +111,23 @@ def _first_nodes(initial: tuple[AnyNode, ...], transition: tuple[AnyNode, ...]) 
     """The nodes of time 0, in the order of `transition`."""
     given = dict(zip(domain_of(initial).names, initial, strict=True)) if initial else {}
     nodes = [given.pop(node.name, node) for node in transition]
-    for name in given:
+    if given:
+        name = next(iter(given))
         raise ModelError(f"{name!r} is in `initial`, so it needs a node in `transition` too.")
     for node in nodes:
-        for parent in (parent for parent in parents_of(node) if str(parent).endswith(PREVIOUS)):
+        if early := [parent for parent in parents_of(node) if str(parent).endswith(PREVIOUS)]:
             raise ModelError(
-                f"{node.name!r} reads {parent!r}, which does not exist at time 0. "
+                f"{node.name!r} reads {early[0]!r}, which does not exist at time 0. "
                 "Give it a node without that parent in `initial`."
             )
     return nodes
 
 
 def _at_time(node: AnyNode, time: int) -> AnyNode:
-    rename = functools.partial(name_at, time=time)
-    if isinstance(node, Gaussian):
-        slopes = {rename(parent): slope for parent, slope in node.slopes.items()}
-        given = tuple(map(rename, node.given))
-        return dataclasses.replace(node, name=rename(node.name), slopes=slopes, given=given)
-    parents = tuple(map(rename, node.parents))
-    return dataclasses.replace(node, name=rename(node.name), parents=parents)
+    name, parents = f"{node.name}[{time}]", [name_at(parent, time) for parent in parents_of(node)]
+    if isinstance(node, Node):
+        return Node(name, node.states, node.table, tuple(parents))
+    if isinstance(node, Custom):
+        return Custom(name, node.sample, tuple(parents), node.log_density, node.states)
+    slopes = dict(zip(parents[len(node.given) :], node.slopes.values(), strict=True))
+    return Gaussian(name, node.intercept, node.sd, slopes, tuple(parents[: len(node.given)]))

@@ -65,6 +65,10 @@ class FilterPlan:
     """The variables that the next step finds in the rows after the named ones."""
     sizes: tuple[int, ...] = static()
     """Each variable's number of states; 0 if it is continuous."""
+    drifting: tuple[int, ...] = static()
+    """The carried variables that are continuous."""
+    kept_alive: tuple[int, ...] = static()
+    """The discrete ones, if resampling is to keep each of their states alive."""
 
 
 def lay_out(nodes: Sequence[Conditional], num_variables: int, *, lift: bool) -> HybridPlan:
@@ -102,6 +106,8 @@ def lay_out_filter(net: DynamicNet, *, lift: bool) -> FilterPlan:
         num_first=np.int32(len(net.first.conditionals)),
         carried=np.array(net.carried, np.int32),
         sizes=tuple(net.domain.sizes.tolist()),
+        drifting=tuple(v for v in net.carried if not net.domain.states[v]),
+        kept_alive=tuple(v for v in net.carried if lift and net.domain.states[v]),
     )
 
 

@@ -39,6 +39,10 @@ def hidden_markov(*more):
     return js.DynamicNet([js.Node("sky", WEATHER, START)], [sky, coat, *more])
 
 
+def bootstrap(key, net, observations):
+    return js.particle_filter(key, net, observations, N, proposal="prior", history=True)
+
+
 def readings(seed, length, transition=TRANSITION):
     """Observations with a fifth of the cells blank, and the Kalman filter's answer."""
     rng = np.random.default_rng(seed)
@@ -62,7 +66,7 @@ def coats(length):
 def test_linear_models_match_the_kalman_filter(seed, resample_below):
     transition = np.random.default_rng(seed).uniform(-0.6, 0.6, (2, 2))
     frame, exact = readings(seed, 40, transition)
-    options = {"resample_below": resample_below, "history": True}
+    options = {"resample_below": resample_below, "history": True, "proposal": "prior"}
     run = js.particle_filter(jax.random.key(seed), linear(transition), frame, N, **options)
     assert agrees(run.log_likelihood, exact.log_likelihoods.sum(), T)
     assert run.log_likelihood.stderr < 0.3
@@ -83,7 +87,7 @@ def test_linear_models_match_the_kalman_filter(seed, resample_below):
 
 def test_errors_are_calibrated():
     (frame, exact), net = readings(1, 60), linear()
-    runs = [js.particle_filter(jax.random.key(k), net, frame, N, history=True) for k in range(100)]
+    runs = [bootstrap(jax.random.key(k), net, frame) for k in range(100)]
     assert is_calibrated([run.log_likelihood for run in runs], exact.log_likelihoods.sum())
     assert not is_calibrated(
         [run.log_likelihood for run in runs], exact.log_likelihoods.sum() + 0.4
@@ -101,9 +105,7 @@ def test_a_hidden_markov_model_matches_the_forward_algorithm(key):
     seen, logs = coats(1100)  # more than one chunk
     exact, log_likelihood = forward_algorithm(START, MOVES, logs)
     days = pd.date_range("2020-01-01", periods=len(seen))
-    run = js.particle_filter(
-        key, hidden_markov(), pd.DataFrame({"coat": seen}, days), N, history=True
-    )
+    run = bootstrap(key, hidden_markov(), pd.DataFrame({"coat": seen}, days))
     assert agrees(run.log_likelihood, log_likelihood, T)
     filtered = run.history.marginal("sky")
     assert filtered.index.equals(days)
@@ -152,11 +154,11 @@ def test_scanning_the_pure_kernel_gives_the_same_run(key):
     net, (frame, _) = linear(), readings(3, 20)
     plan, rows = js.plan_filter(net), frame.reindex(columns=list(net.variables)).to_numpy()
     with jax.enable_x64():
-        start = particles.init(plan, N)
+        start = particles.init(key, plan, N)
         last, _ = jax.lax.scan(
             lambda state, row: particles.step(key, plan, state, row), start, rows
         )
-    run = js.particle_filter(key, net, frame, N, history=True)
+    run = bootstrap(key, net, frame)
     np.testing.assert_allclose(np.asarray(last.values)[:4].T, run.particles.values, atol=1e-4)
     assert float(last.log_likelihood) == pytest.approx(run.log_likelihood.value, abs=1e-4)
 
@@ -186,7 +188,7 @@ def _resample(masses, word):
 def test_an_outlier_is_named_and_not_trusted(key):
     frame, _ = readings(4, 20)
     frame.loc[7, "y0"] = 60
-    run = js.particle_filter(key, linear(), frame, N, history=True)
+    run = bootstrap(key, linear(), frame)
     assert not run.verdict
     asks = lambda: run.log_likelihood, lambda: run.particles.mean("x0"), run.history.to_pandas
     for ask in asks:

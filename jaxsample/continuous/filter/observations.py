@@ -37,6 +37,22 @@ class Observations:
     def __len__(self) -> int:
         return len(self.index)
 
+    @property
+    def variables(self) -> list[int]:
+        """Those that have a column."""
+        return list(self._columns)
+
+    @property
+    def last(self) -> frozenset[int]:
+        """The variables that are observed at the last step."""
+        [row] = self.rows(range(len(self) - 1, len(self)))
+        return frozenset(np.flatnonzero(~np.isnan(row)).tolist())
+
+    def place(self, time: int) -> str:
+        """A step as it appears in messages."""
+        label = str(self.index[time])
+        return f"at step {time:,}" + (f" (row {label})" if label != str(time) else "")
+
     def rows(self, span: range) -> np.ndarray:
         """A number or a code for each step and variable, with NaN for what was not observed."""
         rows = np.full((len(span), len(self._domain)), np.nan)
@@ -87,7 +103,8 @@ def _numbers(column: pd.Series) -> np.ndarray:
         text = column.astype(str).str.strip()
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         wrong = ~np.isfinite(numbers) & (column.notna() & (text != "")).to_numpy()
-    for row in np.flatnonzero(wrong)[:1]:
+    if wrong.any():
+        row = wrong.argmax()
         raise ArgumentError(
             f"In row {column.index[row]}: {column.name!r} is continuous, so it takes a finite "
             f"number, or NaN for a gap, not {column.iloc[row : row + 1].tolist()[0]!r:.200}."

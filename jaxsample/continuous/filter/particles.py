@@ -7,23 +7,28 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array, lax, ops
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float64, Int32, Shaped
 
 from jaxsample.continuous import kernel as hybrid
 from jaxsample.continuous.filter import resampling
+from jaxsample.continuous.filter.degeneracy import Degeneracy
 from jaxsample.continuous.filter.resampling import Families
 from jaxsample.continuous.plan import FilterPlan
 from jaxsample.core.bits import Purpose, derive
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.indexing import at, put, take
+from jaxsample.core.tracing import numpy_promotion
 
 MOST_PARTICLES = 2**24
 NUM_BLOCKS = 16
 """Errors come from the spread between so many runs of neighbouring particles."""
 
+_KEPT_ALIVE = 0.1
+"""The share of the particles that resampling may spend on keeping unlikely states alive."""
+_PARTICLES_PREVIEWED = 2**11
 _FULL_MASS = 2**30
 _SQUARE_SHIFT = 11  # so that the squares of `MOST_PARTICLES` masses sum within 63 bits
 
@@ -42,6 +47,7 @@ class State(NamedTuple):
     log_likelihood: Float64[Array, ""]
     """Of the observations so far: -inf once every particle has died, and NaN after a NaN."""
     families: Families
+    degeneracy: Degeneracy
 
 
 class Info(NamedTuple):
@@ -60,8 +66,19 @@ class Summary(NamedTuple):
     squared_error: Float64[Array, " feature"]
 
 
-def init(plan: FilterPlan, num_particles: int) -> State:
-    """The state before the first observation."""
+class _Inherited(NamedTuple):
+    """What resampling renews, beside the values."""
+
+    log_weights: Array
+    log_unit: Array
+    families: Families
+    degeneracy: Degeneracy
+
+
+def init(key: Any = None, plan: Any = None, num_particles: Any = None) -> State:
+    """The state before the first observation. It draws nothing, so the key may be left out."""
+    if isinstance(key, FilterPlan):
+        plan, num_particles = key, num_particles if plan is None else plan
     if jnp.zeros(()).dtype != jnp.float64:
         raise ArgumentError("The filter's kernel must run inside `with jax.enable_x64():`.")
     count = require_count("num_particles", num_particles, least=NUM_BLOCKS, most=MOST_PARTICLES)
@@ -74,9 +91,11 @@ def init(plan: FilterPlan, num_particles: int) -> State:
         log_unit=jnp.zeros(()),
         log_likelihood=jnp.zeros(()),
         families=Families.found(count),
+        degeneracy=Degeneracy.none(len(plan.drifting)),
     )
 
 
+@numpy_promotion()
 def step(
     key: Any,
     plan: FilterPlan,
@@ -89,19 +108,30 @@ def step(
     carried = jnp.asarray(plan.carried)
     word, _ = derive(key, Purpose.RESAMPLE, time)
 
-    def resample() -> tuple[Array, Array, Array, Families]:
-        running = resampling.running_sum(state.masses, jnp.int64)
+    def resample() -> tuple[Array, _Inherited]:
+        masses, log_unit, log_weights = state.masses, state.log_likelihood, jnp.zeros(count)
+        if plan.kept_alive:
+            boosts = _log_boosts(plan, state)
+            masses, _, log_mean = _weigh(state.log_weights + boosts)
+            log_unit = state.log_unit + log_mean
+        running = resampling.running_sum(masses, jnp.int64)
         ends = resampling.offspring_ends(word, running)
+        ancestors = resampling.ancestors(ends)
         # By flat index: XLA would transpose the rows to gather along their last axis.
-        places = carried.astype(jnp.int64)[:, None] * count + resampling.ancestors(ends)
-        families = state.families.weighed(running).inherited(ends)
-        return take(state.values.ravel(), places), jnp.zeros(count), state.log_likelihood, families
+        places = carried.astype(jnp.int64)[:, None] * count + ancestors
+        return take(state.values.ravel(), places), _Inherited(
+            -take(boosts, ancestors) if plan.kept_alive else log_weights,
+            log_unit,
+            state.families.weighed(running).inherited(ends),
+            degeneracy(plan, state),
+        )
 
-    def keep() -> tuple[Array, Array, Array, Families]:
-        return take(state.values, carried), state.log_weights, state.log_unit, state.families
+    def keep() -> tuple[Array, _Inherited]:
+        kept = _Inherited(state.log_weights, state.log_unit, state.families, state.degeneracy)
+        return take(state.values, carried), kept
 
     uneven = state.ess < count * jnp.asarray(resample_below)
-    previous, log_weights, log_unit, families = lax.cond(uneven, resample, keep)
+    previous, (log_weights, log_unit, *lineage) = lax.cond(uneven, resample, keep)
     is_first, num_nodes = state.time == 0, jnp.size(plan.slices.variables)
     values, log_weights = hybrid.visit(
         derive(key, Purpose.FORWARD, time),
@@ -115,7 +145,7 @@ def step(
     masses, ess, log_mean = _weigh(log_weights)
     log_likelihood = log_unit + log_mean
     return (
-        State(state.time + 1, values, log_weights, masses, ess, log_unit, log_likelihood, families),
+        State(state.time + 1, values, log_weights, masses, ess, log_unit, log_likelihood, *lineage),
         Info(log_likelihood - state.log_likelihood, ess, uneven),
     )
 
@@ -125,47 +155,89 @@ def log_likelihood_variance(state: State) -> Float64[Array, ""]:
     return state.families.weighed(resampling.running_sum(state.masses, jnp.int64)).variance
 
 
+def degeneracy(plan: FilterPlan, state: State) -> Degeneracy:
+    """`state.degeneracy`, with what the weights have done since the last resampling."""
+    if not plan.drifting:
+        return state.degeneracy
+    weights, variables = _in_blocks(state.masses).astype(float), np.array(plan.drifting)
+    origin, sums, squares = _block_sums(state, weights, variables)
+    mean, variance, error = _moments(sums, squares, weights.sum(axis=-1))
+    stride = -(-len(state.masses) // _PARTICLES_PREVIEWED)
+    unweighted = state.values[:, ::stride][variables] - origin[:, None]
+    return state.degeneracy.updated(
+        shift=mean - unweighted.mean(axis=1),
+        variances=(unweighted.var(axis=1), variance),
+        between=error * (NUM_BLOCKS - 3),
+        ess=state.ess,
+        count=len(state.masses),
+    )
+
+
+@numpy_promotion()
 def summarise(plan: FilterPlan, state: State) -> Summary:
     """The filtered moments, and the squared errors of the means."""
-    sizes, count = np.array(plan.sizes), len(state.masses)
-    length = -(-count // NUM_BLOCKS)
+    sizes, weights = np.array(plan.sizes), _in_blocks(state.masses).astype(float)
+    origin, sums, squares = _block_sums(state, weights, np.flatnonzero(sizes == 0))
 
-    def in_blocks(rows: Array) -> Array:
-        padding = [(0, 0)] * (rows.ndim - 1) + [(0, length * NUM_BLOCKS - count)]
-        return jnp.pad(rows, padding).reshape(*rows.shape[:-1], NUM_BLOCKS, length)
-
-    weights = in_blocks(state.masses).astype(float)
-    shares = weights.sum(axis=-1)
-    total = shares.sum()
-    heaviest = jnp.where(state.masses == _FULL_MASS, jnp.arange(count, dtype=jnp.int32), 0).max()
-
-    def moments(variable: Array) -> tuple[Array, Array, Array]:
-        """About one particle's value, to keep the digits of a narrow distribution far from 0."""
-        numbers = at(state.values, variable).astype(float)
-        offsets = in_blocks(numbers - (origin := at(numbers, heaviest)))
-        weighted = weights * offsets
-        return origin, weighted.sum(axis=-1), (weighted * offsets).sum(axis=-1)
-
-    origin, sums, squares = lax.map(moments, np.flatnonzero(sizes == 0))
-
-    codes = in_blocks(take(state.values, jnp.asarray(np.flatnonzero(sizes))).astype(jnp.int32))
+    codes = _in_blocks(take(state.values, jnp.asarray(np.flatnonzero(sizes))).astype(jnp.int32))
     states = codes + (np.cumsum(sizes) - sizes)[sizes > 0, None, None]
     cells = states * NUM_BLOCKS + np.arange(NUM_BLOCKS)[:, None]
     hits = jnp.zeros(sizes.sum() * NUM_BLOCKS).at[cells].add(weights).reshape(-1, NUM_BLOCKS)
 
-    sums, squares = jnp.concatenate([sums, hits]), jnp.concatenate([squares, hits]).sum(axis=1)
+    sums, squares = jnp.concatenate([sums, hits]), jnp.concatenate([squares, hits])
+    mean, variance, error = _moments(sums, squares, weights.sum(axis=-1))
+    return Summary(mean + jnp.pad(origin, (0, sizes.sum())), variance, error)
+
+
+def _in_blocks(rows: Array) -> Array:
+    length = -(-rows.shape[-1] // NUM_BLOCKS)
+    padding = [(0, 0)] * (rows.ndim - 1) + [(0, length * NUM_BLOCKS - rows.shape[-1])]
+    return jnp.pad(rows, padding).reshape(*rows.shape[:-1], NUM_BLOCKS, length)
+
+
+def _block_sums(state: State, weights: Array, variables: np.ndarray) -> tuple[Array, Array, Array]:
+    """An origin for each variable, and each block's weighted sums of offsets and their squares.
+
+    The origin is one particle's value, which keeps the digits of a narrow law far from 0.
+    """
+    numbers = jnp.arange(len(state.masses), dtype=jnp.int32)
+    heaviest = jnp.where(state.masses == _FULL_MASS, numbers, 0).max()
+
+    def sums(variable: Array) -> tuple[Array, Array, Array]:
+        row = at(state.values, variable).astype(float)
+        offsets = _in_blocks(row - (origin := at(row, heaviest)))
+        weighted = weights * offsets
+        return origin, weighted.sum(axis=-1), (weighted * offsets).sum(axis=-1)
+
+    return lax.map(sums, variables)
+
+
+def _moments(sums: Array, squares: Array, shares: Array) -> tuple[Array, Array, Array]:
+    """Means, variances and the means' squared errors, from the blocks' sums and weights."""
+    total = shares.sum()
     mean = sums.sum(axis=1) / total
-    return Summary(
-        mean=mean + jnp.pad(origin, (0, sizes.sum())),
-        variance=jnp.maximum(squares / total - mean**2, 0),
-        squared_error=squared_error(sums / total, shares / total),
-    )
+    deviations = (sums - mean[:, None] * shares) / total
+    error = jnp.square(deviations).sum(axis=1) * NUM_BLOCKS / (NUM_BLOCKS - 3)  # as in Student's t
+    return mean, jnp.maximum(squares.sum(axis=1) / total - mean**2, 0), error
 
 
-def squared_error(sums: Any, shares: Any) -> Any:
-    """Of a weighted mean, from each block's weighted sum and weight along the last axis."""
-    deviations = sums - sums.sum(axis=-1, keepdims=True) * shares
-    return (deviations**2).sum(axis=-1) * NUM_BLOCKS / (NUM_BLOCKS - 3)  # Student's t's variance
+def _log_boosts(plan: FilterPlan, state: State) -> Float64[Array, " particle"]:
+    """How much more often than by its weight each particle is resampled.
+
+    A discrete state that seldom changes could never come back once its particles were gone. So
+    each keeps some offspring however unlikely it has become, and they weigh less to match.
+    """
+    logs = state.log_weights - (state.log_likelihood - state.log_unit) - np.log(len(state.masses))
+    boosts = jnp.zeros_like(logs)
+    for variable in plan.kept_alive:
+        codes, size = state.values[variable].astype(jnp.int32), plan.sizes[variable]
+        peaks = ops.segment_max(logs, codes, size)
+        ratios = jnp.exp((logs - take(peaks, codes)).astype(jnp.float32)).astype(float)
+        log_shares = peaks + jnp.log(ops.segment_sum(ratios, codes, size))
+        floor = np.log(_KEPT_ALIVE / (size * len(plan.kept_alive)))
+        # A dead state has no share, and a dead particle makes its ratio 0.
+        boosts = jnp.maximum(boosts, take(jnp.where(peaks > -np.inf, floor - log_shares, 0), codes))
+    return boosts
 
 
 def _weigh(log_weights: Float64[Array, " particle"]) -> tuple[Array, Array, Array]:

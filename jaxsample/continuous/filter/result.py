@@ -8,15 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
 from jaxsample.results.estimate import (
-    UNSEEN_DRAWS,
     Estimate,
     Verdict,
-    reach_of,
     warn_unless,
 )
 from jaxsample.results.samples import Samples
@@ -36,6 +35,13 @@ class History:
     observed: np.ndarray
     """Whether each variable was observed at each step."""
     verdict: Verdict
+
+    @classmethod
+    def of(
+        cls, domain: Variables, seen: Observations, info: Info, summary: Summary, verdict: Verdict
+    ) -> History:
+        filled = ~np.isnan(seen.rows(range(len(seen))))
+        return cls(domain, seen.index, info, summary, filled, verdict)
 
     def __len__(self) -> int:
         return len(self.index)
@@ -101,11 +107,7 @@ class History:
 
     @functools.cached_property
     def _stderrs(self) -> np.ndarray:
-        is_state = self.domain.sizes[self._owners] > 0
-        reach = np.where(is_state, reach_of(np.asarray(self.summary.mean)), self._sds)
-        unseen = UNSEEN_DRAWS * reach / np.asarray(self.info.ess)[:, None]
-        errors = np.sqrt(self.summary.squared_error + unseen**2)
-        return np.where(self.observed[:, self._owners], 0, errors)
+        return np.where(self.observed[:, self._owners], 0, np.sqrt(self.summary.squared_error))
 
     def _of(self, variable: str, features: Any, *, discrete: bool) -> Any:
         import pandas as pd

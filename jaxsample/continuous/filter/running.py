@@ -1,18 +1,24 @@
-"""Run the particle filter over a sequence, a chunk of time steps at a time."""
+"""Run a filter's kernel over a sequence, a chunk of time steps at a time."""
 
 import functools
-from typing import NamedTuple
+import itertools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxsample.continuous.filter import particles
-from jaxsample.continuous.filter.particles import Info, State, Summary
+from jaxsample.continuous.filter import exact, particles
+from jaxsample.continuous.filter.cases import ExactPlan
+from jaxsample.continuous.filter.degeneracy import Degeneracy
+from jaxsample.continuous.filter.observations import Observations
+from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.continuous.plan import FilterPlan
 from jaxsample.core.indexing import at, put
 from jaxsample.runtime.tiling import current_tiling
+from jaxsample.runtime.workers import progress_bar, spans
 from jaxsample.runtime.xla import compiled
 
 _MOST_STEPS = 1024
@@ -25,41 +31,42 @@ class Steps(NamedTuple):
 
     info: Info
     summary: Summary | None
+    degeneracy: Degeneracy | None
 
 
-class Filter:
-    """One run. Only the latest particles are held, however long the sequence."""
+def chunks(
+    key: np.ndarray,
+    plan: FilterPlan | ExactPlan,
+    seen: Observations,
+    count: int,
+    resample_below: float,
+    summarise: bool,
+) -> Iterator[tuple[range, Steps, Any]]:
+    """Each chunk's steps and the state after it, up to a step whose likelihood is 0 or NaN.
 
-    def __init__(
-        self, key: np.ndarray, plan: FilterPlan, count: int, resample_below: float, summarise: bool
-    ) -> None:
-        work = count * plan.slices.num_rows
-        steps = _CHUNKS_OF_DRAWS * current_tiling().chunk_size // work
-        self.chunk_size = int(np.clip(steps, 1, _MOST_STEPS))
-        self._advance = functools.partial(_advance, key, plan, resample_below, summarise=summarise)
-        with jax.enable_x64():
-            self._state = _init(plan, num_particles=count)
-
-    def advance(self, observed: np.ndarray) -> Steps:
-        """Take in at most `chunk_size` steps. Stop after one whose likelihood is 0 or NaN."""
-        padded = np.zeros((self.chunk_size, observed.shape[1]))
-        padded[: len(observed)] = observed
-        with jax.enable_x64():
-            self._state, *record = self._advance(self._state, padded, np.int32(len(observed)))
-        taken, steps = jax.tree.map(np.asarray, record)
-        return jax.tree.map(lambda part: part[:taken], steps)
-
-    def state(self) -> State:
-        """A view in NumPy, which must be dropped before the next chunk reuses its memory."""
-        return jax.tree.map(np.asarray, self._state)
-
-    def log_likelihood_variance(self) -> float:
-        with jax.enable_x64():
-            return float(_log_likelihood_variance(self._state))
+    The first two steps, one of each slice, come alone. Only the latest state is held, however long
+    the sequence: the next chunk reuses its memory.
+    """
+    work = plan.loadings.size if isinstance(plan, ExactPlan) else count * plan.slices.num_rows
+    affordable = _CHUNKS_OF_DRAWS * current_tiling().chunk_size // (work + 1)
+    size = int(np.clip(affordable, 1, _MOST_STEPS))
+    state, alone = _init(key, plan, count=count), min(2, len(seen))
+    with progress_bar("Filtering", len(seen), "steps") as bar:
+        for span in itertools.chain(spans(0, alone, 1), spans(alone, len(seen), size)):
+            rows = np.zeros((size, len(plan.sizes)))
+            rows[: len(span)] = seen.rows(span)
+            inputs = key, plan, resample_below, state, rows, np.int32(len(span))
+            state, *record = _advance(*inputs, summarise=summarise)
+            taken, steps = jax.tree.map(np.asarray, record)
+            yield span, jax.tree.map(lambda part, taken=taken: part[:taken], steps), state
+            if not np.isfinite(steps.info.log_likelihood[taken - 1]):
+                return
+            bar.update(len(span))
 
 
-_init = compiled(particles.init, static_argnames=["num_particles"])
-_log_likelihood_variance = compiled(particles.log_likelihood_variance)
+@functools.partial(compiled, static_argnames=["count"])
+def _init(key: Array, plan: FilterPlan | ExactPlan, *, count: int) -> Any:
+    return exact.init(plan) if isinstance(plan, ExactPlan) else particles.init(key, plan, count)
 
 
 @functools.partial(
@@ -67,25 +74,29 @@ _log_likelihood_variance = compiled(particles.log_likelihood_variance)
 )
 def _advance(
     key: Array,
-    plan: FilterPlan,
+    plan: FilterPlan | ExactPlan,
     resample_below: Array,
-    state: State,
+    state: Any,
     observed: Array,
     count: Array,
     *,
     summarise: bool,
-) -> tuple[State, Array, Steps]:
+) -> tuple[Any, Array, Steps]:
     """A scan whose length is known only at run time, so that no length compiles anew."""
 
     @jax.jit  # traced once, for its shapes and for the loop
-    def one_step(state: State, seen: Array) -> tuple[State, Steps]:
+    def one_step(state: Any, seen: Array) -> tuple[Any, Steps]:
+        if isinstance(plan, ExactPlan):
+            state, info = exact.step(plan, state, seen)
+            return state, Steps(info, exact.summarise(plan, state) if summarise else None, None)
         state, info = particles.step(key, plan, state, seen, resample_below)
-        return state, Steps(info, particles.summarise(plan, state) if summarise else None)
+        summary = particles.summarise(plan, state) if summarise else None
+        return state, Steps(info, summary, state.degeneracy)
 
-    def going(carry: tuple[State, Array, Steps]) -> Array:
+    def going(carry: tuple[Any, Array, Steps]) -> Array:
         return (carry[1] < count) & jnp.isfinite(carry[0].log_likelihood)
 
-    def turn(carry: tuple[State, Array, Steps]) -> tuple[State, Array, Steps]:
+    def turn(carry: tuple[Any, Array, Steps]) -> tuple[Any, Array, Steps]:
         state, taken, steps = carry
         state, new = one_step(state, at(observed, taken))
         return state, taken + 1, jax.tree.map(lambda a, b: put(a, taken, b[None]), steps, new)

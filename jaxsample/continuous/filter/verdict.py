@@ -1,0 +1,134 @@
+"""Whether a run of particles can be trusted, and how far its errors must be widened."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxsample.continuous.dynamic import PREVIOUS, DynamicNet
+from jaxsample.continuous.filter.degeneracy import Degeneracy
+from jaxsample.continuous.filter.observations import Observations
+from jaxsample.continuous.filter.particles import Info, State, Summary
+from jaxsample.continuous.filter.running import Steps
+from jaxsample.continuous.nodes import Functions
+from jaxsample.results.estimate import UNSEEN_DRAWS, Verdict, reach_of
+from jaxsample.results.estimators import Populations
+
+_FEWEST_EFFECTIVE = 5
+_FEWEST_DISTINCT = 10
+_FEWEST_CHANGES = 5
+_VALUES_COMPARED = 256
+_UNSEEN_SDS = 5
+"""How far out an unseen particle is taken to lie, since a cloud of few is too narrow."""
+
+
+class Watch:
+    """What the verdict needs to know of a run, in constant memory."""
+
+    def __init__(self, net: DynamicNet, seen: Observations, *, lifted: bool) -> None:
+        self._net, self._seen = net, seen
+        self.num_resamplings, self._worst = 0, (math.inf, 0)
+        self._drifting = [v for v in net.carried if not net.domain.states[v]]
+        self._lost: tuple[int, int] | None = None
+        self._lasting = [
+            v for v, name in enumerate(net.variables) if name + PREVIOUS in net.later.parents(name)
+        ]
+        self._spread: list[int] = []
+        """The lasting variables that start different in each particle."""
+        self._stuck = {
+            node.variable
+            for node in net.later.conditionals
+            if node.variable in self._lasting
+            and net.domain.states[node.variable]
+            and node.variable not in seen.variables
+            and (isinstance(node.form, Functions) or not lifted)
+        }
+        """The discrete ones whose rare changes are not drawn more often, until they are seen to
+        change often."""
+
+    def add(self, span: range, steps: Steps, state: State) -> None:
+        ess = np.asarray(steps.info.ess)
+        self.num_resamplings += int(np.count_nonzero(steps.info.resampled))
+        self._worst = min(self._worst, (float(ess.min()), span[int(ess.argmin())]))
+        assert steps.degeneracy is not None
+        self._note_loss(steps.degeneracy, span.start - 1)
+        if span.start == 0:
+            some = np.asarray(state.values)[:, :_VALUES_COMPARED]
+            self._spread = [v for v in self._lasting if len(set(some[v])) > 0.9 * some.shape[1]]
+        elif self._stuck:
+            values = np.asarray(state.values)
+            before = dict(zip(self._net.carried, values[len(self._net) :], strict=False))
+            self._stuck = {
+                v for v in self._stuck if np.count_nonzero(values[v] != before[v]) < _FEWEST_CHANGES
+            }
+
+    def verdict(self, last: State, observed: frozenset[int]) -> Verdict:
+        """`last` is on the host, with its degeneracy brought up to date."""
+        (ess, time), names = self._worst, self._net.variables
+        summary = f"{len(last.masses):,} particles were worth {ess:,.0f} independent ones at worst"
+        self._note_loss(last.degeneracy, len(self._seen) - 1)
+        if ess < _FEWEST_EFFECTIVE:
+            fault = f"{summary}, {self._seen.place(time)}: too few. Look for an outlier there"
+        elif worn := [v for v in self._spread if v not in observed and _is_worn_down(last, v)]:
+            fault = (
+                f"Resampling has left only {len(set(last.values[worn[0]])):,} distinct value(s) "
+                f"of {names[worn[0]]!r}. Give it some noise from step to step"
+            )
+        elif self._lost:
+            fault = (
+                f"The particles lost track of {names[self._lost[1]]!r} "
+                f"{self._seen.place(self._lost[0])}: the observations pulled it further than they "
+                "had spread. Look for a shift or a drift there, give it more noise"
+            )
+        elif self._stuck and len(self._seen) > 1:
+            fault = (
+                f"{names[min(self._stuck)]!r} changes too seldom for the particles to follow. Make "
+                "it a js.Node under proposal='auto', which draws rare changes more often"
+            )
+        else:
+            return Verdict(True, f"{summary}.")
+        return Verdict(False, f"{fault}, or use more particles.")
+
+    def _note_loss(self, degeneracy: Degeneracy, first_step: int) -> None:
+        if self._lost is None and (lost := np.atleast_2d(degeneracy.is_lost)).any():
+            step, position = np.argwhere(lost)[0].tolist()
+            self._lost = first_step + step, self._drifting[position]
+
+
+def _is_worn_down(last: State, variable: int) -> bool:
+    row = last.values[variable]
+    starts = np.flatnonzero(np.append(True, row[1:] != row[:-1]))  # copies are neighbours
+    if len(starts) > len(row) / 2:
+        return False
+    masses = np.add.reduceat(np.asarray(last.masses, np.float64), starts)
+    return bool(masses.sum() ** 2 < _FEWEST_DISTINCT * np.square(masses).sum())
+
+
+def widened(info: Info, summary: Summary, biases: np.ndarray, num_continuous: int) -> Summary:
+    """The steps' summary, with errors that allow for unseen particles and for degeneracy.
+
+    `biases` has one for each step and one for the end. A step's own is known only at the next
+    resampling.
+    """
+    mean, variance, error = map(np.asarray, summary)
+    upcoming = biases[np.append(info.resampled, True)][np.cumsum(info.resampled)]
+    bias = np.maximum(biases[:-1], upcoming)
+    reach = _UNSEEN_SDS * np.sqrt(variance)
+    reach[:, num_continuous:] = reach_of(mean[:, num_continuous:])
+    unseen = UNSEEN_DRAWS * reach / np.asarray(info.ess)[:, None]
+    return Summary(mean, variance, error + unseen**2 + bias[:, None] ** 2 * variance)
+
+
+@dataclass(frozen=True, eq=False)
+class Particles(Populations):
+    """The last particles, whose means may be off by `bias` standard deviations."""
+
+    bias: float = 0.0
+
+    def moments(self, numbers: np.ndarray) -> tuple[float, float]:
+        value, variance = super().moments(numbers)
+        return value, variance + self.bias**2 * float(self.weights @ np.square(numbers - value))
+
+    def probabilities(self, cells: np.ndarray, num_cells: int) -> tuple[np.ndarray, np.ndarray]:
+        value, error = super().probabilities(cells, num_cells)
+        return value, np.sqrt(error**2 + self.bias**2 * value * (1 - value))
