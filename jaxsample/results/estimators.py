@@ -185,14 +185,12 @@ class _InBlocks(Estimator):
         return value, correction * float(np.square(deviations).sum())
 
     def _cell_moments(self, cells: np.ndarray, num_cells: int) -> tuple[np.ndarray, np.ndarray]:
-        from scipy import sparse
-
         blocks, weights, correction = self._first(len(cells))
         shares = np.bincount(blocks, weights)
-        hits = sparse.csr_array((weights, (blocks, cells)), (len(shares), num_cells))
-        value = np.minimum(hits.sum(axis=0), 1)
+        hits = _sums_by_pair(weights, cells, blocks, (num_cells, len(shares)))
+        value = np.minimum(np.bincount(cells, weights, num_cells), 1)
         # The sum over blocks of (hits - value * share)^2, expanded to keep it sparse.
-        squares = (hits**2).sum(axis=0) - 2 * value * (shares @ hits) + value**2 * (shares @ shares)
+        squares = (hits**2).sum(axis=1) - 2 * value * (hits @ shares) + value**2 * (shares @ shares)
         return value, correction * squares
 
     def _first(self, count: int) -> tuple[np.ndarray, np.ndarray, float]:
@@ -247,3 +245,14 @@ class Resampled(_InBlocks):
 
     def unweighted(self) -> Any:
         return np.argsort(self.blocks, kind="stable")[None]
+
+
+def _sums_by_pair(
+    weights: np.ndarray, rows: np.ndarray, columns: np.ndarray, shape: tuple[int, int]
+) -> Any:
+    """A matrix of sums: dense, which is quicker, unless nearly all of it would be empty."""
+    if math.prod(shape) <= 4 * len(weights):
+        return np.bincount(rows * shape[1] + columns, weights, math.prod(shape)).reshape(shape)
+    from scipy import sparse
+
+    return sparse.csc_array((weights, (rows, columns)), shape)

@@ -174,16 +174,16 @@ def _groups(sizes: np.ndarray, most_combinations: int) -> Iterator[range]:
 
 
 def _cells(names: Sequence[State], delimiter: str) -> list[str]:
-    """Names as CSV cells. An empty one is quoted, or alone on its line it would be no row."""
     special = _needs_quotes(delimiter)
     return [
-        '"{}"'.format(name.replace('"', '""')) if special.search(name) or not name else name
+        '"{}"'.format(name.replace('"', '""')) if special.search(name) else name
         for name in _inert_names(names)
     ]
 
 
 def _needs_quotes(delimiter: str) -> re.Pattern[str]:
-    return re.compile(f'["\r\n{delimiter}]')
+    """Empty text needs them too, to differ from a missing cell and from an empty line."""
+    return re.compile(f'^$|["\r\n{delimiter}]')
 
 
 def _number_array(numbers: np.ndarray, dtype: np.dtype) -> pa.Array:

@@ -242,3 +242,11 @@ def test_independent_populations_give_the_errors_and_the_evidence(key):
         assert [estimate.value, estimate.stderr] == pytest.approx([0.5, error], rel=slack)
     assert draws.log_evidence == pytest.approx(np.log(1.5))
     assert draws.log_evidence_stderr > np.exp(log_totals).std() / 1.5 / np.sqrt(40)
+
+
+def test_resampled_errors_are_the_same_in_a_table_of_any_size(key):
+    draws = js.importance(key, js.load("asia"), 300, evidence={"dysp": "yes"}).resample(key, 200)
+    names = ["smoke", "bronc", "lung", "xray"]
+    for event, row in draws.joint(names).iterrows():
+        alone = draws.probability(dict(zip(names, event, strict=True)))
+        assert [alone.value, alone.stderr] == pytest.approx(row.tolist())
