@@ -56,9 +56,10 @@ def weigh(
 
 
 def sum_tables(xp: Any, batches: Iterable[tuple[np.ndarray, Any]], rows: Any) -> Any:
-    """For each row of codes, the sum of its entries in batches of scopes and tables."""
+    """For each row of codes, the sum of its entries in batches of scopes and tables, or one table."""
     total = xp.zeros(len(rows))
     for scopes, tables in batches:
-        index = np.arange(len(scopes))[None], *(rows[:, variables] for variables in scopes.T)
+        own = [np.arange(len(scopes))[None]] if np.ndim(tables) > scopes.shape[1] else []
+        index = *own, *(rows[:, variables] for variables in scopes.T)
         total = total + xp.asarray(tables, total.dtype)[index].sum(axis=1)
     return total

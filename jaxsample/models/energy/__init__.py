@@ -1,0 +1,1 @@
+"""Energy models: pytrees whose leaves are their parameters."""
