@@ -1,0 +1,1 @@
+"""Gibbs sampling of energy models, whose numbers may be traced; annealing; and training."""

@@ -1,0 +1,63 @@
+"""The sweep of an Ising model: P(s_i = 1) = sigmoid(2 beta (h_i + sum_j J_ij s_j))."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Int32
+
+from jaxsample.core.indexing import take
+from jaxsample.models.energy.binary import Ising
+from jaxsample.networks.energy import sweeps
+from jaxsample.networks.energy.layout import Block, blocks_of, sweep_order
+from jaxsample.networks.sweep.lookups import static
+from jaxsample.runtime.tiling import Tiling
+
+_BITS = 29  # for the couplings' sum and for the field, so that the two fit an int32
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class IsingSweep:
+    unit: Any
+    fields: Int32[Array, " slot"]
+    blocks: list[Block]
+    """A term is a neighbour's slot and the coupling to it."""
+    metropolis: bool = static()
+    """Whether to propose each flip. That moves more often than a redraw, which suits annealing."""
+
+    @classmethod
+    def of(cls, xp: Any, model: Ising, tiling: Tiling, lanes: int) -> Self:
+        edges, order, degrees = model.edges, sweep_order(model.structure), model.structure.degrees
+        most = degrees[edges].max(axis=1, initial=0).astype(np.float32)
+        unit, scale = sweeps.choose_unit(xp, [model.couplings * most, model.fields], _BITS)
+        couplings = xp.pad(sweeps.in_units(xp, model.couplings, scale), (0, 1))
+        neighbours = np.append(order.slots[edges.T[::-1]], np.int32(0))
+        edge_of = np.append(np.tile(np.arange(len(edges)), 2), len(edges)).astype(np.int32)
+        depth = 8 if len(edges) > 5 * len(model) else 6 if degrees.max() == 6 else 4
+        blocks = [
+            block.with_terms(neighbours[block.terms[0]], couplings[edge_of[block.terms[0]]])
+            for block in blocks_of(model.structure, tiling, lanes, depth)
+        ]
+        return cls(unit, sweeps.in_units(xp, model.fields, scale)[order.variables], blocks, False)
+
+    def __call__(self, bits: Array, values: Array, beta: Array, clamped: Array | None) -> Array:
+        gain = sweeps.gain(beta, 2 * self.unit)
+
+        def draw(block: Block, step: Array, values: Array) -> Array:
+            def pull(neighbours: Array, couplings: Array) -> Array:
+                return jnp.where(take(values, neighbours) != 0, couplings[:, None], -couplings[:, None])
+
+            old = block.window(step, values) != 0
+            field = jnp.broadcast_to(block.window(step, self.fields)[:, None], old.shape)
+            log2_odds = block.add_terms(step, pull, field).astype(np.float32) * gain
+            if self.metropolis:
+                return sweeps.metropolis(log2_odds, block.window(step, bits), old)
+            return sweeps.heat_bath(log2_odds, block.window(step, bits))
+
+        for block in self.blocks:
+            values = block.redraw(draw, values, clamped)
+        return values
