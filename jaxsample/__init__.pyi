@@ -38,6 +38,9 @@ from .learning.cases.api import query_cases as query_cases
 from .learning.tables.api import learn as learn
 from .models.bayes import BayesNet as BayesNet
 from .models.bayes import Node as Node
+from .models.energy.binary import RBM as RBM
+from .models.energy.binary import Ising as Ising
+from .models.energy.factor_graph import FactorGraph as FactorGraph
 from .models.generators import ising_grid as ising_grid
 from .models.generators import potts_grid as potts_grid
 from .models.generators import random_dag as random_dag
@@ -45,6 +48,7 @@ from .models.markov import Factor as Factor
 from .models.markov import MarkovNet as MarkovNet
 from .models.noisy import NoisyMax as NoisyMax
 from .models.noisy import NoisyOr as NoisyOr
+from .networks.energy.conversion import to_factor_graph as to_factor_graph
 from .networks.gibbs.api import gibbs as gibbs
 from .networks.independent.api import rejection as rejection
 from .networks.independent.univariate import inverse_cdf as inverse_cdf

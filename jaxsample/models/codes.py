@@ -56,7 +56,7 @@ def weigh(
 
 
 def sum_tables(xp: Any, batches: Iterable[tuple[np.ndarray, Any]], rows: Any) -> Any:
-    """For each row of codes, the sum of its entries in batches of scopes and tables, or one table."""
+    """For each row of codes, its entries' sum over batches: scopes, and a table each or for all."""
     total = xp.zeros(len(rows))
     for scopes, tables in batches:
         own = [np.arange(len(scopes))[None]] if np.ndim(tables) > scopes.shape[1] else []

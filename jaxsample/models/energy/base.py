@@ -20,6 +20,7 @@ from jaxsample.models.network import Network, require_network, require_variables
 from jaxsample.models.variables import State, Variables
 
 
+@jax.tree_util.register_static
 class Structure:
     """Each variable's number of states, and the variables of each factor, in batches of one order.
 

@@ -107,7 +107,10 @@ class RBM(EnergyModel):
         pairs = np.argwhere(self.weights)
         bonds = np.multiply.outer(np.asarray(self.weights)[tuple(pairs.T)], [[0, 0], [0, 1]])
         biases = np.multiply.outer(np.append(self.visible_bias, self.hidden_bias), [0, 1])
-        return [(pairs + np.array([0, self.num_visible]), bonds), (np.arange(len(self))[:, None], biases)]
+        return [
+            (pairs + np.array([0, self.num_visible]), bonds),
+            (np.arange(len(self))[:, None], biases),
+        ]
 
 
 def _dot(xp: Any, integers: Any, parameters: Any) -> Any:

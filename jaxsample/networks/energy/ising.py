@@ -49,7 +49,9 @@ class IsingSweep:
 
         def draw(block: Block, step: Array, values: Array) -> Array:
             def pull(neighbours: Array, couplings: Array) -> Array:
-                return jnp.where(take(values, neighbours) != 0, couplings[:, None], -couplings[:, None])
+                return jnp.where(
+                    take(values, neighbours) != 0, couplings[:, None], -couplings[:, None]
+                )
 
             old = block.window(step, values) != 0
             field = jnp.broadcast_to(block.window(step, self.fields)[:, None], old.shape)

@@ -15,7 +15,6 @@ from jax import Array, lax
 from jaxtyping import Bool, Float32, UInt, UInt32
 
 from jaxsample.core.bits import Purpose, key_words, philox, uniform_below
-from jaxsample.core.indexing import take
 from jaxsample.models.codes import is_traced
 from jaxsample.models.energy.base import EnergyModel, Structure
 from jaxsample.models.energy.binary import RBM, Ising
@@ -26,6 +25,11 @@ from jaxsample.networks.energy.sweeps import COARSEST_UNIT, Sweep
 from jaxsample.networks.energy.tables import TableSweep
 from jaxsample.networks.sweep.lookups import static
 from jaxsample.runtime.tiling import current_tiling
+
+RANGE_ADVICE = (
+    "Times beta, the log-potentials at one variable may add up to about a million (in an RBM, to "
+    "8,000). For a weight of zero use -inf, and to hold a variable use clamped."
+)
 
 
 @jax.tree_util.register_dataclass

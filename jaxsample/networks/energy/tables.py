@@ -60,7 +60,10 @@ class TableSweep:
 
         def draw(block: Block, step: Array, values: Array) -> Array:
             states = np.arange(block.num_states, dtype=np.int32)[:, None, None]
-            last, shape = block.window(step, self.sizes)[:, None] - 1, block.window(step, bits).shape
+            last, shape = (
+                block.window(step, self.sizes)[:, None] - 1,
+                block.window(step, bits).shape,
+            )
 
             def look_up(start: Array, stride: Array, others: Array, strides: Array) -> Any:
                 index = jnp.broadcast_to(start[:, None], shape)

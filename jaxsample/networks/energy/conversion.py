@@ -1,0 +1,67 @@
+"""Any network with its evidence, as a factor graph."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsample.models.bayes import BayesNet
+from jaxsample.models.energy.base import EnergyModel, as_network
+from jaxsample.models.energy.factor_graph import FactorGraph
+from jaxsample.models.evidence import Evidence, Findings, parse_evidence
+from jaxsample.models.factors import Stack, merge_stacks, select_tables
+from jaxsample.models.network import Network
+from jaxsample.networks.problem import FREE, clamp, impossible
+
+
+class Conditioned(NamedTuple):
+    model: FactorGraph
+    likelihood: tuple[int, ...]
+    """The batches that the evidence adds. The others of a Bayesian network are the prior with the
+    observed variables set, which sums to 1, and from which likelihood weighting draws."""
+
+
+def to_factor_graph(net: Network | EnergyModel, evidence: Findings | None = None) -> FactorGraph:
+    """A model with the same variables and weights, and none for what contradicts the evidence.
+
+    A network with noisy nodes has their hidden variables as extra ones, after `len(net)`.
+    """
+    net = as_network(net, "A factor graph")
+    return condition(net, parse_evidence(net.domain, evidence)).model
+
+
+def condition(net: Network, evidence: Evidence) -> Conditioned:
+    fixed, observed = np.full(len(net.sizes), FREE), evidence.observed
+    fixed[list(observed)] = list(observed.values())
+    prior, likelihood = list(net.log_stacks), [stack.log() for stack in evidence.stacks]
+    if isinstance(net, BayesNet):
+        likelihood += select_tables(prior, fixed != FREE)
+        prior = select_tables(prior, fixed == FREE)
+    held = [
+        stack._replace(values=np.where(stack.values > 0, 0, -np.inf))
+        for stack in (stack.select(fixed[stack.scopes[:, 0]] != FREE) for stack in evidence.stacks)
+    ]
+    prior = merge_stacks([*_sliced(prior, fixed, net.sizes), *held])
+    stacks = [*prior, *merge_stacks(_sliced(likelihood, fixed, net.sizes))]
+    hidden = net.sizes[len(net) :].tolist()
+    model = FactorGraph(
+        net.sizes,
+        [stack[1:] for stack in stacks],
+        names=[*net.variables, *(f"<hidden {number}>" for number in range(len(hidden)))],
+        states=[*net.domain.states, *map(range, hidden)],
+    )
+    return Conditioned(model, tuple(range(len(prior), len(stacks))))
+
+
+def _sliced(logs: list[Stack], fixed: np.ndarray, sizes: np.ndarray) -> list[Stack]:
+    """Tables without the fixed variables. What becomes constant goes to the first of those."""
+    stacks, first = [], np.flatnonzero(fixed != FREE)[:1]
+    for stack in clamp(logs, fixed):
+        if stack.flat().max(axis=1).min() == -np.inf:
+            raise impossible()
+        if stack.shape:
+            stacks.append(stack)
+        else:
+            stacks.append(
+                Stack(first, first[None], np.full((1, *sizes[first]), stack.values.sum()))
+            )
+    return stacks

@@ -1,0 +1,87 @@
+"""Energy models as pytrees, and their conversions."""
+
+import copy
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from energy_oracles import MODELS, every_state, ising
+
+import jaxsample as js
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_log_weights_follow_the_formula_in_every_form(name):
+    model, logs = MODELS[name]()
+    codes = every_state(logs.shape).reshape(*logs.shape, -1)
+    net = model.to_network()
+    for form in model, copy.deepcopy(model), net, js.to_factor_graph(net):
+        assert form.log_weight(codes) == pytest.approx(logs, abs=1e-12)
+    with jax.numpy_rank_promotion("raise"):
+        traced = jax.jit(type(model).log_weight)(model, codes)
+    assert np.asarray(traced) == pytest.approx(logs, abs=1e-5)
+    assert net.variables == tuple("012345")
+
+
+def test_the_gradient_of_a_log_weight_is_the_statistics_of_the_state():
+    model, codes = js.Ising([[0, 1], [1, 2]], 0.3), np.array([1, 1, 0])
+    slopes = jax.grad(lambda model: model.log_weight(codes))(model)
+    assert (slopes.couplings.tolist(), slopes.fields.tolist()) == ([1, -1], [1, 1, -1])
+    assert np.array_equal(slopes.edges, model.edges)
+
+    def potts(coupling):
+        return js.FactorGraph([3] * 3, [(model.edges, coupling * jnp.eye(3))]).log_weight(codes)
+
+    assert jax.jit(jax.grad(potts))(0.5) == 1
+
+
+def test_equal_edges_are_one_structure():
+    first, second = (jax.tree.structure(ising(seed)[0]) for seed in (0, 1))
+    assert first == second
+    assert first != jax.tree.structure(js.Ising(ising()[0].edges[::-1], 1.0, np.zeros(6)))
+
+
+def test_a_model_does_not_change_with_the_arrays_that_it_was_made_from():
+    edges, couplings = np.array([[0, 1]]), np.ones(1)
+    model = js.Ising(edges, couplings, np.zeros(3))
+    edges[0, 1], couplings[0] = 2, 5
+    assert model.log_weight([1, 1, 0]) == 1
+
+
+def test_evidence_leaves_the_joint_of_the_states_that_agree_with_it():
+    net = js.load("asia")
+    evidence = {"smoke": "yes", "lung": "no", "xray": {"yes": 0.8, "no": 0.1}}
+    codes = every_state([2] * 8)
+    smoke, lung, xray = (
+        np.array(net.states(name))[codes[:, net.variables.index(name)]] for name in evidence
+    )
+    weights = np.exp(net.log_weight(codes)) * np.where(xray == "yes", 0.8, 0.1)
+    model = js.to_factor_graph(net, evidence)
+    assert np.exp(model.log_weight(codes)) == pytest.approx(
+        weights * (smoke == "yes") * (lung == "no")
+    )
+    assert model.states("xray") == net.states("xray")
+    with pytest.raises(js.ImpossibleEvidenceError):
+        js.to_factor_graph(net, {"lung": "yes", "either": "no"})
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: js.Ising([[0, 0]], 1.0), "joins a variable to itself"),
+        (lambda: js.Ising([[0, 2]], 1.0, [0, 0]), "no variable 2"),
+        (lambda: js.Ising([[0, 1, 2], [1, 2, 0]], 1.0), r"shape \(E, 2\)"),
+        (lambda: js.Ising([[0, 1]], [1, 2]), r"couplings must have shape \(1,\)"),
+        (lambda: js.Ising([[0, 1]], np.nan), "couplings must be finite"),
+        (lambda: js.RBM(np.ones((3, 2)), np.ones(2), np.ones(3)), "visible_bias must have shape"),
+        (lambda: js.FactorGraph([2, 3], [([[0, 1]], np.ones((3, 2)))]), r"shape \(2, 3\)"),
+        (lambda: js.FactorGraph([2], [([[0]], [0, np.inf])]), "finite or -inf"),
+        (lambda: jax.jit(lambda edges: js.Ising(edges, 1.0))(np.array([[0, 1]])), "be traced"),
+        (lambda: jax.jit(lambda model: model.to_network())(ising()[0]), "js.kernels.gibbs"),
+        (lambda: jax.tree.map(np.atleast_2d, ising()[0]).log_weight([0] * 6), "use jax.vmap"),
+    ],
+)
+def test_a_faulty_model_is_refused_by_name(build, message):
+    with pytest.raises(js.ModelError, match=message):
+        build()
