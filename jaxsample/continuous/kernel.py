@@ -22,6 +22,7 @@ from jaxsample.core.bits import Purpose, Seed, derive, threefry
 from jaxsample.core.categorical import search
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.indexing import at, put, repeat, take
+from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.independent.forward import as_lanes
 from jaxsample.networks.sweep.kernel import locate
 
@@ -36,6 +37,7 @@ class Weighted(NamedTuple):
     """NaN where a value or a density is not a number; the variable at fault is then not finite."""
 
 
+@numpy_promotion()
 def sample(
     key: Any,
     plan: HybridPlan,
@@ -175,7 +177,7 @@ def _hold(node: _Node, form: Form, value: Array, log_weights: Array) -> tuple[Ar
         return held, log_weights + log_peak - 0.5 * jnp.fmin(squares, np.inf)  # NaN is overflow
     if form.log_density is not None:
         argument = held.astype(jnp.int32) if form.num_states else held
-        logs = _in_lanes(form.log_density, argument, *node.arguments(form))
+        logs = in_lanes(form.log_density, argument, *node.arguments(form))
     elif form.num_states:  # with no density, a draw lives if it comes out as observed
         logs = jnp.where((held := _custom_draw(node, form)) == value, 0, -np.inf)
     else:
@@ -185,7 +187,7 @@ def _hold(node: _Node, form: Form, value: Array, log_weights: Array) -> tuple[Ar
 
 def _custom_draw(node: _Node, functions: Functions) -> Array:
     keys = jax.random.wrap_key_data(jnp.stack(node.random_words(), axis=-1), impl="threefry2x32")
-    value = _in_lanes(functions.sample, keys, *node.arguments(functions))
+    value = in_lanes(functions.sample, keys, *node.arguments(functions))
     if functions.num_states:
         return jnp.where((value >= 0) & (value < functions.num_states), value, np.nan)
     return value
@@ -200,5 +202,5 @@ def _vetted(value: Array, logs: ArrayLike, log_weights: Array) -> tuple[Array, A
     )
 
 
-def _in_lanes(function: Callable[..., Any], *arguments: Array) -> Array:
+def in_lanes(function: Callable[..., Any], *arguments: Array) -> Array:
     return jax.vmap(lambda *one: jnp.asarray(function(*one)).astype(float))(*arguments)

@@ -93,8 +93,9 @@ class HybridNet:
     def encode(self, evidence: Findings) -> Float64[np.ndarray, " variable"]:
         """Observed numbers and states as the pure kernel takes them, with NaN for the rest."""
         observed, likelihoods = self.parse(evidence)
-        for variable in likelihoods:
-            raise ArgumentError(f"The kernel needs one value for {self.variables[variable]!r}.")
+        if likelihoods:
+            name = self.variables[min(likelihoods)]
+            raise ArgumentError(f"The kernel needs one value for {name!r}.")
         return observed
 
     def parse(self, evidence: Findings | None) -> tuple[np.ndarray, dict[int, Likelihood]]:

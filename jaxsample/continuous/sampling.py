@@ -1,5 +1,6 @@
 """`forward` and `importance`, extended to networks with continuous or custom nodes."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -8,27 +9,32 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxsample.continuous.conditioning import Conditioned, ExactSums, condition
 from jaxsample.continuous.network import HybridNet
 from jaxsample.continuous.nodes import Functions
 from jaxsample.continuous.plan import HybridPlan, lay_out
 from jaxsample.continuous.running import HybridBatches
-from jaxsample.core.bits import host_key
+from jaxsample.continuous.unreached import guarded
+from jaxsample.core.bits import Purpose, derive, host_key
 from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError, BudgetError, ModelError
 from jaxsample.models.evidence import Findings
 from jaxsample.models.factors import log
+from jaxsample.models.findings import Likelihood
 from jaxsample.networks import arguments
-from jaxsample.networks.choose import remembers_last
 from jaxsample.networks.independent import api as tables
 from jaxsample.results.estimators import Weighted
 from jaxsample.results.mixing import some_names
 from jaxsample.results.samples import Samples
 from jaxsample.results.weights import WeightSums
+from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.devices import using
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 HYBRID_PROPOSALS = ("auto", "prior")
+_FAIR_SHARE = 0.01
+"""Draws from the prior that are worth so much of their number are not made again."""
 
 
 def _also_for_hybrids(for_tables: F) -> Callable[[Callable[..., Any]], F]:
@@ -57,8 +63,9 @@ def forward(
 ) -> Samples:
     arguments.require_no_evidence(evidence)
     key, net = host_key(key), net if do is None else net.intervene(do)
+    count = _require_draws(net, num_draws, least=0)
     with using(mesh):
-        values, _ = _draw(key, net, _require_draws(net, num_draws, least=0), None, lift=False)
+        values, _ = _draw(key, net, _batches(net, False), count, None)
     return Samples(net.domain, values.T, frozenset())
 
 
@@ -77,21 +84,59 @@ def importance(
     require_choice("proposal", proposal, HYBRID_PROPOSALS)
     key, net = host_key(key), net if do is None else net.intervene(do)
     count = _require_draws(net, num_draws, least=1)
-    observed, likelihoods = net.parse(evidence)
-    fixed = np.flatnonzero(~np.isnan(observed)).tolist()
-    is_prior = not (fixed or likelihoods)
+    budget, findings = arguments.budget_in_bytes(memory_budget), net.parse(evidence)
+    weigh = functools.partial(_weighted, key, net, count, *findings)
     with using(mesh):
-        values, logs = _draw(key, net, count, observed, lift=proposal == "auto" and not is_prior)
+        if proposal == "prior":
+            return weigh(lift=False)
+        # Gaussians alone have one mode, so their weights show whether the prior will do.
+        if all(node.form == "gaussian" for node in net.conditionals):
+            with contextlib.suppress(BudgetError):
+                draws = weigh(lift=False)
+                if draws.verdict and draws.ess > _FAIR_SHARE * count:
+                    return draws
+                del draws
+        return weigh(lift=True, given=condition(net, *findings, budget))
+
+
+def _weighted(
+    key: np.ndarray,
+    net: HybridNet,
+    count: int,
+    observed: np.ndarray,
+    likelihoods: Mapping[int, Likelihood],
+    *,
+    lift: bool,
+    given: Conditioned | None = None,
+) -> Samples:
+    """Likelihood weighting, by the evidence that the network has not been `given`."""
+    seen = frozenset(np.flatnonzero(~np.isnan(observed)).tolist())
+    absorbed, log_absorbed = (given.absorbed, given.log_evidence) if given else (frozenset(), 0.0)
+    fixed, ranged = sorted(seen - absorbed), sorted(likelihoods.keys() - absorbed)
+    is_exact = not (fixed or ranged)
+    lift = lift and not is_exact
+    batches = (
+        HybridBatches(lay_out(given.nodes, len(net), lift=lift)) if given else _batches(net, lift)
+    )
+    observed = np.where(np.isin(np.arange(len(net)), fixed), observed, np.nan)
+    values, densities = _draw(key, net, batches, count, observed)
     values.flags.writeable = False  # before a user's predicate sees them
-    for variable, likelihood in likelihoods.items():
-        logs += log(likelihood(values[variable]).astype(np.float64))
-    if not (weighed := WeightSums.of(logs, 0.0 if is_prior else math.inf, exact=is_prior)):
-        names = some_names([net.variables[variable] for variable in (*fixed, *likelihoods)])
+    logs = densities + log_absorbed
+    for variable in ranged:
+        logs += log(likelihoods[variable](values[variable]).astype(np.float64))
+    if not (weighed := WeightSums.of(logs, log_absorbed if is_exact else math.inf, exact=is_exact)):
+        names = some_names([net.variables[variable] for variable in (*fixed, *ranged)])
         raise BudgetError(
             f"None of {count:,} draws has any weight: the evidence on {names} is impossible, or "
             "too unlikely to be met. Check it, or raise num_draws."
         )
-    return Samples(net.domain, values.T, frozenset(fixed), Weighted(logs, *weighed))
+    sums, weights = weighed
+    if is_exact and given:
+        sums = ExactSums.equal(count, log_absorbed)
+    elif sums.verdict and not is_exact and any(n.form != "gaussian" for n in net.conditionals):
+        rng = np.random.default_rng(np.array(derive(key, Purpose.REPLICATE)))
+        sums = guarded(rng, net, values, densities, sums, weights, fixed, ranged)
+    return Samples(net.domain, values.T, seen, Weighted(logs, sums, weights))
 
 
 def plan_hybrid(net: HybridNet) -> HybridPlan:
@@ -132,15 +177,16 @@ def _require_draws(net: HybridNet, num_draws: Any, least: int) -> int:
     return arguments.require_room(len(net), 8, num_draws, "Ask for fewer.", least=least)
 
 
-@remembers_last
+@cached_plan
 def _batches(net: HybridNet, lift: bool) -> HybridBatches:
     return HybridBatches(lay_out(net.conditionals, len(net), lift=lift))
 
 
 def _draw(
-    key: np.ndarray, net: HybridNet, count: int, observed: np.ndarray | None, *, lift: bool
+    key: np.ndarray, net: HybridNet, batches: HybridBatches, count: int, observed: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    values, logs = _batches(net, lift).draw(key, count, observed)
-    for draw in np.flatnonzero(np.isnan(logs))[:1]:
+    values, logs = batches.draw(key, count, observed)
+    if (faulty := np.isnan(logs)).any():
+        draw = int(faulty.argmax())
         raise not_a_number(net, values[:, draw], observed, f"at draw {draw:,}")
     return values, logs

@@ -152,7 +152,7 @@ def test_a_quantile_beyond_the_draws_has_no_finite_error(key):
 
 
 def test_evidence_far_in_the_tail_is_not_trusted(key):
-    draws = js.importance(key, SEASONS, N, evidence={"demand": 200})
+    draws = js.importance(key, SEASONS, N, evidence={"demand": 200}, proposal="prior")
     assert not draws.verdict
     with pytest.warns(js.UnreliableWarning, match="too few effective draws"):
         draws.mean("heat")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import jax
 import numpy as np
 
+from jaxsample.continuous.conditioning import ExactSums
 from jaxsample.continuous.dynamic import DynamicNet
 from jaxsample.continuous.filter import exact, particles
 from jaxsample.continuous.filter.cases import ExactPlan, plan_exact
@@ -26,7 +27,6 @@ from jaxsample.core.errors import ArgumentError, BudgetError, JaxsampleError
 from jaxsample.results.estimate import Estimate, Verdict
 from jaxsample.results.estimators import Weighted
 from jaxsample.results.samples import Samples
-from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.xla import compiled
@@ -132,7 +132,7 @@ def _exactly(
     if not math.isfinite(total):
         return None
     verdict = Verdict(True, f"The filter was exact, and its {count:,} particles are independent.")
-    sums = WeightSums(count, count, count, total, total, exact=True)
+    sums = ExactSums.equal(count, total)
     estimator = Weighted(np.full(count, total), sums, np.full(count, 1 / count), verdict)
     values = np.array(_draw_exactly(key, plan, state, count=count)).T
     history = None
@@ -140,9 +140,8 @@ def _exactly(
         info, summary, _ = _joined(kept)
         info = info._replace(ess=np.full(len(seen), float(count)))
         history = History.of(net.domain, seen, info, summary, verdict)
-    log_likelihood = Estimate(total, exact.ROUNDING * (len(seen) + abs(total)))
     last = Samples(net.domain, values, seen.last, estimator)
-    return Filtered(last, len(seen), 0, log_likelihood, history)
+    return Filtered(last, len(seen), 0, sums.log_evidence, history)
 
 
 def _by_particles(

@@ -16,14 +16,12 @@ import numpy as np
 from jax import Array, lax, nn
 from jaxtyping import Float64, Int32
 
+from jaxsample.continuous.conditioning import ROUNDING
 from jaxsample.continuous.filter.cases import ExactPlan
 from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.continuous.kernel import standard_normal
 from jaxsample.core.bits import Purpose, derive, threefry
 from jaxsample.core.indexing import at, repeat
-
-ROUNDING = 1e-10
-"""The relative error that is claimed for a result, and allowed between cases that merge."""
 
 
 class Normal(NamedTuple):
