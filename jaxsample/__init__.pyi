@@ -35,6 +35,7 @@ from .formats import to_pgmpy as to_pgmpy
 from .formats import to_pyagrum as to_pyagrum
 from .learning.cases.api import impute as impute
 from .learning.cases.api import query_cases as query_cases
+from .learning.cases.most_probable import most_probable as most_probable
 from .learning.tables.api import learn as learn
 from .models.bayes import BayesNet as BayesNet
 from .models.bayes import Node as Node
@@ -65,6 +66,7 @@ from .results.bounds import chernoff_size as chernoff_size
 from .results.bounds import hoeffding_size as hoeffding_size
 from .results.estimate import Estimate as Estimate
 from .results.estimate import Verdict as Verdict
+from .results.explanation import Explanation as Explanation
 from .results.samples import Samples as Samples
 
 __version__: str

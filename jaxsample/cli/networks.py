@@ -56,6 +56,7 @@ Cases = Annotated[
         callback=as_input,
     ),
 ]
+AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _WIDEST_COLUMN = 40
 
@@ -78,7 +79,7 @@ def sample(
     output: Output = None,
 ) -> None:
     """Write unweighted draws from a model, given any evidence."""
-    from jaxsample.results.export import write_draws, write_table
+    from jaxsample.results.export import write_draws
 
     net, budget = _load(model, do), budget_from_text(memory_budget)
     findings = _evidence(net, evidence, evidence_file)
@@ -87,7 +88,7 @@ def sample(
         frame = js.impute(
             key_from_seed(seed), net, cases, num_draws, memory_budget=budget, max_draws=max_draws
         )
-        write_table(frame, output)
+        _write_table(frame, output)
         _report_failed_cases(frame.iloc[::num_draws, -1], allow_partial)
         return
     chunks = js.stream(
@@ -114,15 +115,11 @@ def query(
     max_draws: MaxDraws = None,
     allow_partial: AllowPartial = False,
     seed: Seed = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: AsJson = False,
     output: Output = None,
 ) -> None:
     """Print posterior marginals with their errors."""
-    if output or cases:
-        from jaxsample.results.export import write_table
-
-        if as_json:
-            raise ArgumentError("--json cannot be combined with --cases or --output.")
+    _require_one_output(as_json, cases or output)
     net, budget = _load(model, do), budget_from_text(memory_budget)
     findings = _evidence(net, evidence, evidence_file)
     limits: dict[str, Any] = {
@@ -139,7 +136,7 @@ def query(
                 not (found.stderrs > 0).any() and "unreliable" not in found.outcomes
             ),
         )
-        write_table(answers.to_pandas(), output)
+        _write_table(answers.to_pandas(), output)
         _report_failed_cases(answers.status, allow_partial)
         return
     answer = solve_with_seed(
@@ -158,9 +155,55 @@ def query(
     if not answer.verdict:
         warnings.warn(str(answer.verdict), UnreliableWarning, stacklevel=1)
     if output:
-        write_table(answer.to_pandas(), output)
+        _write_table(answer.to_pandas(), output)
     else:
         typer.echo(json.dumps(answer.to_dict()) if as_json else "\n".join(answer.lines()))
+
+
+@app.command()
+def explain(
+    model: Model,
+    targets: Annotated[
+        list[str] | None,
+        typer.Option("--target", "-t", metavar="VAR", help="The others are then summed out."),
+    ] = None,
+    evidence: Findings = None,
+    evidence_file: EvidenceFiles = None,
+    cases: Cases = None,
+    do: Interventions = None,
+    memory_budget: MemoryBudget = DEFAULT_BUDGET,
+    allow_partial: AllowPartial = False,
+    seed: Seed = None,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> None:
+    """Print the likeliest joint state, given any evidence."""
+    _require_one_output(as_json, cases or output)
+    net, budget = js.load(model), budget_from_text(memory_budget)
+    findings = _evidence(net, evidence, evidence_file)
+    options: dict[str, Any] = {
+        "do": _assignments(net, do, {}) if do else None,
+        "memory_budget": budget,
+    }
+    if cases:
+        _require_only_cases(findings, "auto")
+        frame = solve_with_seed(
+            seed,
+            lambda key: js.most_probable(key, net, targets, cases=cases, **options),
+            is_exact=lambda found: (found.iloc[:, -3] == found.iloc[:, -2]).all(),
+        )
+        _write_table(frame, output)
+        _report_failed_cases(frame.iloc[:, -1], allow_partial)
+        return
+    best = solve_with_seed(
+        seed,
+        lambda key: js.most_probable(key, net, targets, evidence=findings, **options),
+        is_exact=lambda found: found.method == "exact",
+    )
+    if output:
+        _write_table(best.to_pandas(), output)
+    else:
+        typer.echo(json.dumps(best.to_dict()) if as_json else "\n".join(best.lines()))
 
 
 @app.command()
@@ -230,6 +273,17 @@ def _assignments(net: "Network", pairs: list[str], known: dict[str, Any]) -> dic
 def _add_finding(known: dict[str, Any], name: str, finding: Any) -> None:
     if known.setdefault(name, finding) != finding:
         raise ArgumentError(f"{name!r} is given as both {known[name]!r} and {finding!r}.")
+
+
+def _write_table(frame: "pd.DataFrame", output: Path | None) -> None:
+    from jaxsample.results.export import write_table
+
+    write_table(frame, output)
+
+
+def _require_one_output(as_json: bool, table: Path | None) -> None:
+    if as_json and table:
+        raise ArgumentError("--json cannot be combined with --cases or --output.")
 
 
 def _require_only_cases(findings: dict[str, Any], method: str) -> None:

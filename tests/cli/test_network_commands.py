@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import shlex
 from pathlib import Path
 from typing import NamedTuple
@@ -182,6 +183,18 @@ def test_query_prints_json_text_or_a_table(run, tmp_path):
     assert run(command).out.split()[:3] == ["lung", "yes", "0.621253"]
     run(f"{command} -o answer.csv")
     assert pd.read_csv("answer.csv").probability[0] == pytest.approx(0.621253, abs=1e-6)
+
+
+def test_explain_gives_one_case_or_a_table(run, tmp_path):
+    best = json.loads(run("explain asia -e xray=yes --do smoke=yes --json").out)
+    assert (best["method"], best["states"]["lung"]) == ("exact", "yes")
+    assert best["log_weight"] == pytest.approx(math.log(0.99 * 0.99 * 0.1 * 0.6 * 0.98 * 0.9))
+    assert run("explain asia -t bronc -e dysp=yes").out.split()[:2] == ["bronc", "yes"]
+    (tmp_path / "cases.csv").write_text("xray,smoke\nyes,yes\nno,\n")
+    run("explain asia --cases cases.csv -t lung -o best.csv")
+    assert pd.read_csv("best.csv")["lung"].tolist() == ["yes", "no"]
+    run("explain asia -o best.csv")
+    assert pd.read_csv("best.csv")["lung"].tolist() == ["no"]
 
 
 def test_an_intervention_leaves_its_causes_alone(run):

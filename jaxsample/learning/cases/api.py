@@ -83,7 +83,7 @@ def query_cases(
     if eliminator.is_worth_sharing:
         solve_together(len(table), eliminator, together)
     else:
-        _solve_alone(alone, outcomes)
+        solve_alone(alone, outcomes)
     outcomes[log_evidence == -np.inf] = Outcome.IMPOSSIBLE
     log_evidence[outcomes == Outcome.IMPOSSIBLE] = -np.inf
     values[outcomes != Outcome.OK] = errors[outcomes != Outcome.OK] = np.nan
@@ -141,7 +141,7 @@ def impute(
     if eliminator.is_worth_sharing:
         solve_together(len(table), eliminator, together)
     else:
-        _solve_alone(alone, outcomes)
+        solve_alone(alone, outcomes)
     failed = np.flatnonzero(outcomes != Outcome.OK)
     codes[failed] = -1
     codes[failed[:, None], :, table.variables] = table.codes[failed, :, None]
@@ -204,7 +204,7 @@ def solve_together(
             bar.update(done)
 
 
-def _solve_alone(solve: Callable[[int], None], outcomes: np.ndarray) -> None:
+def solve_alone(solve: Callable[[int], None], outcomes: np.ndarray) -> None:
     with progress_bar("Solving", len(outcomes), "cases") as bar:
         for row in range(len(outcomes)):
             try:

@@ -22,7 +22,10 @@ _ENTRIES_PER_VARIABLE_PLANNED = 2**13
 
 
 class CaseEliminator:
-    """Buckets for a model in which the given variables may or may not be observed."""
+    """Buckets for a model in which the given variables may or may not be observed.
+
+    With `maximise`, the targets are maximised over, after the other variables are summed out.
+    """
 
     def __init__(
         self,
@@ -31,11 +34,14 @@ class CaseEliminator:
         targets: Sequence[int] | None,
         memory_budget: int,
         evidence: Evidence = Evidence(),  # noqa: B008 - it is immutable
+        *,
+        maximise: bool = False,
     ) -> None:
         problem = Problem.of(
             net, evidence, None if targets is None else [*targets, *columns]
         ).joined()
-        self._base = Eliminator(problem, memory_budget, BYTES_TO_SOLVE)
+        maximised = np.isin(np.arange(len(net.sizes)), targets or []) & maximise
+        self._base = Eliminator(problem, memory_budget, BYTES_TO_SOLVE, maximised=maximised)
         self._columns = np.array(columns, np.int64)
         self.fits, self.row_variable, self.kept = self._base.fits, len(net.sizes), problem.kept
         planning = _ENTRIES_PER_VARIABLE_PLANNED * len(net.sizes)

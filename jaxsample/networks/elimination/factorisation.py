@@ -87,6 +87,11 @@ class Factorisation(NamedTuple):
                 states[variables] = choose(variables, given(group, rows))
 
 
+def likeliest_state(_: np.ndarray, logs: np.ndarray) -> np.ndarray:
+    """The `Chooser` that reads off a maximum."""
+    return logs.argmax(axis=-1)
+
+
 def calibrate(tree: BucketTree, tables: list[np.ndarray]) -> None:
     """Multiply each conditional by the marginal of what it is given, which makes it a joint."""
     tables[tree.root].fill(1)

@@ -12,7 +12,7 @@ from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError
 from jaxsample.models.factors import Stack
 from jaxsample.networks.elimination.buckets import eliminate
-from jaxsample.networks.elimination.factorisation import Factorisation
+from jaxsample.networks.elimination.factorisation import Factorisation, likeliest_state
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED, Order, find_order
 from jaxsample.networks.elimination.partition import Partition, partition
 from jaxsample.networks.elimination.tree import BucketTree
@@ -114,6 +114,15 @@ class Eliminator:
         """The exact marginals of the targets, end to end, and the log of the total."""
         found, problem = self.factorise(), self.problem
         return found.marginals(targets, problem.sizes, problem.fixed), float(found.log_bound)
+
+    def likeliest(self, most_entries: float = math.inf) -> tuple[np.ndarray, float]:
+        """Codes for the maximised variables, among all, and a bound on the log weight of any.
+
+        If no bucket is split, the codes are the best, and the bound is their log weight.
+        """
+        found, states = self.factorise(most_entries), self.problem.fixed[:, None].copy()
+        found.descend(states, likeliest_state)
+        return states[:, 0], float(found.log_bound)
 
     def _partition(self, most_entries: float) -> Partition:
         scopes = [stack.scopes for stack in self.logs]

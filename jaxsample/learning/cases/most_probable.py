@@ -1,0 +1,107 @@
+"""The most probable explanation of one case, or of each row of a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from jaxsample.core.bits import host_key
+from jaxsample.core.checks import require_memory
+from jaxsample.core.errors import ArgumentError
+from jaxsample.core.files import PathLike
+from jaxsample.learning.cases.answers import Outcome
+from jaxsample.learning.cases.api import CaseTable, solve_alone, solve_together
+from jaxsample.learning.cases.elimination import CaseEliminator
+from jaxsample.models.evidence import Findings
+from jaxsample.models.network import Network, require_network
+from jaxsample.networks import arguments
+from jaxsample.networks.arguments import MEMORY_BUDGET
+from jaxsample.networks.elimination.factorisation import likeliest_state
+from jaxsample.networks.explain import explain
+from jaxsample.results import frames
+from jaxsample.results.explanation import Explanation, explanations_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@overload
+def most_probable(
+    key: Any, net: Network, targets: str | Iterable[str] | None = ..., *,
+    evidence: Findings | None = ..., do: Mapping[str, Any] | None = ..., memory_budget: int = ...,
+) -> Explanation: ...  # fmt: skip
+@overload
+def most_probable(
+    key: Any, net: Network, targets: str | Iterable[str] | None = ..., *,
+    cases: pd.DataFrame | PathLike, do: Mapping[str, Any] | None = ..., memory_budget: int = ...,
+) -> pd.DataFrame: ...  # fmt: skip
+def most_probable(
+    key: Any,
+    net: Network,
+    targets: str | Iterable[str] | None = None,
+    *,
+    evidence: Findings | None = None,
+    cases: pd.DataFrame | PathLike | None = None,
+    do: Mapping[str, Any] | None = None,
+    memory_budget: int = MEMORY_BUDGET,
+) -> Explanation | pd.DataFrame:
+    """The likeliest joint state of all the variables, given the evidence.
+
+    It is exact if max-elimination fits in `memory_budget`. Otherwise it is the best state that
+    mini-buckets or annealing find, and `gap` bounds how much better any could be. With `targets`
+    the other variables are summed out (the marginal MAP), which is exact or a `TooLargeError`.
+
+    With a table of `cases` in place of `evidence`, the result is a data frame of each row's
+    states, `log_weight`, `log_bound` and `status`.
+
+    >>> import jax, jaxsample as js
+    >>> best = most_probable(jax.random.key(0), js.load("asia"), evidence={"xray": "yes"})
+    >>> best.states["lung"], best.method
+    ('yes', 'exact')
+    """
+    key = host_key(key)
+    require_network(net)
+    if do is not None:
+        net = arguments.require_bayes(net, "An intervention").intervene(do)
+    indices = None if targets is None else arguments.targets(net, targets)
+    budget = arguments.budget_in_bytes(memory_budget)
+    if cases is None:
+        return explain(key, net, evidence, indices, budget)
+    if evidence is not None:
+        raise ArgumentError("Give either evidence or cases. Shared findings can be a column.")
+    table = CaseTable(net, cases)
+    table.codes[:, np.isin(table.variables, net.domain.indices(do or []))] = -1
+    return _explain_cases(key, table, indices, budget)
+
+
+def _explain_cases(
+    key: np.ndarray, table: CaseTable, targets: Sequence[int] | None, memory_budget: int
+) -> pd.DataFrame:
+    net = table.net
+    wanted = list(range(len(net)) if targets is None else targets)
+    require_memory(8 * len(table) * len(wanted), "The explanations", "Name fewer targets or rows.")
+    codes = np.full((len(table), len(wanted)), -1, frames.code_dtype(net.domain))
+    weights, bounds = np.full((2, len(table)), np.nan)
+    outcomes = np.full(len(table), Outcome.OK, object)
+    eliminator = CaseEliminator(net, table.variables, wanted, memory_budget, maximise=True)
+
+    def together(rows: slice) -> None:
+        found = eliminator.factorise(table.codes[rows])
+        codes[rows] = eliminator.completed(found, likeliest_state)[:, 0, wanted]
+        weights[rows] = bounds[rows] = found.log_bound
+
+    def alone(row: int) -> None:
+        best = explain(table.keys(key, row), net, table.findings(row), targets, memory_budget)
+        codes[row], weights[row], bounds[row] = best.values, best.log_weight, best.log_bound
+
+    if eliminator.is_worth_sharing:
+        solve_together(len(table), eliminator, together)
+    else:
+        solve_alone(alone, outcomes)
+    impossible = (weights == -np.inf) | (outcomes == Outcome.IMPOSSIBLE)
+    outcomes[impossible], codes[impossible] = Outcome.IMPOSSIBLE, -1
+    weights[impossible] = bounds[impossible] = -np.inf
+    extra = {"log_weight": weights, "log_bound": bounds, "status": Outcome.column(outcomes)}
+    return explanations_frame(net.domain, wanted, codes, table.index, **extra)
