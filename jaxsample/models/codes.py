@@ -1,10 +1,11 @@
-"""Joint states as arrays of codes, checked on the host and under `jit`, and tables read at them."""
+"""Joint states as arrays of codes, checked on the host and under `jit`, and tables read at them.
+
+JAX is imported late, so that loading a model does not wait for it.
+"""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Int
 
@@ -12,6 +13,8 @@ from jaxsample.core.errors import ArgumentError
 
 
 def is_traced(*trees: Any) -> bool:
+    import jax
+
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
@@ -20,6 +23,8 @@ def read_codes(name: str, given: Any, sizes: Int[np.ndarray, " variable"]) -> tu
 
     A row that is none is an error, unless it is traced: then it reads as zeros.
     """
+    import jax.numpy as jnp
+
     xp: Any = jnp if is_traced(given) else np
     try:
         codes = xp.asarray(given)
@@ -49,7 +54,9 @@ def weigh(
 
     It is computed by NumPy in float64, unless `codes` is a JAX array or something is `traced`.
     """
-    xp = jnp if traced or isinstance(codes, jax.Array) or is_traced(codes) else np
+    import jax.numpy as jnp
+
+    xp = jnp if traced or isinstance(codes, jnp.ndarray) or is_traced(codes) else np
     checked, valid = read_codes("codes", codes, sizes)
     logs = log_weight(xp, xp.asarray(checked.reshape(-1, len(sizes))))
     return xp.where(valid, logs.reshape(valid.shape), np.nan)[()]

@@ -71,7 +71,7 @@ def test_a_process_fails_with_one_line_and_no_traceback():
         ("--help", {"jax", "pandas", "pyarrow"}),
         ("info asia", {"jax", "pandas", "pyarrow", "scipy"}),
         ("sample asia -n 5 -o rows.parquet", {"pandas", "scipy"}),
-        ("query asia --json", {"pandas", "pyarrow", "pydantic", "scipy"}),
+        ("query asia --json", {"jaxsample.experiments", "pandas", "pyarrow", "scipy"}),
     ],
 )
 @pytest.mark.slow
