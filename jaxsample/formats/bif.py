@@ -46,7 +46,7 @@ _BARE_ROWS = token(r'((?:\([^{}()";|]*+\)(?!\s*+,)[^{}()";]*+;\s*+)++\})')
 _QUOTABLE = re.compile(r'[^"]*'), "may not hold a double quote"
 # bnlearn takes quotes as part of a name, so they are only written where there is no other way.
 _BARE_STATE = re.compile(r"(?!\s)(?:[^,{}();/]|/(?![/*]))+(?<!\s)")
-_BARE_VARIABLE = re.compile(rf"(?!.*\|){_BARE_STATE.pattern}")
+_BARE_VARIABLE = re.compile(rf"(?!.*[\s|]){_BARE_STATE.pattern}")
 
 
 def read(text: str) -> BayesNet:

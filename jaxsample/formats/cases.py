@@ -1,116 +1,209 @@
 """Many cases, one a row, as a data frame of the model's own state names."""
 
-import io
-from collections.abc import Mapping
-from typing import TYPE_CHECKING
+import contextlib
+import warnings
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
+import pandas as pd
+from jaxtyping import Float64
 
 from jaxsample.core.checks import require_memory
-from jaxsample.core.errors import ArgumentError, FileError
-from jaxsample.core.files import PathLike, expanded, format_suffix, read_bytes
-from jaxsample.formats import delimited, uai
-from jaxsample.formats.limits import MAX_CASE_FILE_BYTES
-from jaxsample.formats.matching import BLANK, Names
-from jaxsample.formats.parsing import naming_file, read_lines, warn
+from jaxsample.core.errors import ArgumentError
+from jaxsample.core.files import PathLike, format_suffix
+from jaxsample.formats import uai
+from jaxsample.formats.limits import MAX_FILE_BYTES
+from jaxsample.formats.matching import BLANK, Names, match_columns
+from jaxsample.formats.parsing import (
+    FileWarning,
+    ParseError,
+    at_line,
+    naming_errors,
+    naming_file,
+    read_lines,
+)
+from jaxsample.formats.tables import as_numbers, concatenated, is_parquet, read_batches, recoded
 from jaxsample.models.network import Network
+from jaxsample.results.frames import state_index
 
-if TYPE_CHECKING:  # pandas is slow to import, and loading a model does not need it
-    import pandas as pd
+WEIGHT_COLUMN = "NumCases"
+"""Netica's name for the number of cases that a row stands for."""
+
+_LOST_BY_PANDAS = frozenset([
+    "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN",
+    "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null",
+])  # fmt: skip
+"""What `pandas.read_csv` turns into NaN by default."""
 
 
-def load_cases(path: PathLike, net: Network) -> "pd.DataFrame":
-    """The cases in a CSV, TSV, Parquet or UAI evidence file, which may be gzipped.
+def load_cases(path: PathLike, net: Network) -> pd.DataFrame:
+    """The cases in a delimited, Parquet or UAI evidence file, which may be gzipped.
 
-    The result has a categorical column for each variable that the file names, in the model's
-    order. Only blank cells are missing. A row of blank cells is a case with nothing observed.
+    Columns that name no variable come first, as they are. Then there is a categorical column for
+    each variable that the file names, in the model's order.
     """
+    frame = concatenated(stream_cases(path, net))
+    if not is_parquet(path):
+        for name, column in other_columns(frame, net).items():
+            frame[name] = _typed(column)
+    return frame
+
+
+def stream_cases(path: PathLike, net: Network) -> Iterator[pd.DataFrame]:
+    """The same in batches, at least one. Other columns of a text file stay text."""
     variables = Names.of_variables(net)
-    if format_suffix(path) in (".parquet", ".pq"):
-        frame = _read_parquet(path)
-        with naming_file(path):
-            return cases_from_frame(frame, net)
-    text = read_lines(path, max_bytes=MAX_CASE_FILE_BYTES)
-    with naming_file(path):
-        if format_suffix(path) == ".evid":
-            return _frame_of_sets(net, uai.read_evidence(text, net.domain.sizes))
-        rows = delimited.table_rows(text, delimited.find_layout(text, variables))
-        cases = delimited.read_cases(rows, net, variables)
-        if len(blank := cases.lines[(cases.codes == BLANK).all(axis=1)]):
-            warn(blank[0], f"Blank rows ({len(blank):,}) are kept as cases with nothing observed.")
-    columns = dict(zip(cases.variables, cases.codes.T, strict=True))
-    return _frame(net, columns, range(len(cases.codes)))
+    if format_suffix(path) == ".evid":
+        yield _read_sets(path, net)
+        return
+    columns, start, num_blank, first_blank = None, 0, 0, 0
+    for frame, header_line in read_batches(path, variables.__contains__):
+        with naming_errors(path):
+            with at_line(header_line) if header_line else contextlib.nullcontext():
+                columns = columns or _Columns(frame, net, variables)
+            cases = columns.matched(frame, by_line=bool(header_line))
+        if header_line:
+            is_blank = frame.isna().all(axis=1)
+            if is_blank.any() and other_columns(cases, net)[~is_blank].notna().all().any():
+                cases = cases[~is_blank]  # every case has its ID, so these rows are padding
+            elif len(blank := frame.index[is_blank]):
+                num_blank, first_blank = num_blank + len(blank), first_blank or blank[0]
+            cases.index, start = pd.RangeIndex(start, start + len(cases)), start + len(cases)
+        yield cases
+    if num_blank:
+        doubt = f"Blank rows ({num_blank:,}) are kept as cases with nothing observed."
+        warnings.warn(f"{path}, line {first_blank}: {doubt}", FileWarning, stacklevel=4)
 
 
-def cases_from_frame(frame: "pd.DataFrame", net: Network) -> "pd.DataFrame":
+def cases_from_frame(frame: pd.DataFrame, net: Network) -> pd.DataFrame:
     """A data frame as `load_cases` would give it, with its index kept.
 
-    Cells are names of states, never positions. NaN, None and blank text are missing.
+    Cells are names of states, never positions. NaN and None are missing too.
     """
-    import pandas as pd
-
     if not isinstance(frame, pd.DataFrame):
         raise ArgumentError(f"Cases must be a pandas DataFrame, not {type(frame).__name__}.")
-    variables = delimited.distinct_variables(frame.columns, Names.of_variables(net))
-    columns = {
-        variable: _codes(frame.iloc[:, position], Names.of_states(net, variable))
-        for position, variable in enumerate(variables)
-    }
-    return _frame(net, columns, frame.index)
+    columns = _Columns(frame, net, Names.of_variables(net))
+    for variable, place in columns.places.items():
+        _refuse_lost_states(frame.iloc[:, place], net.domain.states[variable])
+    return columns.matched(frame, by_line=False)
 
 
-def _codes(column: "pd.Series", states: Names) -> np.ndarray:
-    try:
-        kinds, cells = column.factorize()
-    except TypeError:
-        raise ArgumentError(f"Each cell of column {column.name!r} must hold one state.") from None
-    codes = np.full(len(cells) + 1, BLANK, np.int32)  # factorize gives missing cells the kind -1
-    for kind, cell in enumerate(cells.tolist()):
+def other_columns(cases: pd.DataFrame, net: Network) -> pd.DataFrame:
+    """The columns of matched cases that are no variables, such as IDs and remarks."""
+    return cases.loc[:, ~cases.columns.isin(net.variables)]
+
+
+def beside(others: pd.DataFrame, results: pd.DataFrame, repeats: int = 1) -> pd.DataFrame:
+    """Results with `repeats` rows for each case, and the cases' other columns in front."""
+    if others.columns.empty:
+        return results
+    carried = others.iloc[np.arange(len(others)).repeat(repeats)]
+    carried.index, carried.columns = results.index, _unique(others.columns, results.columns)
+    return pd.concat([carried, results], axis=1)
+
+
+def row_weights(others: pd.DataFrame) -> Float64[np.ndarray, " case"] | None:
+    """How many cases each row stands for, if the table says."""
+    named = [name for name in others if str(name).casefold() == WEIGHT_COLUMN.casefold()]
+    if not named:
+        return None
+    column = others[named[0]]
+    weights = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
+    if (wrong := ~((weights >= 0) & (weights < np.inf))).any():
+        row = int(wrong.argmax())
+        raise ArgumentError(
+            f"In row {others.index[row]}: {WEIGHT_COLUMN} must be a number of cases, "
+            f"not {column.tolist()[row]!r}."
+        )
+    return weights
+
+
+class _Columns:
+    """Which column of a table is which variable. Each distinct cell is matched once a batch."""
+
+    def __init__(self, frame: pd.DataFrame, net: Network, variables: Names) -> None:
+        labels = frame.columns.tolist()
+        self.places = match_columns(labels, lambda k: frame.iloc[:1000, k].dropna(), net, variables)
+        self._net = net
+        self._states = {variable: Names.of_states(net, variable) for variable in self.places}
+        others = sorted(set(range(len(labels))) - set(self.places.values()))
+        self._others = dict(zip(_unique([labels[k] for k in others]), others, strict=True))
+
+    def matched(self, frame: pd.DataFrame, *, by_line: bool) -> pd.DataFrame:
+        given = [column for _, column in frame.items()]
+        others = {name: given[place].array for name, place in self._others.items()}
+        codes = {v: _codes(given[k], self._states[v], by_line) for v, k in self.places.items()}
+        return pd.DataFrame(others | _categorical(self._net, codes), frame.index, copy=False)
+
+
+def _codes(column: pd.Series, states: Names, by_line: bool) -> np.ndarray:
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        try:
+            kinds, cells = column.factorize()
+        except TypeError:
+            raise ArgumentError(f"Each cell of {column.name!r} must hold one state.") from None
+        column = pd.Series(pd.Categorical.from_codes(kinds, pd.Index(cells)), column.index)
+    codes = np.full(len(column.cat.categories), BLANK)
+    for kind, cell in enumerate(column.cat.categories.tolist()):
         try:
             codes[kind] = states.code(cell)
         except ArgumentError as error:
-            raise ArgumentError(
-                f"In row {column.index[int(np.argmax(kinds == kind))]}: {error}"
-            ) from None
-    return codes[kinds]
+            if len(rows := column.index[column.cat.codes == kind]):
+                if by_line:
+                    raise ParseError(rows[0], str(error)) from None
+                raise ArgumentError(f"In row {rows[0]}: {error}") from None
+    return recoded(column, codes)
 
 
-def _frame(
-    net: Network, columns: Mapping[int, np.ndarray], index: "pd.Index | range"
-) -> "pd.DataFrame":
-    import pandas as pd
+def _refuse_lost_states(column: pd.Series, states: Iterable[Hashable]) -> None:
+    """A NaN may have been the state "None", unless the column shows that such names survive."""
+    if not (at_risk := [state for state in states if state in _LOST_BY_PANDAS]):
+        return
+    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
+    if (column.cat.categories if is_categorical else column).astype(object).isin(at_risk).any():
+        return
+    if any(cell is not None for cell in column[column.isna()].tolist()):
+        raise ArgumentError(
+            f"The column {column.name!r} has NaN but never its state {at_risk[0]!r}, which "
+            "pandas.read_csv turns into NaN. Pass the file's path instead, or read it with "
+            "keep_default_na=False. If these cells really are missing, use fillna('?')."
+        )
 
+
+def _categorical(net: Network, codes: dict[int, np.ndarray]) -> dict[Hashable, pd.Categorical]:
     names, states = net.variables, net.domain.states
-    data = {
-        names[v]: pd.Categorical.from_codes(columns[v], pd.Index(states[v]))
-        for v in sorted(columns)
+    return {
+        names[v]: pd.Categorical.from_codes(codes[v], state_index(states[v])) for v in sorted(codes)
     }
-    return pd.DataFrame(data, index=index)
 
 
-def _frame_of_sets(net: Network, sets: list[dict[int, int]]) -> "pd.DataFrame":
+def _unique(names: Iterable[Hashable], taken: Iterable[Hashable] = ()) -> pd.Index:
+    used, found = set(taken), []
+    for name in names:
+        while name in used:
+            name = f"{name}_"
+        used.add(name)
+        found.append(name)
+    return pd.Index(found, dtype=object)
+
+
+def _typed(column: pd.Series) -> pd.Series:
+    """A column of text as numbers, if they would be written as they were read."""
+    texts = [str(cell).strip() for cell in column.cat.categories.tolist()]
+    numbers = as_numbers(texts)
+    if not numbers or any(
+        repr(n) not in (t, f"{t}.0") for n, t in zip(numbers, texts, strict=True)
+    ):
+        return column.astype(column.cat.categories.dtype)
+    is_whole = isinstance(numbers[0], int)
+    values = pd.Series(numbers, dtype="Int64" if is_whole and column.hasnans else None)
+    return values.reindex(column.cat.codes).set_axis(column.index)
+
+
+def _read_sets(path: PathLike, net: Network) -> pd.DataFrame:
+    text = read_lines(path, max_bytes=MAX_FILE_BYTES)
+    with naming_file(path):
+        sets = uai.read_evidence(text, net.domain.sizes)
     observed = set().union(*sets)
-    _require_room(len(sets), len(observed))
-    columns = {v: np.array([findings.get(v, BLANK) for findings in sets]) for v in observed}
-    return _frame(net, columns, range(len(sets)))
-
-
-def _read_parquet(path: PathLike) -> "pd.DataFrame":
-    import pyarrow
-    import pyarrow.parquet
-
-    try:
-        with expanded(path).open("rb") as file:
-            # A name that ends in .gz often means only that the columns inside are compressed.
-            bare = file.read(4) == b"PAR1"
-            source = file if bare else io.BytesIO(read_bytes(path, max_bytes=MAX_CASE_FILE_BYTES))
-            layout = pyarrow.parquet.read_metadata(source)
-            _require_room(layout.num_rows, layout.num_columns)
-            table = pyarrow.parquet.ParquetFile(source, read_dictionary=layout.schema.names).read()
-        return table.to_pandas(integer_object_nulls=True)
-    except (OSError, pyarrow.ArrowException) as error:
-        raise FileError(f"Cannot read {path} as Parquet: {error}") from None
-
-
-def _require_room(rows: int, columns: int) -> None:
-    require_memory(16 * rows * columns, f"A table of {rows:,} cases", "Split the file.")
+    require_memory(16 * len(sets) * len(observed), f"{len(sets):,} cases", "Split the file.")
+    codes = {v: np.array([findings.get(v, BLANK) for findings in sets]) for v in observed}
+    return pd.DataFrame(_categorical(net, codes), pd.RangeIndex(len(sets)))

@@ -1,146 +1,171 @@
-"""Tables of text as people save them: any separator, perhaps under a title."""
+"""The one reader of delimited tables. It takes a file of any size a block at a time."""
 
-import array
-import csv
+import io
 import itertools
-import operator
 import re
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TextIO
 
 import numpy as np
-from jaxtyping import Int
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute
+import pyarrow.csv
 
-from jaxsample.core.errors import ArgumentError
-from jaxsample.formats.matching import Names, is_blank
-from jaxsample.formats.parsing import ParseError, at_line
-from jaxsample.models.network import Network
+from jaxsample.core.errors import TooLargeError
+from jaxsample.core.files import PathLike, format_suffix, opened
+from jaxsample.formats.limits import HEADER_WITHIN, MAX_ROW_LENGTH
+from jaxsample.formats.parsing import ParseError, naming_errors, require_text, undecoded
+from jaxsample.formats.rows import QUOTING, SEPARATORS, SPACES, Head, Row, find_head, split_rows
 
-SEPARATORS = ",;\t|"
+_BLOCK_LENGTH = 2**24
+_TEXT = pa.dictionary(pa.int32(), pa.string())
 
-_NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is part of a state
-_LINE = re.compile(r".*\n|.+")
-_LINES_SEARCHED = 100
-
-
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-
-    @property
-    def filled(self) -> list[str]:
-        return [cell for cell in self.cells if not is_blank(cell)]
+_NETICA_MARK = "~->[CASE-1]->~"
+_NETICA_COMMENT = re.compile(r"(?<!:)//.*|/\*.*?(?:\*/|$)", re.MULTILINE)
 
 
-class Layout(NamedTuple):
-    """Where a table starts: at the first line that names a variable."""
+class Batch(NamedTuple):
+    """Some rows of a table. From text, columns are categorical and the index holds the lines."""
 
-    above: list[str]
-    separator: str
-
-
-class Cases(NamedTuple):
-    variables: list[int]
-    lines: Int[np.ndarray, " case"]
-    codes: Int[np.ndarray, "case variable"]
+    frame: pd.DataFrame
+    header_line: int | None = None
 
 
-def find_layout(text: str, variables: Names, separators: str = SEPARATORS) -> Layout:
-    """The separator is the one that turns the first line of the table into the most variables."""
-    lines = list(itertools.islice(_lines(text), _LINES_SEARCHED))
-    widest = Row(1, [])
-    for index, line in enumerate(lines):
-        rows = {mark: next(_rows([line], mark, index)) for mark in separators}
-        hits = {mark: sum(cell in variables for cell in rows[mark].cells) for mark in separators}
-        if any(hits.values()):
-            best = max(separators, key=hits.__getitem__)
-            return Layout(lines[:index], best if len(rows[best].cells) > 1 else _NO_SEPARATOR)
-        widest = max(widest, *rows.values(), key=lambda row: len(row.filled))
-    with at_line(widest.line, "No line names a variable. "):
-        for cell in widest.filled:
-            variables.position(cell)
-    raise ParseError.expected(1, "the name of a variable", "")
+def read_delimited(path: PathLike, is_name: Callable[[str], bool] | None = None) -> Iterator[Batch]:
+    """At least one batch, with every cell as it was written, and NaN where nothing was.
 
-
-def table_rows(text: str, layout: Layout) -> Iterator[Row]:
-    skipped = len(layout.above)
-    return _rows(itertools.islice(_lines(text), skipped, None), layout.separator, skipped)
-
-
-def read_cases(rows: Iterator[Row], net: Network, variables: Names) -> Cases:
-    """A header of variables, then a case a row.
-
-    A row of blank cells is a case. An empty line is not, unless the table has only one column,
-    where that is how a blank cell is saved.
+    `is_name` knows some of the columns, which finds the header and the separator for certain.
     """
-    header = next(rows)
-    named = [not is_blank(cell) for cell in header.cells]
-    width = len(named) - named[::-1].index(True)
-    with at_line(header.line):
-        columns = distinct_variables(header.filled, variables)
-    memos = [_Memo(Names.of_states(net, variable)) for variable in columns]
-    lines, codes = array.array("q"), array.array("i")
-    empty_lines: list[int] = []
-    for row in rows:
-        cells = row.cells
-        if not cells or (len(cells) == 1 < len(named) and is_blank(cells[0])):
-            empty_lines += [row.line] * (len(named) == 1)
-            continue
-        if len(cells) != len(columns) or width != len(columns):
-            cells = _named_cells(row, named, width)
-        lines.extend([*empty_lines, row.line])
-        codes.extend(memos[0][""] for _ in empty_lines)
-        empty_lines.clear()
-        with at_line(row.line):
-            codes.extend(map(operator.getitem, memos, cells))
-    return Cases(columns, np.asarray(lines), np.asarray(codes).reshape(-1, len(columns)))
+    with (
+        opened(path) as binary,
+        io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape") as file,
+        naming_errors(path),
+    ):
+        text = _next_block(file)
+        is_netica = format_suffix(path) == ".cas" or _NETICA_MARK in text[:200]
+        blocks: Iterator[str] = itertools.chain([text], iter(lambda: _next_block(file), ""))
+        if is_netica:
+            blocks = (_NETICA_COMMENT.sub("", block) for block in blocks)
+        text = next(blocks)
+        lines = [line[0] for line in itertools.islice(re.finditer(".*\n", text), HEADER_WITHIN)]
+        # Netica lines its columns up with as many tabs as it takes.
+        is_aligned = is_netica and len({line.count("\t") for line in lines if line.strip()}) > 1
+        head = find_head(lines, is_name, SEPARATORS.replace("\t", "") if is_aligned else SEPARATORS)
+        parser = _Parser(_with_row_names(head, lines), file)
+        start = sum(map(len, lines[: head.header.last_line]))
+        for block in itertools.chain([text[start:]], blocks):
+            yield Batch(parser.parse(block), head.header.line)
 
 
-def distinct_variables(labels: Iterable[object], variables: Names) -> list[int]:
-    found: dict[int, object] = {}
-    for label in labels:
-        variable = variables.position(label)
-        if variable in found:
-            raise ArgumentError(f"{found[variable]!r} and {label!r} name one variable twice.")
-        found[variable] = label
-    return list(found)
+def _next_block(file: TextIO) -> str:
+    """Whole lines, each of which ends in a line feed."""
+    text, rest = file.read(_BLOCK_LENGTH), file.readline(MAX_ROW_LENGTH)
+    require_text(text := text + rest)
+    if len(rest) == MAX_ROW_LENGTH:
+        raise TooLargeError(f"A row is longer than the limit of {MAX_ROW_LENGTH:,} characters.")
+    return text + "\n" if text and not text.endswith("\n") else text
 
 
-class _Memo(dict[str, int]):
-    """Matches each distinct cell of a column once."""
+def _with_row_names(head: Head, lines: list[str]) -> Head:
+    """R's `write.table` starts each row with its name in quotes, and the header with no cell."""
+    line, cells = head.header
+    are_longer = all(len(row.cells) == len(cells) + 1 for row in head.below)
+    are_quoted = all(lines[row.line - 1].startswith('"') for row in (head.header, *head.below))
+    if are_longer and are_quoted and any(row.extent > len(cells) for row in head.below):
+        return head._replace(header=Row(line, [None, *cells]))
+    return head
 
-    def __init__(self, states: Names) -> None:
-        self._states = states
 
-    def __missing__(self, cell: str) -> int:
-        return self.setdefault(cell, self._states.code(cell))
+class _Parser:
+    """Arrow splits a regular block, with a full row on each line. Any other is split by rows."""
 
+    def __init__(self, head: Head, file: TextIO) -> None:
+        self._separator, self._width = head.separator, len(head.header.cells)
+        self._more = iter(lambda: file.readline(MAX_ROW_LENGTH), "")
+        self._next_line = head.header.last_line + 1
+        self._empty_lines: list[Row] = []
+        if fault := undecoded(" ".join(head.header.filled)):
+            raise ParseError(head.header.line, fault)
+        # A column without a name is kept if it starts to fill at once, as pandas' index does.
+        self._names = {
+            place: name if name and name.strip() else f"Unnamed: {place}"
+            for place, name in enumerate(head.header.cells)
+            if any(_is_filled(row, place) for row in (head.header, *head.below))
+        }
 
-def _named_cells(row: Row, named: list[bool], width: int) -> list[str]:
-    if len(row.cells) < width and row.filled:
-        raise ParseError(row.line, f"Expected {width} cells, but found {len(row.cells)}.")
-    cells = []
-    for index, (has_name, cell) in enumerate(itertools.zip_longest(named, row.cells, fillvalue="")):
-        if has_name:
-            cells.append(str(cell))
-        elif not is_blank(cell):
-            raise ParseError(
-                row.line,
-                f"Column {index + 1} holds {cell!r}, but the header gives it no name. "
-                "Name a variable there, or delete the column (in pandas, save with index=False).",
+    def parse(self, text: str) -> pd.DataFrame:
+        if (table := self._regular(text)) is not None:
+            lines = np.arange(self._next_line, self._next_line + len(table))
+            self._next_line += len(table)
+        else:
+            rows = list(self._rows(text))
+            lines = np.array([row.line for row in rows], np.int64)
+            cells = ([row.cells[place] for row in rows] for place in self._names)
+            table = pa.table([pa.array(c, _TEXT) for c in cells], [*map(str, self._names)])
+        frame = table.to_pandas(use_threads=False)
+        frame.index, frame.columns = pd.Index(lines), pd.Index(list(self._names.values()))
+        return frame
+
+    def _regular(self, text: str) -> pa.Table | None:
+        separator, last_line = self._separator, text[text.rfind("\n", 0, -1) + 1 :]
+        if self._empty_lines or not last_line.strip() or last_line.count('"') % 2:
+            return None
+        if (separator == SPACES and "\t" in text) or undecoded(text):
+            return None
+        stray_quote = f'[^{separator}"\n]"[^{separator}"\n]'  # Arrow would drop or keep it amiss
+        if '"' in text and pa.compute.match_substring_regex(text, stray_quote).as_py():
+            return None
+        data, places = text.encode(), [str(place) for place in range(self._width)]
+        try:
+            table = pa.csv.read_csv(
+                pa.py_buffer(data),
+                pa.csv.ReadOptions(use_threads=False, block_size=len(data), column_names=places),
+                pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+                pa.csv.ConvertOptions(
+                    column_types=dict.fromkeys(places, _TEXT),
+                    null_values=[""],
+                    strings_can_be_null=True,
+                    quoted_strings_can_be_null=False,
+                ),
             )
-    return cells
+        except pa.ArrowInvalid:
+            return None
+        blanks = [column.null_count for column in table.columns]
+        if len(table) != data.count(b"\n") or (separator == SPACES and any(blanks)):
+            return None
+        is_lost = any(n < len(table) for place, n in enumerate(blanks) if place not in self._names)
+        return None if is_lost else table.select(list(self._names))
+
+    def _rows(self, text: str) -> Iterator[Row]:
+        """An empty line is no row, except above another in one column: there it is a blank cell."""
+        lines = (line[0] for line in re.finditer(".*\n", text))
+        least = max(self._names) + 1
+        for row in split_rows(lines, self._separator, self._next_line, self._more):
+            self._next_line = row.last_line + 1
+            if len(row.cells) <= 1 and not row.filled and row.cells != [""]:
+                self._empty_lines += [Row(row.line, [None])] * (self._width == 1)
+                continue
+            if fault := undecoded("".join(filter(None, row.cells))):
+                raise ParseError(row.line, fault)
+            if not len(row.cells) == len(self._names) == least:
+                row = self._fitted(row, least)
+            yield from self._empty_lines
+            self._empty_lines.clear()
+            yield row
+
+    def _fitted(self, row: Row, least: int) -> Row:
+        if len(row.cells) < least and row.filled:
+            raise ParseError(row.line, f"Expected {least} cells, but found {len(row.cells)}.")
+        for place, cell in enumerate(row.cells):
+            if place not in self._names and _is_filled(row, place):
+                raise ParseError(
+                    row.line,
+                    f"Column {place + 1} holds {cell!r:.60}, but the header gives it no name. "
+                    f"{QUOTING}",
+                )
+        return Row(row.line, row.cells + [None] * (least - len(row.cells)))
 
 
-def _lines(text: str) -> Iterator[str]:
-    return (match[0] for match in _LINE.finditer(text))
-
-
-def _rows(lines: Iterable[str], separator: str, lines_before: int) -> Iterator[Row]:
-    reader, line = csv.reader(lines, delimiter=separator), lines_before + 1
-    try:
-        for cells in reader:
-            yield Row(line, cells)
-            line = lines_before + reader.line_num + 1
-    except csv.Error as error:
-        raise ParseError(line, f"Expected a row of a table: {error}.") from None
+def _is_filled(row: Row, place: int) -> bool:
+    return bool((row.cell(place) or "").strip())

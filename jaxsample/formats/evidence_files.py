@@ -3,21 +3,35 @@
 import collections
 import json
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, format_suffix
-from jaxsample.formats import delimited, uai
-from jaxsample.formats.delimited import Row
-from jaxsample.formats.limits import MAX_EVIDENCE_FILE_BYTES
-from jaxsample.formats.matching import BLANK, Names, is_blank
+from jaxsample.formats import uai
+from jaxsample.formats.limits import HEADER_WITHIN, MAX_EVIDENCE_FILE_BYTES
+from jaxsample.formats.matching import BLANK, Names, distinct_variables, match_columns
 from jaxsample.formats.parsing import ParseError, at_line, naming_file, read_lines
+from jaxsample.formats.rows import (
+    SEPARATORS,
+    SPACES,
+    Head,
+    Row,
+    named_heads,
+    split_rows,
+    unnamed_head,
+)
 from jaxsample.formats.writing import write_lines
 from jaxsample.models.evidence import Evidence, Findings, parse_evidence
 from jaxsample.models.network import Network
 
-_SEPARATORS = delimited.SEPARATORS + "="
+_SEPARATORS = SEPARATORS + "="
+_MARKS = f"[{_SEPARATORS.replace(SPACES, '')}]"
 _HEADINGS = ("variable", "variables", "var", "node", "name")
+_STATE_HEADINGS = ("state", "states", "value", "finding")
+
+_Case = TypeVar("_Case")
+_Pair = tuple[int, str | None, str | None]
+"""A line, and the variable and the state that it names."""
 
 
 def load_evidence(path: PathLike, net: Network) -> dict[str, Any]:
@@ -52,7 +66,7 @@ def save_evidence(evidence: Findings, net: Network, path: PathLike) -> None:
     write_lines(path, [uai.write_evidence(parsed.observed)])
 
 
-def _only(cases: list[dict[int, int]]) -> dict[int, int]:
+def _only(cases: list[_Case]) -> _Case:
     if len(cases) != 1:
         raise FileError(f"Expected one case, but found {len(cases)}. load_cases reads many.")
     return cases[0]
@@ -68,19 +82,17 @@ def _read_json(text: str, net: Network, variables: Names) -> dict[str, Any]:
     if not isinstance(given, dict):
         raise FileError('Expected a JSON object of variables and states, as in {"rain": "yes"}.')
     findings = {}
-    for variable, value in zip(
-        delimited.distinct_variables(given, variables), given.values(), strict=True
-    ):
-        if value is not None and not is_blank(value):
+    for variable, value in zip(distinct_variables(given, variables), given.values(), strict=True):
+        if isinstance(value, dict | list) or Names.of_states(net, variable).code(value) != BLANK:
             findings[net.variables[variable]] = _finding(net, variable, value)
     Evidence.parse(net.domain, findings)
     return findings
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    for key, count in collections.Counter(key for key, _ in pairs).most_common(1):
-        if count > 1:
-            raise FileError(f"The key {key!r} is given twice.")
+    counts = collections.Counter(key for key, _ in pairs)
+    if len(counts) < len(pairs):
+        raise FileError(f"The key {counts.most_common(1)[0][0]!r} is given twice.")
     return dict(pairs)
 
 
@@ -103,70 +115,110 @@ def _finding(net: Network, variable: int, value: Any) -> Any:
 
 
 def _read_table(text: str, net: Network, variables: Names) -> dict[int, int]:
-    layout = delimited.find_layout(text, variables, _SEPARATORS)
-    rows = [row for row in delimited.table_rows(text, layout) if row.filled]
-    headings = [number for number, line in enumerate(layout.above, 1) if _is_heading(line)]
-    if not headings and layout.separator != "=" and _is_wide(rows, net, variables):
-        return _read_wide(rows, net, variables)
-    _check_titles(layout.above, max(headings, default=0), variables)
-    return _read_pairs(rows, layout.separator, net, variables)
+    def is_comment(line: str) -> bool:
+        first = re.split(_MARKS, line)[0]
+        return first.lstrip(' "').startswith("#") and first.strip(' "') not in variables
+
+    lines = ["\n" if is_comment(line) else f"{line}\n" for line in text.split("\n")]
+    head = _find_head(lines[:HEADER_WITHIN], variables)
+    first = head.header.line
+    rows = [row for row in split_rows(lines[first - 1 :], head.separator, first) if row.filled]
+    if places := _places_by_heading(head.header, variables):
+        pairs = [(row.line, row.cell(places[0]), row.cell(places[1])) for row in rows[1:]]
+    elif head.separator != "=" and _is_wide(rows, net, variables):
+        pairs = _pairs_of_wide(rows, net, variables)
+    else:
+        _check_titles(lines[: first - 1], head.separator, variables)
+        pairs = [_pair(row, head.separator, variables) for row in rows]
+    codes: dict[int, int] = {}
+    for line, name, state in pairs:
+        with at_line(line):
+            variable = variables.position(name or "")
+            code = Names.of_states(net, variable).code(state)
+        if codes.setdefault(variable, code) != code:
+            raise ParseError(line, f"{name!r} is given twice, with different states.")
+    return {variable: code for variable, code in codes.items() if code != BLANK}
+
+
+def _find_head(lines: list[str], variables: Names) -> Head:
+    """The first line that names a variable, or the heading above it."""
+
+    def is_name(cell: str) -> bool:
+        return cell in variables or cell.strip().casefold() in _HEADINGS
+
+    for head in named_heads(lines, is_name, _SEPARATORS):
+        if _places_by_heading(head.header, variables) or any(
+            cell in variables for cell in head.header.filled
+        ):
+            return head
+    if not "".join(lines).strip():
+        raise ParseError.expected(1, "the name of a variable", "")
+    header = unnamed_head(lines, _SEPARATORS).header
+    with at_line(header.line, "No line names a variable. "):
+        variables.position(header.filled[0])
+    raise ParseError.expected(header.line, "a variable and its state", header.filled[0])
+
+
+def _places_by_heading(row: Row, variables: Names) -> tuple[int, int] | None:
+    """The columns of the variables and of the states, if a heading names them."""
+    words = {
+        k: cell.strip().casefold() for k, cell in enumerate(row.cells) if cell and cell.strip()
+    }
+    names = [k for k, word in words.items() if word in _HEADINGS]
+    rest = [k for k in words if k not in names[:1]]
+    states = [k for k in rest if words[k] in _STATE_HEADINGS or len(rest) == 1]
+    if names and states and not any(word in variables for word in words.values()):
+        return names[0], states[0]
+    return None
 
 
 def _is_wide(rows: list[Row], net: Network, variables: Names) -> bool:
-    """Whether the first row is a header of variables, rather than a variable and its state."""
-    name, *rest = rows[0].filled
-    if len(rest) > 1 or len(rows[0].cells) == 1:
+    """Whether the first row is a header, rather than a variable and its state in either order."""
+    cells = rows[0].filled
+    if len(cells) > 2 or len(rows[0].cells) == 1:
         return True
-    is_header = bool(rest) and rest[0] in variables
     with at_line(rows[0].line):
-        is_pair = bool(rest) and rest[0] in Names.of_states(net, variables.position(name))
+        is_pair = len(cells) == 2 and any(
+            name in variables and state in Names.of_states(net, variables.position(name))
+            for name, state in (cells, cells[::-1])
+        )
+    is_header = len(cells) == 2 and all(cell in variables for cell in cells)
     if is_pair and is_header and len(rows) == 2:
         raise ParseError(
             rows[0].line, "This could be a header or a variable and its state. Write VAR=STATE."
         )
-    return not is_pair and (is_header or (len(rows) > 1 and rows[1].filled[0] not in variables))
+    are_states_below = len(rows) > 1 and not any(cell in variables for cell in rows[1].filled)
+    return not is_pair and (is_header or are_states_below)
 
 
-def _read_wide(rows: list[Row], net: Network, variables: Names) -> dict[int, int]:
-    cases = delimited.read_cases(iter(rows), net, variables)
-    pairs = (zip(cases.variables, codes, strict=True) for codes in cases.codes.tolist())
-    return _only([{v: code for v, code in case if code != BLANK} for case in pairs])
+def _pairs_of_wide(rows: list[Row], net: Network, variables: Names) -> list[_Pair]:
+    header, row = rows[0], _only(rows[1:])
+    if len(row.cells) < header.extent or row.extent > len(header.cells):
+        raise ParseError(row.line, f"Expected {header.extent} cells, but found {len(row.cells)}.")
+    labels = [cell or "" for cell in header.cells]
+    with at_line(header.line):
+        places = match_columns(labels, lambda k: [row.cell(k) or ""], net, variables)
+    return [(row.line, labels[place], row.cells[place]) for place in places.values()]
 
 
-def _read_pairs(rows: list[Row], separator: str, net: Network, variables: Names) -> dict[int, int]:
-    codes: dict[int, int] = {}
-    for row in rows:
-        name, *rest = row.filled
-        if name not in variables and name.lstrip().startswith("#"):
-            continue
-        if separator == "=" and rest:  # a state may hold "=" itself, as >=7.5 does
-            rest = ["=".join(row.cells[row.cells.index(name) + 1 :])]
-        if len(rest) > 1 or len(row.cells) < 2:
-            found = separator.join(row.cells)
-            raise ParseError.expected(row.line, "a variable and its state", found)
-        with at_line(row.line):
-            variable = variables.position(name)
-            code = Names.of_states(net, variable).code(rest[0]) if rest else BLANK
-        if codes.setdefault(variable, code) != code:
-            raise ParseError(row.line, f"{name!r} is given twice, with different states.")
-    return {variable: code for variable, code in codes.items() if code != BLANK}
+def _pair(row: Row, separator: str, variables: Names) -> _Pair:
+    cells = [cell or "" for cell in row.cells]
+    name, *rest = row.filled
+    if separator == "=" and rest:  # a state may hold "=" itself, as >=7.5 does
+        rest = ["=".join(cells[cells.index(name) + 1 :])]
+    if len(rest) > 1 or len(cells) < 2:
+        raise ParseError.expected(row.line, "a variable and its state", separator.join(cells))
+    if rest and name not in variables and rest[0] in variables:
+        return row.line, rest[0], name
+    return row.line, name, rest[0] if rest else None
 
 
-def _check_titles(lines: list[str], heading: int, variables: Names) -> None:
-    """A mistyped first finding must not pass for a title. Anything may stand above a heading."""
-    for number, line in enumerate(lines[heading:], heading + 1):
-        cells, first_word = _cells(line), re.split(r"[\s:]", line.strip())[0]
-        if not first_word.startswith("#") and (len(cells) > 1 or first_word in variables):
+def _check_titles(lines: list[str], separator: str, variables: Names) -> None:
+    """A mistyped first finding must not pass for a title."""
+    for number, line in enumerate(lines, 1):
+        parts = line.split() if separator == SPACES else re.split(_MARKS, line)
+        cells = [cell for part in parts if (cell := part.strip(' "\n'))]
+        if len(cells) > 1 or re.split(r"[\s:]", line.strip())[0] in variables:
             with at_line(number):
                 variables.position(cells[0])
             raise ParseError.expected(number, "a variable and its state", line.strip())
-
-
-def _cells(line: str) -> list[str]:
-    """The filled cells of a line whose separator is not known."""
-    return [cell.strip(' "') for cell in re.split(f"[{_SEPARATORS}\n]", line) if cell.strip(' "')]
-
-
-def _is_heading(line: str) -> bool:
-    cells = _cells(line)
-    return len(cells) > 1 and cells[0].casefold() in _HEADINGS

@@ -1,4 +1,4 @@
-"""What one file may ask for. `docs/formats.md` states the same figures."""
+"""What one file may ask for. `docs/networks.md` states the same figures."""
 
 import math
 from collections.abc import Sequence
@@ -6,9 +6,13 @@ from collections.abc import Sequence
 from jaxsample.core.errors import TooLargeError
 
 MAX_FILE_BYTES = 2**27
-MAX_CASE_FILE_BYTES = 2**28
+MAX_PACKED_PARQUET_BYTES = 2**28
 MAX_EVIDENCE_FILE_BYTES = 2**24
 """Sizes are counted after unpacking."""
+
+MAX_ROW_LENGTH = 2**27
+HEADER_WITHIN = 100
+"""For delimited tables, in characters and in lines. Their number of rows has no limit."""
 
 MAX_ENTRIES = 2**25
 """In all of a model's tables together. A few bytes can declare a table of any size."""

@@ -1,22 +1,24 @@
 """Matching what people type, and spreadsheets save, to a model's own names."""
 
 import collections
+import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Sequence
-from decimal import Decimal
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Self
 
 from jaxsample.core.errors import ArgumentError, unknown_name
 from jaxsample.formats.parsing import undecoded
 from jaxsample.models.network import Network, require_network
+from jaxsample.models.variables import meaning
 
 BLANK = -1
 """The code of a blank cell, which is also pandas' code for a missing category."""
 
 _GUARDED_FORMULA = re.compile(r"'(?=[=+\-@])")
-_DECIMAL = re.compile(r"[+-]?\d+(?:\.\d+)?")
-_WORDS_FOR_MISSING = ("na", "n/a", "nan", "null", "none", "?", "-", "*", "#n/a")
+_MISSING = frozenset(["", "?", "*", "na", "n/a", "#n/a", "<na>", "nan", "null"])
+_PERHAPS_MISSING = ("none", "-", ".", "missing", "unknown")  # or else a finding of its own
+_UNCERTAIN = re.compile(r"~|\{.*\}$")
 
 
 def _exact(cell: object) -> Hashable:
@@ -39,10 +41,8 @@ def _caseless(cell: object) -> str:
     return _unguarded(cell).casefold()
 
 
-def _numeric(cell: object) -> Hashable:
-    """A column of whole numbers turns into 1.0, 2.0 as soon as one of its cells is missing."""
-    text = _caseless(cell)
-    return Decimal(text) if _DECIMAL.fullmatch(text) else text
+def _meaning(cell: object) -> Hashable:
+    return meaning(_caseless(cell))
 
 
 _READINGS: tuple[Callable[[object], Hashable], ...] = (
@@ -51,7 +51,7 @@ _READINGS: tuple[Callable[[object], Hashable], ...] = (
     _trimmed,
     _unguarded,
     _caseless,
-    _numeric,
+    _meaning,
 )
 """From the strictest to the loosest. The first under which a cell equals any name decides."""
 
@@ -72,6 +72,9 @@ class Names:
     def of_states(cls, net: Network, variable: int) -> Self:
         return cls(net.domain.states[variable], f"a state of {net.variables[variable]!r}")
 
+    def __len__(self) -> int:
+        return len(self._names)
+
     def __contains__(self, cell: object) -> bool:
         return not is_blank(cell) and bool(self._candidates(cell))
 
@@ -85,12 +88,17 @@ class Names:
         if isinstance(cell, str) and (fault := undecoded(cell)):
             raise ArgumentError(fault)
         error = unknown_name(self._what, cell[:200] if isinstance(cell, str) else cell, self._names)
-        if _caseless(cell) in _WORDS_FOR_MISSING:
-            raise ArgumentError(f"{error} Only a blank cell is missing.")
+        if _caseless(cell) in _PERHAPS_MISSING:
+            raise ArgumentError(f"{error} A missing cell is blank, NA, ? or *.")
+        if _UNCERTAIN.match(_trimmed(cell)):
+            raise ArgumentError(f"{error} Netica's uncertain findings are not supported.")
         raise error
 
     def code(self, cell: object) -> int:
-        return BLANK if is_blank(cell) else self.position(cell)
+        """A state wins over a mark for a missing cell, so that one can be named NA."""
+        if cell is None or (means_missing(cell) and cell not in self and cell not in self._names):
+            return BLANK
+        return self.position(cell)
 
     def _candidates(self, cell: object) -> list[int]:
         for reading in _READINGS:
@@ -105,3 +113,71 @@ class Names:
 
 def is_blank(cell: object) -> bool:
     return isinstance(cell, str) and not cell.strip()
+
+
+def means_missing(cell: object) -> bool:
+    return isinstance(cell, str) and cell.strip().casefold() in _MISSING
+
+
+def distinct_variables(labels: Iterable[object], variables: Names) -> list[int]:
+    found: dict[int, object] = {}
+    for label in labels:
+        variable = variables.position(label)
+        if variable in found:
+            raise ArgumentError(f"{found[variable]!r} and {label!r} name one variable twice.")
+        found[variable] = label
+    return list(found)
+
+
+def match_columns(
+    labels: Sequence[object],
+    cells_of: Callable[[int], Iterable[object]],
+    net: Network,
+    variables: Names,
+) -> dict[int, int]:
+    """The place of each variable's column. Any other must not look like a variable left out."""
+    named = [place for place, label in enumerate(labels) if label in variables]
+    found = distinct_variables([labels[place] for place in named], variables)
+    places = dict(zip(found, named, strict=True))
+    if labels and not places:
+        try:
+            variables.position(labels[0])
+        except ArgumentError as error:
+            raise ArgumentError(f"No column names a variable. {error}") from None
+    others = sorted(set(range(len(labels))) - set(named))
+    absent = {
+        _letters(name): v
+        for v, name in enumerate(net.variables if others else ())
+        if v not in places
+    }
+    for place in others:
+        label = _letters(labels[place])
+        for name in difflib.get_close_matches(label, absent, cutoff=0.3):
+            if _is_misspelt(label, name, cells_of(place), Names.of_states(net, absent[name])):
+                raise ArgumentError(
+                    f"{labels[place]!r} is not a variable of the model, but looks like one. "
+                    f"Nearest first: {net.variables[absent[name]]!r}. Correct the name, or choose "
+                    "one less alike if the column is only to be carried along."
+                )
+    return places
+
+
+def _letters(name: object) -> str:
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", _caseless(name))))
+
+
+def _is_misspelt(label: str, name: str, cells: Iterable[object], states: Names) -> bool:
+    """A slip of one letter, or a looser likeness ("smoking") in a column of the right states.
+
+    IDs in a column "case" are no slip for "cause": they are too many, and none is a state.
+    """
+    likeness = difflib.SequenceMatcher(a=label, b=name).ratio()
+    is_slip = likeness >= 0.75 and abs(len(label) - len(name)) <= 1
+    starts_alike = label[:1] == name[:1]
+    is_short_form = label.startswith(name) or name.startswith(label)
+    if not (is_short_form or likeness >= (0.5 if starts_alike else 0.75)):
+        return False
+    fits = [cell in states for cell in set(map(str, cells)) if not means_missing(cell)]
+    if any(fits):
+        return is_slip or 2 * sum(fits) >= len(fits)
+    return is_slip and (not fits or (starts_alike and len(fits) <= len(states)))

@@ -26,6 +26,7 @@ from jaxsample.models.factors import (
 from jaxsample.models.graphs import topological_depths
 from jaxsample.models.network import Network, check_scopes, names_in_order, shape_error
 from jaxsample.models.noisy import Effects, NoisyMax, NoisyOr
+from jaxsample.models.rounding import unrounded
 from jaxsample.models.variables import State, Variables
 
 
@@ -289,6 +290,7 @@ def _checked(domain: Variables, stack: Stack) -> Stack:
         name = domain.names[stack.ids[loops.argmax()]]
         raise ModelError(f"The network has a cycle: {name!r} is its own parent.")
     check_scopes(domain, stack, "The table of {last}")
+    stack = stack._replace(values=unrounded(stack.values))
     with np.errstate(invalid="ignore", over="ignore"):
         sums = stack.values.sum(axis=-1, keepdims=True)
     wrong = ~(np.abs(sums - 1) <= ROW_SUM_TOLERANCE) | (stack.values < 0)

@@ -1,7 +1,7 @@
 """Evidence, in every form, as one likelihood over the states of each variable it concerns."""
 
 import numbers
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -36,7 +36,7 @@ class Evidence:
         if hasattr(findings, "columns"):
             raise ArgumentError("For a table of cases, use js.query_cases or js.impute.")
         by_index = {domain.index(name): finding for name, finding in findings.items()}
-        known: dict[Hashable, tuple[float, ...]] = {}  # a long series repeats a few findings
+        known: dict[object, tuple[float, ...]] = {}  # a long series repeats a few findings
 
         def row(variable: int) -> tuple[float, ...]:
             finding = by_index[variable]

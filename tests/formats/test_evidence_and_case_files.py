@@ -48,6 +48,9 @@ def cells(frame):
         'Findings, 3 May\n\n"Variable"\t"State"\n"smoke"\t"yes"\n"CO2"\t">=7.5"\n',
         "Findings\nsmoke,yes,\nCO2,>=7.5,\nodd,,\n",
         "CO2,smoke\n>=7.5,yes\n",
+        "id CO2  smoke spin\n17 >=7.5 yes  *\n",
+        "yes,smoke\n>=7.5,CO2\n",
+        "State;Remark;Variable\nyes;daily;smoke\n>=7.5;;CO2\nNA;;spin",
         "Ward 3;;\n;;\nsmoke;odd;co2\nYes;;>=7.5\n;;\n",
         '{"smoke": "Yes", "CO2": ">=7.5", "odd": null}',
     ],
@@ -141,7 +144,7 @@ def test_bad_evidence_is_named(file_of, suffix, text, message):
 def test_a_table_that_reads_both_ways_is_refused(file_of):
     with pytest.raises(JaxsampleError, match="VAR=STATE"):
         load_evidence(file_of(".csv", "0,1\n2,0"), NUMBERED)
-    for text in ("0=1\n2=0", "variable,state\n0,1\n2,0"):
+    for text in ("0=1\n2=0", "variable,state\n0,1\n2,0", "state,variable\n1,0\n0,2"):
         assert load_evidence(file_of(".csv", text), NUMBERED) == {"0": "1", "2": "0"}
 
 
@@ -152,9 +155,11 @@ def test_a_table_that_reads_both_ways_is_refused(file_of):
         (".csv", "\ufeffCO2;smoke\r\na, b;yes\r\n<7.5;\r\n;no"),
         (".tsv", "Ward 3, May\n\n Smoke \tco2\t\nYES \t A,  B\t\n\n \t<7.5\t\nno\t\n  \n"),
         (".csv", 'sep=,\r,smoke,CO2\r, "yes","a, b"\r,,<7.5\r,no,\r'),
+        (".txt", 'On smoke and more\nsmoke   CO2\n yes\t"a, b"\n?  <7.5\nno NA\n'),
+        (".cas", '// ~->[CASE-1]->~\nsmoke\tCO2\nyes\t\t"a, b" // first\n*\t\t<7.5\nno\t*\n'),
         (".csv.gz", gzip.compress(b"smoke|CO2\nyes|a, b\n|<7.5\nno|\n")),
     ],
-    ids=range(5),
+    ids=range(7),
 )
 def test_cases_as_people_save_them(file_of, suffix, text):
     frame = load_cases(file_of(suffix, text), NET)
@@ -178,6 +183,54 @@ def test_a_blank_row_is_a_case_with_nothing_observed(file_of, text):
         assert cells(load_cases(file_of(".csv", text), NET))["smoke"] == ["yes", None, "no"]
 
 
+@pytest.mark.parametrize(
+    ("text", "others"),
+    [
+        (
+            "id,smoke,smoke notes\n007,yes,NA\n8,no,\n",
+            {"id": ["007", "8"], "smoke notes": ["NA", None]},
+        ),
+        (
+            ",smoke,dose,kg\n0,yes,1.50,70\n1,no,2,",
+            {"Unnamed: 0": [0, 1], "dose": ["1.50", "2"], "kg": [70, None]},
+        ),
+        ('"smoke"  "n"\n"1" "yes" 0.5\n"2" "no" 2\n', {"Unnamed: 0": [1, 2], "n": [0.5, 2]}),
+        ("n,smoke,n\na,yes,b\nc,no,d\n,,\n,,", {"n": ["a", "c"], "n_": ["b", "d"]}),
+    ],
+)
+def test_other_columns_are_carried_as_they_were_written(file_of, text, others):
+    found = cells(load_cases(file_of(".csv", text), NET))
+    assert list(found.items()) == [*others.items(), ("smoke", ["yes", "no"])]
+
+
+@pytest.mark.parametrize("state", ["None", "NA", "null", "nan", ""])
+def test_a_state_that_pandas_took_for_missing_is_never_lost_quietly(file_of, state):
+    net = MarkovNet({"harm": [state, "mild"], "a\nb": ["x"]}, [])
+    path = file_of(".csv", f'harm,"a\nb"\n"{state}",x\nmild,x\n,x\n')
+    expected = {"harm": [state, "mild", None], "a\nb": ["x"] * 3}
+    assert cells(load_cases(path, net)) == expected
+    assert cells(cases_from_frame(load_cases(path, net)[1:], net))["harm"] == ["mild", None]
+    for dtype in (None, "category", "string"):
+        with pytest.raises(JaxsampleError, match=f"'harm' .* {state!r}.*keep_default_na"):
+            cases_from_frame(pd.read_csv(path, dtype=dtype), net)
+    kept = cases_from_frame(pd.read_csv(path, keep_default_na=False), net)
+    assert cells(kept)["harm"][:2] == [state, "mild"]
+
+
+def test_ids_are_carried_even_under_a_name_like_a_variables():
+    net = MarkovNet({"cause": ["x", "y"], "sign": ["x", "y"]}, [])
+    frame = pd.DataFrame({"sign": ["x", "y", "x"], "case": [4, 5, 6]})
+    assert cells(cases_from_frame(frame, net)) == {"case": [4, 5, 6], "sign": ["x", "y", "x"]}
+
+
+def test_the_intervals_of_pandas_cut_are_states(tmp_path):
+    frame = pd.DataFrame({"id": [1, 2, 3], "age": pd.cut([50, 3, np.nan], [0, 18, 99])})
+    net = MarkovNet({"age": frame["age"].cat.categories}, [])
+    frame.to_csv(tmp_path / "cut.csv", index=False)
+    for cases in (cases_from_frame(frame, net), load_cases(tmp_path / "cut.csv", net)):
+        assert cells(cases)["age"] == ["(18, 99]", "(0, 18]", None]
+
+
 def test_a_header_alone_holds_no_cases(file_of):
     assert load_cases(file_of(".csv", "smoke,spin\n"), NET).shape == (0, 2)
 
@@ -187,16 +240,18 @@ def test_a_header_alone_holds_no_cases(file_of):
     [
         ("Title\nsmoke,spni\nyes,1", "line 2: 'spni' is not a variable.*first: 'spin'"),
         ("smoke,spin\nyes,1\n\nnoo,1", "line 4: 'noo' is not a state of 'smoke'.*first: 'no'"),
-        ("smoke,spin\nNA,1", "line 2: .*Only a blank cell is missing"),
+        ("smoke,spin\nNone,1", "line 2: .*A missing cell is blank"),
+        ("smoke,spin\n{yes no},1", "line 2: .*uncertain findings"),
+        ("id,smoking,spin\n1,no,1", "line 1: 'smoking' is not a variable.*'smoke'"),
+        ("id,CO 2,spin\n1,,1", "line 1: 'CO 2' is not a variable.*'CO2'"),
         ("cased\nLow", "line 2: 'Low' is ambiguous.*'low' or 'LOW'"),
         ("odd\n1.0", "line 2: '1.0' is ambiguous.*'01' or '1'"),
         ("smoke,Smoke\nyes,no", "line 1: .*one variable twice"),
         ("smoke,spin\nyes,1\nno", "line 3: Expected 2 cells, but found 1"),
         ("smoke,spin\nyes,1,0", "line 2: Column 3 holds '0'"),
-        (",smoke\n0,yes", "line 2: Column 1 .*index=False"),
         ('smoke,spin\n"yes,1\nno,0', "line 2: "),
-        ("yes,1\nno,0", "line 1: No line names a variable"),
-        pytest.param("smoke\n" + "y" * 200_000, "line 2: .*field larger", id="long cell"),
+        ("yes,1\nno,0", "line 1: No column names a variable"),
+        pytest.param("smoke\n" + "y" * 200_000, "line 2: .*not a state", id="long cell"),
         ("smoke\nyés".encode("cp1252"), "UTF-8"),
     ],
 )

@@ -147,3 +147,26 @@ def test_no_cases_give_no_rows(key):
 def test_bad_cases_are_refused(key, cases, options, cause):
     with pytest.raises(js.JaxsampleError, match=cause):
         js.query_cases(key, ASIA, cases, **options)
+
+
+def test_other_columns_travel_to_every_result_in_order(key):
+    clean = pd.DataFrame({"xray": ["yes", None, "no"]}, index=[5, 5, 2])
+    kept = clean.assign(id=["007", "b", "a"], status=[1.5, None, 3], xray=["yes", "?", "no"])
+    for run, repeats in [
+        (lambda cases: js.query_cases(key, ASIA, cases, "lung").to_pandas(), 1),
+        (lambda cases: js.impute(key, ASIA, cases, 2), 2),
+    ]:
+        found = run(kept)
+        pd.testing.assert_frame_equal(found.iloc[:, 2:], run(clean), check_column_type=False)
+        assert found["id"].tolist() == np.repeat(["007", "b", "a"], repeats).tolist()
+        np.testing.assert_array_equal(found["status_"], np.repeat([1.5, np.nan, 3], repeats))
+
+
+def test_a_row_of_neticas_counts_as_often_as_it_says(key, tmp_path):
+    (path := tmp_path / "seen.cas").write_text(
+        "IDnum\tNumCases\tsmoke\n1\t7\tyes\n2\t1\tno\n3\t0\tno\n"
+    )
+    for cases in (path, js.load_cases(path, ASIA)):
+        np.testing.assert_allclose(js.learn(key, ASIA, cases).mean().table("smoke"), [0.8, 0.2])
+    with pytest.raises(js.JaxsampleError, match="NumCases must be a number of cases, not -1"):
+        js.learn(key, ASIA, pd.DataFrame({"smoke": ["no"], "NumCases": [-1]}))

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from jaxsample.core.errors import JaxsampleError
 from jaxsample.models.bayes import BayesNet, Node
-from jaxsample.models.rounding import unrounded
 from jaxsample.models.variables import Variables
 
 
@@ -42,7 +41,7 @@ def test_a_state_is_never_guessed(states, state):
 
 
 def root(row):
-    return BayesNet([Node("x", range(len(row)), unrounded(np.array(row)))]).table("x")
+    return BayesNet([Node("x", range(len(row)), row)]).table("x")
 
 
 @settings(max_examples=50, derandomize=True, deadline=None)

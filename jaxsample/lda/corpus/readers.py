@@ -106,7 +106,7 @@ def _read(
     format = format or _format_by_name(path) or ("csv" if names_columns else None)
     if format is not None:
         require_choice("format", format, FORMATS)
-    text = "" if format == "folder" else read_text(path, max_bytes=text_files.MAX_BYTES)
+    text = "" if format in ("folder", "csv") else read_text(path, max_bytes=text_files.MAX_BYTES)
     format = format or _format_by_content(text)
     if names_columns and format != "csv":
         raise ArgumentError(f"{path} is read as {format!r}, which has no columns to name.")
@@ -115,7 +115,7 @@ def _read(
     if vocabulary is not None:
         raise ArgumentError(f"{path} is read as raw text; a vocabulary file is for UCI and LDA-C.")
     if format == "csv":
-        return text_files.parse_table(text, path, column or "text", id_column)
+        return text_files.read_column(path, column or "text", id_column)
     return text_files.read_folder(path) if format == "folder" else text_files.parse_lines(text)
 
 

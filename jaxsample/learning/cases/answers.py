@@ -5,17 +5,15 @@ from __future__ import annotations
 import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
 from jaxsample.core.display import counted, first_of, html_table, shortened
 from jaxsample.core.errors import ArgumentError
+from jaxsample.formats.cases import beside
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _CASES_SHOWN, _STATES_SHOWN = 5, 10
 
@@ -27,8 +25,6 @@ class Outcome(enum.StrEnum):
 
     @classmethod
     def column(cls, outcomes: np.ndarray) -> pd.Categorical:
-        import pandas as pd
-
         return pd.Categorical(outcomes.astype(str), list(map(str, cls)))
 
 
@@ -44,6 +40,8 @@ class CaseAnswers:
     stderrs: np.ndarray
     log_evidences: np.ndarray
     outcomes: np.ndarray
+    others: pd.DataFrame
+    """The cases' columns that are no variables, such as IDs."""
 
     def __len__(self) -> int:
         return len(self.index)
@@ -71,14 +69,10 @@ class CaseAnswers:
     @property
     def status(self) -> pd.Series:
         """`ok`, `impossible` (proved) or `unreliable` (sampling gave no trustworthy answer)."""
-        import pandas as pd
-
         return pd.Series(Outcome.column(self.outcomes), self.index, name="status")
 
     @property
     def log_evidence(self) -> pd.Series:
-        import pandas as pd
-
         return pd.Series(self.log_evidences, self.index, name="log_evidence", copy=True)
 
     def marginal(self, variable: str) -> pd.DataFrame:
@@ -89,21 +83,17 @@ class CaseAnswers:
         return self._frame(variable, self.stderrs)
 
     def to_pandas(self) -> pd.DataFrame:
-        """`status`, `log_evidence`, and a column `variable=state` for each state of each target."""
-        import pandas as pd
-
+        """The cases' other columns, `status`, `log_evidence`, and one for each `variable=state`."""
         table = pd.DataFrame(self.probabilities, self.index, self._labels(), copy=True)
         table.insert(0, "status", self.status.array)
         table.insert(1, "log_evidence", self.log_evidences)
-        return table
+        return beside(self.others, table)
 
     def _labels(self) -> list[str]:
         names, states = self.domain.names, self.domain.states
         return [f"{names[target]}={state}" for target in self.targets for state in states[target]]
 
     def _frame(self, variable: str, values: np.ndarray) -> pd.DataFrame:
-        import pandas as pd
-
         index = self.domain.index(variable)
         if index not in self.targets:
             raise ArgumentError(f"{variable!r} was not among the targets of this query.")

@@ -11,6 +11,7 @@ from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError, ImpossibleEvidenceError
 from jaxsample.core.files import PathLike
+from jaxsample.formats.cases import WEIGHT_COLUMN, row_weights
 from jaxsample.formats.matching import BLANK
 from jaxsample.learning.cases.api import CaseTable
 from jaxsample.learning.tables.completions import Completions, informed, plan_completions
@@ -74,12 +75,12 @@ def learn(
     budget, entries = arguments.budget_in_bytes(memory_budget), Entries(net)
     prior_counts, table = _prior_counts(entries, prior), CaseTable(net, cases)
 
-    require_memory(16 * len(net) * len(table), f"Learning from {len(table):,} cases", "Use fewer.")
-    codes = np.full((len(net), len(table)), BLANK, np.int32)
-    codes[table.variables] = table.codes.T
+    rows = _repeated_rows(table)
+    codes = np.full((len(net), len(rows)), BLANK, np.int32)
+    codes[table.variables] = table.codes[rows].T
     plan = plan_completions(entries, codes, budget)
     if not prior_counts.all():
-        _require_possible(entries, prior_counts, plan, codes, table.index, budget)
+        _require_possible(entries, prior_counts, plan, codes, table.index[rows], budget)
     if not plan.stages:
         weights = (prior_counts + plan.roots)[None, None]
         return LearnedTables(key, entries, weights, (num_chains, num_draws), num_sweeps=0)
@@ -103,6 +104,17 @@ def learn(
         burn_in, thin = 0, 2 * thin
         if chains.num_sweeps + num_draws * thin > max_sweeps or fit.verdict:
             return fit
+
+
+def _repeated_rows(table: CaseTable) -> np.ndarray:
+    """Each row's number, once for each case that it stands for."""
+    weights = row_weights(table.others)
+    counts = np.ones(len(table)) if weights is None else weights
+    if (counts % 1).any():
+        raise ArgumentError(f"{WEIGHT_COLUMN} must hold whole numbers of cases.")
+    total = counts.sum()
+    require_memory(16 * len(table.net) * total, f"Learning from {total:,.0f} cases", "Use fewer.")
+    return np.arange(len(table)).repeat(counts.astype(np.int64))
 
 
 def _prior_counts(entries: Entries, prior: Any) -> np.ndarray:

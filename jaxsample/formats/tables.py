@@ -1,0 +1,119 @@
+"""Tables in text or Parquet files, in batches or whole, with no model to say what they hold."""
+
+import io
+import re
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from jaxsample.core.checks import require_memory
+from jaxsample.core.errors import FileError
+from jaxsample.core.files import PathLike, expanded, format_suffix, read_bytes
+from jaxsample.formats.delimited import Batch, read_delimited
+from jaxsample.formats.limits import MAX_PACKED_PARQUET_BYTES
+from jaxsample.formats.matching import BLANK, means_missing
+
+_CELLS_PER_BATCH = 2**23
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # 007 is a name
+_THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")  # or a decimal comma: it stays text
+_REAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
+
+
+def is_parquet(path: PathLike) -> bool:
+    return format_suffix(path) in (".parquet", ".pq")
+
+
+def read_batches(path: PathLike, is_name: Callable[[str], bool] | None = None) -> Iterator[Batch]:
+    """The rows of a Parquet file or of `read_delimited`, in memory that does not grow."""
+    return _read_parquet(path) if is_parquet(path) else read_delimited(path, is_name)
+
+
+def load_table(path: PathLike, is_name: Callable[[str], bool] | None = None) -> pd.DataFrame:
+    """A whole table. From text every column is categorical, so that a cell takes about a byte.
+
+    Its categories are sorted, and are numbers if all of them are. Blanks and the marks that
+    `load_cases` takes for missing are NaN.
+    """
+    frame = concatenated(batch.frame for batch in read_batches(path, is_name))
+    if is_parquet(path):
+        return frame
+    frame.columns = frame.columns.str.strip()
+    if (repeated := frame.columns.duplicated()).any():
+        raise FileError(f"{path} has two columns called {frame.columns[repeated][0]!r}.")
+    columns = {name: _with_states(column) for name, column in frame.items()}
+    return pd.DataFrame(columns, copy=False)
+
+
+def concatenated(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
+    """Batches as one frame. Unlike `pandas.concat`, it keeps categorical columns categorical."""
+    parts, size = [], 0
+    for frame in frames:
+        parts.append(frame)
+        size += int(frame.memory_usage(deep=True).sum())
+        require_memory(size, "The table", "Split the file.")
+    if len(parts := [part for part in parts if len(part)] or parts[:1]) == 1:
+        return parts[0]
+    columns = map(_joined, zip(*([c for _, c in part.items()] for part in parts), strict=True))
+    index = parts[0].index.append([part.index for part in parts[1:]])
+    return pd.DataFrame(dict(enumerate(columns)), index, copy=False).set_axis(frame.columns, axis=1)
+
+
+def _joined(pieces: tuple[pd.Series, ...]) -> object:
+    if not isinstance(pieces[0].dtype, pd.CategoricalDtype):
+        return pd.concat(pieces).array
+    first, *others = (piece.cat.categories for piece in pieces)
+    categories = first.append([mine for mine in others if len(mine)]).unique()
+    codes = [recoded(piece, categories.get_indexer(piece.cat.categories)) for piece in pieces]
+    return pd.Categorical.from_codes(np.concatenate(codes), categories)
+
+
+def recoded(column: pd.Series, codes: Iterable[int]) -> np.ndarray:
+    """The code of each cell of a categorical column, from a new code for each category."""
+    table = np.array([*codes, BLANK])
+    return table.astype(np.min_scalar_type(-table.max() - 2))[column.cat.codes.to_numpy()]
+
+
+def as_numbers(texts: list[str]) -> list[int] | list[float] | None:
+    """The numbers that the texts spell, if they all do."""
+    if all(map(_WHOLE.fullmatch, texts)):
+        return list(map(int, texts))
+    return list(map(float, texts)) if all(map(_REAL.fullmatch, texts)) else None
+
+
+def _with_states(column: pd.Series) -> pd.Categorical:
+    texts = [text.strip() for text in column.cat.categories.tolist()]
+    filled = [text for text in texts if not means_missing(text)]
+    is_thousands = all(_THOUSANDS.fullmatch(text) for text in filled if "," in text)
+    numbers = as_numbers(filled if is_thousands else [text.replace(",", ".") for text in filled])
+    values = dict(zip(filled, numbers or filled, strict=True))
+    codes = {state: code for code, state in enumerate(sorted(set(values.values())))}
+    cells = recoded(column, (codes[values[text]] if text in values else BLANK for text in texts))
+    return pd.Categorical.from_codes(cells, pd.Index(list(codes)))
+
+
+def _read_parquet(path: PathLike) -> Iterator[Batch]:
+    import pyarrow.parquet
+
+    try:
+        with expanded(path).open("rb") as file:
+            # A name that ends in .gz often means only that the columns inside are compressed.
+            is_bare = file.read(4) == b"PAR1"
+            data = (
+                file
+                if is_bare
+                else io.BytesIO(read_bytes(path, max_bytes=MAX_PACKED_PARQUET_BYTES))
+            )
+            layout = pyarrow.parquet.read_metadata(data)
+            source = pyarrow.parquet.ParquetFile(data, read_dictionary=layout.schema.names)
+            batches = source.iter_batches(max(1, _CELLS_PER_BATCH // max(1, layout.num_columns)))
+            start = 0
+            for batch in batches if layout.num_rows else [source.read()]:
+                frame = batch.to_pandas(integer_object_nulls=True)
+                if isinstance(frame.index, pd.RangeIndex) and len(frame) < layout.num_rows:
+                    frame.index += start
+                start += len(frame)
+                yield Batch(frame)
+    except (OSError, pa.ArrowException) as error:
+        raise FileError(f"Cannot read {path} as Parquet: {error}") from None
