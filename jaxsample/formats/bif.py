@@ -71,9 +71,14 @@ def _words(text: str) -> list[str]:
 
 def _names(text: str, count: int) -> list[str]:
     """Commas separate where there are any, so a name may hold spaces. Otherwise spaces do."""
-    items = [item.strip() for item in _ITEM.findall(text) if not item.isspace()]
+    is_quoted = '"' in text
+    items = list(
+        filter(None, map(str.strip, _ITEM.findall(text) if is_quoted else text.split(",")))
+    )
     if len(items) == 1 < count:
         return _words(text)
+    if not is_quoted:
+        return items
     return [name for item in items for name in (_words(item) if '"' in item else [item])]
 
 

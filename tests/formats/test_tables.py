@@ -3,14 +3,17 @@
 import csv
 import io
 
+import numpy as np
 import pandas as pd
 import pytest
 from format_oracles import ABC, quick
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from jaxsample.continuous.filter.observations import Observations
 from jaxsample.core.errors import FileError, TooLargeError
 from jaxsample.formats import delimited, load_cases, load_table, stream_cases, tables
+from jaxsample.models.variables import Variables
 
 CELLS = st.text('ab é,;\t"\n', max_size=4) | st.sampled_from(["x", "y"])
 
@@ -97,3 +100,12 @@ def test_one_column_of_phrases_is_not_split(file_of):
 def test_a_table_without_a_model_is_refused_by_cause(file_of, text, cause):
     with pytest.raises(FileError, match=cause):
         load_table(file_of(".csv", text))
+
+
+def test_a_sequence_may_come_from_a_table(file_of):
+    domain = Variables(("level", "regime"), ((), ("calm", "wild")))
+    table = load_table(file_of(".csv", "day;level;regime\nMo;1,5;wild\nTu;NA;calm\nWe;2;?"))
+    typed = {"level": ["1.5", "NA", "2"], "regime": ["wild", "calm", "?"]}
+    for given in (table.set_index("day"), typed):
+        found = Observations(domain, given).rows(range(3))
+        np.testing.assert_array_equal(found, [[1.5, 1], [np.nan, 0], [2, np.nan]])

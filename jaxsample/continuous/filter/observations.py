@@ -11,6 +11,7 @@ import numpy as np
 from jaxsample.continuous.network import uniform_root
 from jaxsample.core.errors import ArgumentError
 from jaxsample.formats.cases import cases_from_frame
+from jaxsample.formats.matching import means_missing
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.variables import Variables
 
@@ -102,7 +103,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
     else:
         text = column.astype(str).str.strip()
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
-        wrong = ~np.isfinite(numbers) & (column.notna() & (text != "")).to_numpy()
+        wrong = ~np.isfinite(numbers) & (column.notna() & ~text.map(means_missing)).to_numpy()
     if wrong.any():
         row = wrong.argmax()
         raise ArgumentError(
