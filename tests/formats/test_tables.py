@@ -106,6 +106,6 @@ def test_a_sequence_may_come_from_a_table(file_of):
     domain = Variables(("level", "regime"), ((), ("calm", "wild")))
     table = load_table(file_of(".csv", "day;level;regime\nMo;1,5;wild\nTu;NA;calm\nWe;2;?"))
     typed = {"level": ["1.5", "NA", "2"], "regime": ["wild", "calm", "?"]}
-    for given in (table.set_index("day"), typed):
-        found = Observations(domain, given).rows(range(3))
+    for series in (table.set_index("day"), typed):
+        found = Observations(domain, series).rows(range(3))
         np.testing.assert_array_equal(found, [[1.5, 1], [np.nan, 0], [2, np.nan]])

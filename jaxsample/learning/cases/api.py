@@ -23,7 +23,7 @@ from jaxsample.core.errors import (
     UnreliableAnswerError,
 )
 from jaxsample.core.files import PathLike
-from jaxsample.formats import cases_from_frame, load_cases
+from jaxsample.formats.cases import beside, cases_from_frame, load_cases, other_columns
 from jaxsample.learning.cases.answers import CaseAnswers, Outcome
 from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.models.evidence import parse_evidence
@@ -87,7 +87,9 @@ def query_cases(
     outcomes[log_evidence == -np.inf] = Outcome.IMPOSSIBLE
     log_evidence[outcomes == Outcome.IMPOSSIBLE] = -np.inf
     values[outcomes != Outcome.OK] = errors[outcomes != Outcome.OK] = np.nan
-    return CaseAnswers(net.domain, indices, table.index, values, errors, log_evidence, outcomes)
+    return CaseAnswers(
+        net.domain, indices, table.index, values, errors, log_evidence, outcomes, table.others
+    )
 
 
 def impute(
@@ -147,16 +149,19 @@ def impute(
     codes[failed[:, None], :, table.variables] = table.codes[failed, :, None]
     status = Outcome.column(outcomes.repeat(count))
     columns = np.moveaxis(codes, -1, 0)
-    return frames.columns_frame(net.domain, columns, table.index.repeat(count), status=status)
+    draws = frames.columns_frame(net.domain, columns, table.index.repeat(count), status=status)
+    return beside(table.others, draws, count)
 
 
 class CaseTable:
-    """Cases as state codes, with -1 for a blank."""
+    """Cases as state codes, with -1 for a blank, and their `others`: columns such as IDs."""
 
     def __init__(self, net: Network, cases: pd.DataFrame | PathLike) -> None:
         require_network(net)
         is_path = isinstance(cases, str | os.PathLike)
         frame = load_cases(cases, net) if is_path else cases_from_frame(cases, net)  # type: ignore[arg-type]
+        self.others = other_columns(frame, net)
+        frame = frame.iloc[:, self.others.shape[1] :]
         self.net, self.index, self.variables = net, frame.index, net.domain.indices(frame.columns)
         self.codes = np.empty(frame.shape, np.int32, order="F")
         for number, (_, column) in enumerate(frame.items()):
