@@ -50,8 +50,8 @@ from .models.markov import MarkovNet as MarkovNet
 from .models.noisy import NoisyMax as NoisyMax
 from .models.noisy import NoisyOr as NoisyOr
 from .networks.energy.conversion import to_factor_graph as to_factor_graph
-from .networks.gibbs.api import gibbs as gibbs
-from .networks.independent.api import rejection as rejection
+from .networks.gibbs.sampler import gibbs as gibbs
+from .networks.independent.samplers import rejection as rejection
 from .networks.independent.univariate import inverse_cdf as inverse_cdf
 from .networks.independent.univariate import thresholds as thresholds
 from .networks.kernel_plans import plan_forward as plan_forward

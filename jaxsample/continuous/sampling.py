@@ -22,7 +22,7 @@ from jaxsample.models.evidence import Findings
 from jaxsample.models.factors import log
 from jaxsample.models.findings import Likelihood
 from jaxsample.networks import arguments
-from jaxsample.networks.independent import api as tables
+from jaxsample.networks.independent import samplers as tables
 from jaxsample.results.estimators import Weighted
 from jaxsample.results.mixing import some_names
 from jaxsample.results.samples import Samples

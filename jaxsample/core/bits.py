@@ -52,6 +52,7 @@ class Purpose(enum.IntEnum):
     ANNEAL = 13
     TEMPER = 14
     STRUCTURE = 15
+    JUMP = 20
 
 
 def threefry(seed: Seed, x0: Word, x1: Word) -> Seed:

@@ -21,8 +21,7 @@ from jaxsample.experiments.schema import Count, Measures, Positive, Size, Table,
 from jaxsample.models.evidence import parse_evidence
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments
-from jaxsample.networks.gibbs.api import NUM_CHAINS, UPDATES
-from jaxsample.networks.independent.api import PROPOSALS
+from jaxsample.networks.arguments import NUM_CHAINS, PROPOSALS, UPDATES
 
 _Devices = Annotated[int, checked_by(require_count, least=1, most=64)]
 _Share = Annotated[float, checked_by(require_between, high=1)]

@@ -12,6 +12,9 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.network import Network, require_network
 
 METHODS = ("auto", "exact", "forward", "rejection", "importance", "gibbs")
+PROPOSALS = ("auto", "exact", "prior")
+UPDATES = ("auto", "single-site")
+NUM_CHAINS = 64
 MEMORY_BUDGET = 3 * 2**30
 """The default cap, in bytes, on the tables that elimination, proposals and Gibbs blocks build."""
 
@@ -35,6 +38,11 @@ def require_no_evidence(evidence: object) -> None:
             "Forward sampling takes no evidence. Use rejection, importance or gibbs, or leave the "
             "method to sample or query. To intervene rather than observe, use do."
         )
+
+
+def usual_rejection(net: Network) -> str:
+    """The proposal that `method="rejection"` means: the prior, where there is one."""
+    return "prior" if isinstance(net, BayesNet) else "auto"
 
 
 def require_draws(net: Network, num_draws: Any, *, copies: int = 1, least: int = 1) -> int:

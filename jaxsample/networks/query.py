@@ -11,21 +11,21 @@ from jax.sharding import Mesh
 
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_between, require_choice, require_memory
-from jaxsample.core.errors import UnreliableAnswerError
-from jaxsample.models.bayes import BayesNet
-from jaxsample.models.evidence import Evidence, Findings, parse_evidence
-from jaxsample.models.network import Network, require_network
-from jaxsample.networks import arguments
-from jaxsample.networks import choose as planning
-from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS
-from jaxsample.networks.elimination.ordering import MOST_SEARCHED
+from jaxsample.core.errors import ArgumentError, UnreliableAnswerError
+from jaxsample.models.evidence import Findings
+from jaxsample.models.network import Network
+from jaxsample.networks import arguments, choose
+from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS, PROPOSALS, UPDATES
 from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
-from jaxsample.networks.gibbs.api import NUM_CHAINS, UPDATES
+from jaxsample.networks.gibbs.planning import chain_layout
 from jaxsample.networks.gibbs.running import Chains
-from jaxsample.networks.independent.api import PROPOSALS, Test, not_found
+from jaxsample.networks.independent import planning
+from jaxsample.networks.independent.acceptance import Acceptance
 from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.independent.search import Candidate
 from jaxsample.networks.joints import whole_posterior
 from jaxsample.networks.problem import Problem
+from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.sweep.tally import Indicators
 from jaxsample.results.answer import Answer
 from jaxsample.results.estimate import Basis, Verdict, normal_quantile, student_quantile
@@ -39,8 +39,6 @@ _MARGIN, _CHEAP_VALUES = 0.7, 2**27
 """While a run is short it aims below the tolerance, which makes a miss far rarer than the risk."""
 _FIRST_DRAWS = 2**14
 _FIRST_SWEEPS = 2**8
-_MOST_BARREN_SEARCHED = 3000
-"""Beyond this many variables that could be drawn forward, drawing beats a search for an order."""
 
 
 def query(
@@ -49,11 +47,12 @@ def query(
     targets: str | Iterable[str] | None = None,
     *,
     evidence: Findings | None = None,
+    do: Interventions | None = None,
     method: str = "auto",
     tolerance: float = 0.01,
     memory_budget: int = MEMORY_BUDGET,
     max_draws: int | None = None,
-    proposal: str = "auto",
+    proposal: str | None = None,
     updates: str = "auto",
     allow_partial: bool = False,
     mesh: Mesh | None = None,
@@ -62,7 +61,8 @@ def query(
 
     With 95% confidence, all of them together are within `tolerance`. If that is not reached in
     `max_draws`, or the error bars cannot be trusted, this raises `UnreliableAnswerError`, unless
-    `allow_partial` is set. `proposal` and `updates` are as for `importance` and `gibbs`.
+    `allow_partial` is set. `proposal` goes with the methods `"importance"` and `"rejection"`, and
+    `updates` with `"gibbs"`, as in the functions of those names.
 
     >>> import jax, jaxsample as js
     >>> seen = {"xray": "yes", "dysp": "yes"}
@@ -70,159 +70,135 @@ def query(
     >>> print(answer.marginal("lung")["yes"].round(4))
     0.6213
     """
-    key = host_key(key)
-    require_network(net)
-    require_choice("method", method, METHODS)
-    require_choice("proposal", proposal, PROPOSALS)
-    require_choice("updates", updates, UPDATES)
-    findings = parse_evidence(net.domain, evidence)
+    key, request = host_key(key), Request.of(net, evidence, do, memory_budget)
+    _check_options(method, proposal, updates)
     if targets is None:
-        indices = np.setdiff1d(np.arange(len(net)), list(findings.observed))
+        indices = np.setdiff1d(np.arange(len(request.net)), list(request.evidence.observed))
     else:
-        indices = np.array(arguments.targets(net, targets))
-    request = _Request(
-        key, net, findings, indices, pruned_to=None if targets is None else tuple(indices.tolist()),
-        tolerance=require_between("tolerance", tolerance, 0, 1),
-        memory_budget=arguments.budget_in_bytes(memory_budget),
-        max_draws=None if max_draws is None else arguments.draw_budget(max_draws, 1),
-        proposal=proposal, updates=updates,
-    )  # fmt: skip
+        indices = np.array(arguments.targets(request.net, targets))
+        request = request._replace(targets=tuple(indices.tolist()))
+    tolerance = require_between("tolerance", tolerance, 0, 1)
+    max_draws = None if max_draws is None else arguments.draw_budget(max_draws, 1)
 
     with using(mesh):
-        for answer in getattr(request, method)():
-            cheap = answer.num_draws * len(net) < _CHEAP_VALUES
-            if answer.verdict and answer.error <= tolerance * (_MARGIN if cheap else 1):
-                break
+        answer = _Query(key, request, indices, tolerance, max_draws, proposal, updates).by(method)
     source = functools.partial(
-        whole_posterior, key, net, findings, tolerance=tolerance, max_draws=max_draws,
-        memory_budget=request.memory_budget, allow_partial=allow_partial, mesh=mesh,
+        whole_posterior, key, request.net, request.evidence, tolerance=tolerance, mesh=mesh,
+        max_draws=max_draws, memory_budget=request.memory_budget, allow_partial=allow_partial,
     )  # fmt: skip
     answer = dataclasses.replace(answer, source=source)
-    if answer.verdict and answer.error <= tolerance:
-        return answer
-    answer = _refused(answer, tolerance)
-    if allow_partial:
+    if answer.verdict or allow_partial:
         return answer
     raise UnreliableAnswerError(answer.verdict.message, answer)
 
 
+def _check_options(method: str, proposal: str | None, updates: str) -> None:
+    require_choice("method", method, METHODS)
+    require_choice("updates", updates, UPDATES)
+    if proposal is not None:
+        require_choice("proposal", proposal, PROPOSALS)
+    if proposal not in (None, "auto") and method not in ("importance", "rejection"):
+        raise ArgumentError(
+            f"proposal={proposal!r} needs method='importance' or 'rejection', not {method!r}."
+        )
+    if updates != "auto" and method != "gibbs":
+        raise ArgumentError(f"updates={updates!r} needs method='gibbs', not {method!r}.")
+
+
 @dataclass(frozen=True)
-class _Request:
-    """A checked query. Each method yields better and better answers until the budget is spent.
+class _Query:
+    """Each method yields better and better answers until the budget is spent.
 
     They come at counts of draws that are fixed beforehand, so no device can change the answer.
     """
 
     key: np.ndarray
-    net: Network
-    evidence: Evidence
+    request: Request
     targets: np.ndarray
-    pruned_to: planning.Targets
     tolerance: float
-    memory_budget: int
     max_draws: int | None
-    proposal: str
+    proposal: str | None
     updates: str
 
-    def auto(self) -> Iterator[Answer]:
-        problem = Problem.of(self.net, self.evidence, self.pruned_to)
-        few_barren = np.count_nonzero(problem.depths[problem.kept]) <= _MOST_BARREN_SEARCHED
-        eliminator = Eliminator(
-            problem.joined(), self.memory_budget, BYTES_TO_SOLVE,
-            most_searched=MOST_SEARCHED if few_barren else _MOST_BARREN_SEARCHED,
-        )  # fmt: skip
-        if eliminator.fits:
-            return self._solved(eliminator)
-        if isinstance(self.net, BayesNet) and not self.evidence:
-            return self.forward()
-        if eliminator.within_reach or isinstance(self.net, BayesNet):
-            best = self._best_proposal()
-            if best.exact or 2 * best.draws_needed(self.tolerance) <= self._budget(
-                best.batches.work
-            ):
-                return self.importance()
-        return self.gibbs()
+    def by(self, method: str) -> Answer:
+        """The first answer within the tolerance, or else the last, with a verdict that says so."""
+        auto = method == "auto"
+        for chosen in choose.for_marginals(self.request, self._affordable) if auto else [method]:
+            for answer in getattr(self, chosen)():
+                cheap = answer.num_draws * len(answer.domain) < _CHEAP_VALUES
+                if answer.verdict and answer.error <= self.tolerance * (_MARGIN if cheap else 1):
+                    break
+            if answer.verdict and answer.error <= self.tolerance:
+                return answer
+        return _refused(answer, self.tolerance)
 
     def exact(self) -> Iterator[Answer]:
-        problem = Problem.of(self.net, self.evidence, self.pruned_to).joined()
-        return self._solved(Eliminator(problem, self.memory_budget, BYTES_TO_SOLVE))
-
-    def _solved(self, eliminator: Eliminator) -> Iterator[Answer]:
-        eliminator.require_fit()
-        values, log_evidence = eliminator.solve(self.targets)
+        if not (solver := choose.solver(*self.request)).within_reach:
+            net, evidence, targets, budget = self.request  # search on, where `auto` would draw
+            solver = Eliminator(Problem.of(net, evidence, targets).joined(), budget, BYTES_TO_SOLVE)
+        solver.require_fit()
+        values, log_evidence = solver.solve(self.targets)
         verdict = Verdict(True, "Exact, by bucket elimination.")
         answer = self._answer("exact", values, np.zeros_like(values), verdict, Basis.EXACT, 0)
         yield dataclasses.replace(answer, log_evidence=log_evidence, log_evidence_stderr=0.0)
 
     def forward(self) -> Iterator[Answer]:
-        arguments.require_no_evidence(self.evidence)
-        net = arguments.require_bayes(self.net, "Forward sampling")
-        return self._independent("forward", planning.prior(net, self.pruned_to), "the prior")
+        return self._independent("forward", planning.for_forward(self.request), "the prior")
 
     def importance(self) -> Iterator[Answer]:
-        if self.proposal == "auto":
-            batches, source, _ = self._best_proposal()
-            return self._independent("importance", batches, source)
-        if self.proposal == "exact":
-            request = self.net, self.evidence, self.pruned_to, self.memory_budget
-            return self._independent(
-                "importance", planning.exact_posterior(*request), "the posterior"
-            )
-        net = arguments.require_bayes(self.net, "Likelihood weighting")
-        batches = planning.likelihood_weighting(net, self.evidence, self.pruned_to)
-        return self._independent("importance", batches, "likelihood weighting")
+        batches, source = planning.for_importance(self.request, self.proposal or "auto")
+        return self._independent("importance", batches, source)
 
     def rejection(self) -> Iterator[Answer]:
-        if not isinstance(self.net, BayesNet):
-            batches, source, _ = self._best_proposal()
-            return self._independent("rejection", batches.unweighted(), source, Test(batches))
-        test = Test(planning.rejection_test(self.net, self.evidence))
-        batches = planning.prior(self.net, self.pruned_to)
-        return self._independent("rejection", batches, "the prior", test)
+        test = Acceptance(
+            self.request, self.proposal or arguments.usual_rejection(self.request.net)
+        )
+        return self._independent("rejection", test.whole.unweighted(), test.description, test)
 
     def gibbs(self) -> Iterator[Answer]:
-        layout, sweeping = planning.gibbs_chains(
-            self.net, self.evidence, self.pruned_to, self.updates, self.memory_budget, NUM_CHAINS
+        net, (layout, traits) = (
+            self.request.net,
+            chain_layout(*self.request, self.updates, NUM_CHAINS),
         )
         # A variable that is stuck can bias a target that looks healthy, so all are watched.
-        watched = layout.variables[layout.variables < len(self.net)]
-        names, sizes = [self.net.variables[v] for v in watched], self.net.sizes[watched]
+        watched = layout.variables[layout.variables < len(net)]
+        names, sizes = [net.variables[v] for v in watched], net.sizes[watched]
         require_memory(40 * NUM_CHAINS * sizes.sum(), "Counting by chain", "Use a smaller model.")
-        observed = np.isin(watched, list(self.evidence.observed))
+        observed = np.isin(watched, list(self.request.evidence.observed))
         starts = (np.cumsum(sizes) - sizes)[np.searchsorted(watched, self.targets)]
-        wanted = Indicators.of(starts, self.net.sizes[self.targets], np.dtype(np.int32))
+        wanted = Indicators.of(starts, net.sizes[self.targets], np.dtype(np.int32))
         entries = np.add(*wanted)
 
         # Each stage is as long as all before it, which serve as its burn-in.
         chains, last = Chains(self.key, layout), max(4, self._budget(layout.work) // NUM_CHAINS)
         length = min(_FIRST_SWEEPS, last) // 4
-        tally = functools.partial(chains.tally, targets=watched, partners=sweeping.partners)
+        tally = functools.partial(chains.tally, targets=watched, partners=traits.partners)
         tally(2 * length)
         while 4 * length <= last:
             halves, *differences = np.stack([tally(length), tally(length)], axis=1)
             mixing = Mixing(halves, length, sizes, observed, *differences)
-            ok, message = dataclasses.astuple(mixing.verdict(names, sweeping))
-            caveat = " The error covers the modes that they found." * (ok and not sweeping.exact)
-            verdict = Verdict(ok, f"By {sweeping.description}. {message}{caveat}")
+            ok, message = dataclasses.astuple(mixing.verdict(names, traits))
+            caveat = " The error covers the modes that they found." * (ok and not traits.exact)
+            verdict = Verdict(ok, f"By {traits.description}. {message}{caveat}")
             values, errors = mixing.probabilities[entries], mixing.stderrs[entries]
-            basis = Basis.BOUNDED if sweeping.exact else Basis.CHAINS
+            basis = Basis.BOUNDED if traits.exact else Basis.CHAINS
             yield self._answer("gibbs", values, errors, verdict, basis, 4 * length * NUM_CHAINS)
-            if sweeping.trap:
+            if traits.trap:
                 return
             length *= 2
 
     def _independent(
-        self, method: str, batches: Batches, source: str, test: Test | None = None
+        self, method: str, batches: Batches, source: str, test: Acceptance | None = None
     ) -> Iterator[Answer]:
-        proposer = test.batches if test else batches
+        proposer = test.tested if test else batches
         indicators, budget = batches.indicators(self.targets), self._budget(proposer.work)
         sums = batches.tally(self.key, range(0), indicators)
         for stage in doubling(_FIRST_DRAWS, budget):
-            for numbers in test.gathered(self.key, stage) if test else [stage]:
+            for numbers in test.among(self.key, stage) if test else [stage]:
                 sums = sums.plus(batches.tally(self.key, numbers, indicators))
             if sums.log_unit == -np.inf:
                 if stage.start == 0:
-                    planning.refute(self.net, self.evidence)
+                    planning.refute(self.request)
                 continue
             bound, (total, squares) = proposer.log_bound, sums.weights
             weighing = WeightSums(
@@ -237,7 +213,10 @@ class _Request:
             )
         if sums.log_unit == -np.inf:
             what = f"None of {budget:,} draws agrees with the evidence"
-            raise not_found(self.net, self.evidence, what, "max_draws")
+            raise planning.not_found(self.request, what, "max_draws")
+
+    def _affordable(self, proposal: Candidate) -> bool:
+        return 2 * proposal.draws_needed(self.tolerance) <= self._budget(proposal.batches.work)
 
     def _budget(self, work: float) -> int:
         return arguments.draw_budget(self.max_draws, work)
@@ -251,19 +230,16 @@ class _Request:
         basis: Basis,
         num_draws: int,
     ) -> Answer:
-        observed, sizes = self.evidence.observed, self.net.sizes[self.targets]
+        observed, sizes = self.request.evidence.observed, self.request.net.sizes[self.targets]
         errors = errors * np.repeat(~np.isin(self.targets, list(observed)) & (sizes > 1), sizes)
         # Bonferroni's correction, in which the two states of a binary variable count once.
         risk = _RISK / max(1, np.where(sizes > 2, sizes, 1).sum())
         z = student_quantile(risk, NUM_CHAINS) if method == "gibbs" else normal_quantile(risk)
         error = z * float(errors.max(initial=0))
         return Answer(
-            self.net.domain, self.targets, values, errors, method, verdict, error, num_draws,
+            self.request.net.domain, self.targets, values, errors, method, verdict, error, num_draws,
             observed=observed, basis=basis,
         )  # fmt: skip
-
-    def _best_proposal(self) -> planning.Candidate:
-        return planning.best_proposal(self.net, self.evidence, self.pruned_to, self.memory_budget)
 
 
 def _refused(answer: Answer, tolerance: float) -> Answer:

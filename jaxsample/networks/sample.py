@@ -1,37 +1,30 @@
 """Unweighted posterior draws by whichever method suits the model, at once or in chunks."""
 
-import contextlib
 import dataclasses
-import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, cast
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key
 from jaxsample.core.checks import require_choice, require_count
-from jaxsample.core.errors import UnreliableAnswerError, UnreliableWarning
-from jaxsample.models.bayes import BayesNet
-from jaxsample.models.evidence import Findings, parse_evidence
-from jaxsample.models.network import Network, require_network
-from jaxsample.networks import arguments
-from jaxsample.networks import choose as planning
-from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS
-from jaxsample.networks.elimination.posterior import Eliminator
-from jaxsample.networks.gibbs.api import NUM_CHAINS, gibbs
-from jaxsample.networks.independent.api import (
-    accepted_numbers,
-    forward,
-    importance,
-    rejection,
-    rejection_batches,
-)
-from jaxsample.networks.independent.running import Batches, Numbers
-from jaxsample.networks.problem import Problem
-from jaxsample.results.chains import DiscreteChains
+from jaxsample.core.errors import UnreliableAnswerError
+from jaxsample.models.evidence import Findings
+from jaxsample.models.network import Network
+from jaxsample.networks import arguments, choose
+from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS
+from jaxsample.networks.gibbs.sampler import run_chains
+from jaxsample.networks.independent import planning, samplers, search
+from jaxsample.networks.independent.acceptance import Acceptance
+from jaxsample.networks.independent.running import Numbers
+from jaxsample.networks.request import Interventions, Request
+from jaxsample.results.estimate import warn_unreliable
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.devices import using
+from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.workers import spans
 
 _BYTES_PER_CHUNK = 2**25
@@ -51,6 +44,7 @@ def sample(
     num_draws: int,
     *,
     evidence: Findings | None = None,
+    do: Interventions | None = None,
     method: str = "auto",
     memory_budget: int = MEMORY_BUDGET,
     max_draws: int | None = None,
@@ -64,21 +58,18 @@ def sample(
     raise `UnreliableAnswerError`, unless `allow_partial` is set. The result's `method` says
     which it was.
     """
-    key = host_key(key)
-    count = arguments.require_draws(net, num_draws, least=0)
-    request = _Request(net, evidence, method, memory_budget, max_draws, allow_partial, mesh)
-    if not count:
-        return Samples(net.domain, np.empty((0, len(net)), net.domain.dtype), frozenset())
-    chosen, proposal = request.choose(count)
-    if chosen == "forward":
-        draws = forward(key, request.bayes, count, mesh=mesh)
-    elif chosen in ("exact", "rejection"):
-        draws = rejection(
-            key, net, count, proposal=proposal, max_draws=max_draws, **request.options
-        )
-    else:
-        draws = request.diagnosed(key, count, request.budget)
-    return dataclasses.replace(draws, method=chosen)
+    key, request = host_key(key), Request.of(net, evidence, do, memory_budget)
+    sampler = _Sampler(key, request, method, max_draws, allow_partial, mesh)
+    if not (count := arguments.require_draws(request.net, num_draws, least=0)):
+        domain = request.net.domain
+        return Samples(domain, np.empty((0, len(domain)), domain.dtype), frozenset())
+    with using(mesh):
+        method, draws = sampler.settle(count, count)
+        if method == "forward":
+            draws = samplers.unweighted(key, request, planning.for_forward(request), range(count))
+        elif draws is None:
+            draws = samplers.accepted(key, request, sampler.test(method), count, max_draws)
+    return dataclasses.replace(draws, method=method)
 
 
 def stream(
@@ -87,6 +78,7 @@ def stream(
     num_draws: int,
     *,
     evidence: Findings | None = None,
+    do: Interventions | None = None,
     method: str = "auto",
     chunk_size: int | None = None,
     memory_budget: int = MEMORY_BUDGET,
@@ -104,137 +96,126 @@ def stream(
     >>> [len(chunk) for chunk in stream(jax.random.key(0), js.load("asia"), 250, chunk_size=100)]
     [100, 100, 50]
     """
-    key = host_key(key)
-    request = _Request(net, evidence, method, memory_budget, max_draws, allow_partial, mesh)
+    key, request = host_key(key), Request.of(net, evidence, do, memory_budget)
+    sampler, net = _Sampler(key, request, method, max_draws, allow_partial, mesh), request.net
     count = require_count("The number of draws", num_draws, most=NUM_COUNTERS)
     usual = max(1, _BYTES_PER_CHUNK // (len(net) * net.domain.dtype.itemsize + _BYTES_PER_DRAW))
     size = usual if chunk_size is None else require_count("chunk_size", chunk_size, least=1)
     if not arguments.require_draws(net, min(count, size), least=0):
         return iter(())
-    chosen, proposal = request.choose(count)
-    if chosen == "forward":
-        with using(mesh):
-            prior = planning.prior(request.bayes, None)
-        chunks = request.numbered(key, prior, spans(0, count, size))
-    elif chosen in ("exact", "rejection"):
-        with using(mesh):
-            findings, test, full = rejection_batches(key, net, evidence, proposal, memory_budget)
-        accepted = accepted_numbers(key, net, findings, test, count, max_draws)
-        chunks = request.numbered(key, full, _regrouped(accepted, size))
-    else:
-        runs = request.runs(key, count, max(usual, _FEWEST_DRAWS_DIAGNOSED * NUM_CHAINS))
-        chunks = (run.part(span) for run in runs for span in spans(0, len(run), size))
-    return (dataclasses.replace(chunk, method=chosen) for chunk in chunks)
+    run_size = min(count, max(usual, _FEWEST_DRAWS_DIAGNOSED * NUM_CHAINS))
+    with using(mesh):
+        method, first = sampler.settle(count, run_size)
+        if first is None:
+            chunks = sampler.independent_chunks(method, count, size)
+        else:
+            runs = itertools.chain(iter([first]), sampler.later_runs(method, count, run_size))
+            chunks = (run.part(span) for run in runs for span in spans(0, len(run), size))
+    return (dataclasses.replace(chunk, method=method) for chunk in chunks)
 
 
-class _Request:
-    """Checked arguments, and the sampler that they call for."""
+@dataclasses.dataclass
+class _Sampler:
+    """The steps that `sample` and `stream` share."""
 
-    def __init__(
-        self,
-        net: Network,
-        evidence: Findings | None,
-        method: str,
-        memory_budget: int,
-        max_draws: int | None,
-        allow_partial: bool,
-        mesh: Mesh | None,
-    ) -> None:
-        require_network(net)
-        require_choice("method", method, METHODS)
-        self._net, self._method, self._mesh = net, method, mesh
-        self._findings = parse_evidence(net.domain, evidence)
-        self._memory_budget = arguments.budget_in_bytes(memory_budget)
-        self._max_draws, self._allow_partial = max_draws, allow_partial
-        self.budget = arguments.draw_budget(max_draws, _TYPICAL_LOOKUPS * len(net.sizes))
-        self.options: Mapping[str, Any] = {
-            "evidence": evidence,
-            "memory_budget": self._memory_budget,
-            "mesh": mesh,
-        }
+    key: np.ndarray
+    request: Request
+    method: str
+    max_draws: int | None
+    allow_partial: bool
+    mesh: Mesh | None
 
-    @property
-    def bayes(self) -> BayesNet:
-        arguments.require_no_evidence(self._findings)
-        return arguments.require_bayes(self._net, "Forward sampling")
+    def __post_init__(self) -> None:
+        require_choice("method", self.method, METHODS)
+        work = _TYPICAL_LOOKUPS * len(self.request.net.sizes)
+        self._budget = arguments.draw_budget(self.max_draws, work)
 
-    def choose(self, count: int) -> tuple[str, str]:
-        """The method, and the proposal from which it rejects, if it does."""
-        net, findings, method = self._net, self._findings, self._method
-        is_bayes = isinstance(net, BayesNet)
-        if method not in ("auto", "exact"):
-            return method, "prior" if is_bayes else "auto"
-        if is_bayes and not findings:
-            return "forward", "prior"
-        if method == "exact":
-            return "exact", "exact"
-        with using(self._mesh), contextlib.suppress(planning.OutOfReachError):
-            best = planning.best_proposal(net, findings, None, self._memory_budget)
-            if best.exact or 2 * count <= best.acceptance_rate * self.budget:
-                return "exact" if best.exact else "rejection", "auto"
-            if Eliminator(Problem.of(net, findings), self._memory_budget).fits:
-                return "exact", "exact"
-        return "gibbs", "auto"
+    def settle(self, count: int, run_size: int) -> tuple[str, Samples | None]:
+        """The method for `count` draws and, if they must be diagnosed, its first run."""
 
-    def numbered(
-        self, key: np.ndarray, batches: Batches, chunks: Iterable[Numbers]
-    ) -> Iterator[Samples]:
-        domain, observed = self._net.domain, frozenset(self._findings.observed)
-        for numbers in chunks:
-            values, _ = batches.draw(key, numbers, len(domain), domain.dtype)
-            yield Samples(domain, values.T, observed)
+        def affordable(proposal: search.Candidate) -> bool:
+            return 2 * count <= math.exp(-proposal.gap) * self._budget
 
-    def runs(self, key: np.ndarray, count: int, size: int) -> Iterator[Samples]:
-        """Independent runs of `size` draws. They share out a budget that the caller set."""
-        for number, span in enumerate(spans(0, count, size)):
-            own_key = np.array(derive(key, Purpose.REPLICATE, np.uint32(number))) if number else key
-            share = -(-self.budget * len(span) // count) if self._max_draws else self.budget
-            yield self.diagnosed(own_key, len(span), share)
+        auto = self.method == "auto"
+        for method in choose.for_draws(self.request, affordable) if auto else [self.method]:
+            if method == "exact" and choose.is_prior(self.request):
+                return "forward", None
+            if method not in ("importance", "gibbs"):
+                return method, None
+            if (draws := self._run(method, self.key, run_size, count)).verdict:
+                break
+        return method, self._trusted(draws)
 
-    def diagnosed(self, key: np.ndarray, count: int, budget: int) -> Samples:
-        run = _resampled if self._method == "importance" else _pooled
-        draws = run(key, self._net, count, budget, self.options)
-        if draws.verdict or self._allow_partial:
+    def test(self, method: str) -> Acceptance:
+        """For exact draws, one that all pass."""
+        if self.method != "auto":
+            named = "exact" if method == "exact" else arguments.usual_rejection(self.request.net)
+            return Acceptance(self.request, named)
+        best = search.best_proposal(*self.request)
+        suits = best is not None and (best.exact or method == "rejection")
+        return Acceptance(self.request, "auto" if suits else "exact")
+
+    def independent_chunks(self, method: str, count: int, size: int) -> Iterator[Samples]:
+        chunks: Iterable[Numbers]
+        if method == "forward":
+            batches, chunks = planning.for_forward(self.request), spans(0, count, size)
+        else:
+            test = self.test(method)
+            batches, chunks = (
+                test.whole,
+                _regrouped(test.first(self.key, count, self.max_draws), size),
+            )
+        return (samplers.unweighted(self.key, self.request, batches, chunk) for chunk in chunks)
+
+    def later_runs(self, method: str, count: int, size: int) -> Iterator[Samples]:
+        for number, span in enumerate(spans(size, count, size), start=1):
+            key = np.array(derive(self.key, Purpose.REPLICATE, np.uint32(number)))
+            with using(self.mesh):
+                draws = self._run(method, key, len(span), count)
+            yield self._trusted(draws)
+
+    def _run(self, method: str, key: np.ndarray, size: int, count: int) -> Samples:
+        """`size` of `count` draws. Runs share out a budget that the caller set."""
+        budget = -(-self._budget * size // count) if self.max_draws else self._budget
+        return (_resampled if method == "importance" else _pooled)(key, self.request, size, budget)
+
+    def _trusted(self, draws: Samples) -> Samples:
+        if draws.verdict or self.allow_partial:
             return draws
         raise UnreliableAnswerError(
-            f"The draws cannot be trusted. {draws.verdict} Raise max_draws (now {self.budget:,}) "
+            f"The draws cannot be trusted. {draws.verdict} Raise max_draws (now {self._budget:,}) "
             "or memory_budget, or try another method. allow_partial=True returns them as they are.",
             draws,
         )
 
 
-def _resampled(
-    key: np.ndarray, net: Network, count: int, budget: int, options: Mapping[str, Any]
-) -> Samples:
+def _resampled(key: np.ndarray, request: Request, count: int, budget: int) -> Samples:
     """Resample from weighted draws that are worth at least as many, if the budget allows."""
-    most = min(budget, max(count, _MOST_STORED_VALUES // len(net)))
+    most = min(budget, max(count, _MOST_STORED_VALUES // len(request.net)))
     proposed = min(most, max(count, _FEWEST_PROPOSED))
     while True:
-        draws = importance(key, net, proposed, **options)
+        draws = samplers.weighted(
+            key, request, "auto", arguments.require_draws(request.net, proposed)
+        )
         if (draws.verdict and draws.ess >= count * (1 - 1e-9)) or proposed == most:
             if draws.verdict and draws.ess < count / 2:
-                warnings.warn(
+                warn_unreliable(
                     f"{count:,} rows are worth only {draws.ess:,.0f} independent draws, so many "
-                    "are repeats. Raise max_draws or memory_budget, or try another method.",
-                    UnreliableWarning,
-                    stacklevel=4,
+                    "are repeats. Raise max_draws or memory_budget, or try another method."
                 )
             return draws.resample(key, count)
         proposed = min(most, max(2 * proposed, int(1.2 * proposed * count / draws.ess)))
 
 
-def _pooled(
-    key: np.ndarray, net: Network, count: int, budget: int, options: Mapping[str, Any]
-) -> Samples:
+def _pooled(key: np.ndarray, request: Request, count: int, budget: int) -> Samples:
     """Run chains long enough to diagnose, thinned more until they pass."""
     length, thin = max(_FEWEST_DRAWS_DIAGNOSED, -(-count // NUM_CHAINS)), 1
+    arguments.require_draws(request.net, length, copies=NUM_CHAINS)
     while True:
-        with warnings.catch_warnings(action="ignore", category=UnreliableWarning):
-            burn_in = _FEWEST_DRAWS_DIAGNOSED * thin
-            chains = gibbs(key, net, length, burn_in=burn_in, thin=thin, **options)
+        thinning = Thinning(length, _FEWEST_DRAWS_DIAGNOSED * thin, thin)
+        chains, traits = run_chains(key, request, thinning)
         thin *= _THIN_GROWTH
-        trap = cast(DiscreteChains, chains.estimator).sweeping.trap
-        if chains.verdict or trap or 2 * length * thin * NUM_CHAINS > budget:
+        if chains.verdict or traits.trap or 2 * length * thin * NUM_CHAINS > budget:
             return chains.pooled(count)
 
 

@@ -12,7 +12,7 @@ from jaxtyping import Shaped, UInt, UInt8
 from jaxsample.models.variables import Variables
 from jaxsample.results.estimate import Basis, Estimate, Verdict, with_unseen
 from jaxsample.results.estimators import Estimator
-from jaxsample.results.mixing import Mixing, Status, Sweeping, variance_between
+from jaxsample.results.mixing import Mixing, Status, SweepTraits, variance_between
 from jaxsample.runtime.workers import spans
 
 if TYPE_CHECKING:
@@ -59,14 +59,14 @@ class DiscreteChains(Correlated):
         domain: Variables,
         codes: UInt[np.ndarray, "chain draw variable"],
         observed: frozenset[int] = frozenset(),
-        sweeping: Sweeping = Sweeping(),  # noqa: B008
+        traits: SweepTraits = SweepTraits(),  # noqa: B008
     ) -> None:
         self._domain, self._codes, self._observed = domain, codes, observed
-        self.sweeping = sweeping
-        self.basis = Basis.BOUNDED if sweeping.exact else Basis.CHAINS
+        self.traits = traits
+        self.basis = Basis.BOUNDED if traits.exact else Basis.CHAINS
 
     def judge(self, count: int) -> Verdict:
-        return self._mixing.verdict(self._domain.names, self.sweeping)
+        return self._mixing.verdict(self._domain.names, self.traits)
 
     def unseen_share(self, count: int) -> float:
         return self._mixing.unseen_share * (self._codes[..., 0].size / count)
@@ -86,7 +86,7 @@ class DiscreteChains(Correlated):
     def _least_ess(self, variable: int) -> float:
         trace = np.ascontiguousarray(self._codes[..., variable])
         moved = _indicators(trace) if np.ptp(trace, 1).any() else []
-        if (partners := self.sweeping.partners) is not None and moved:
+        if (partners := self.traits.partners) is not None and moved:
             other = self._codes[..., partners[variable]]
             moved += _indicators(_difference(trace, other, self._domain.sizes[variable]))
         return min(map(_ess, moved), default=np.nan)
@@ -95,7 +95,7 @@ class DiscreteChains(Correlated):
     def _mixing(self) -> Mixing:
         length, sizes = max(1, self._codes.shape[1] // 2), self._domain.sizes
         observed = np.isin(np.arange(len(sizes)), list(self._observed))
-        partners = self.sweeping.partners
+        partners = self.traits.partners
         differences = None if partners is None else self._count_halves(length, partners)
         return Mixing(self._count_halves(length, None), length, sizes, observed, differences)
 
@@ -161,7 +161,7 @@ class NumericChains(Correlated):
         codes = np.concatenate(parts, axis=-1)
         constant = frozenset(np.flatnonzero(np.ptp(codes, axis=(0, 1)) == 0).tolist())
         domain = Variables(self._names, tuple(states))
-        return DiscreteChains(domain, codes, constant, Sweeping(trap=self._trap))
+        return DiscreteChains(domain, codes, constant, SweepTraits(trap=self._trap))
 
 
 def _quartered(trace: Shaped[np.ndarray, "chain draw n"]) -> UInt8[np.ndarray, "chain draw n"]:

@@ -24,6 +24,8 @@ _MISSED_VISITS = 60
 _RAREST_MISSED = 0.05
 _FEWEST_WITNESSES = 16
 """Fewer chains than this may all settle in one state by chance."""
+_STRAY_GAP, _STRAY_SPREADS, _STRAY_VARIABLES = 0.15, 8.0, 8
+"""Eight median deviations are over five standard ones."""
 
 
 class Status(enum.StrEnum):
@@ -47,7 +49,7 @@ _FAULTS = {
 }
 
 
-class Sweeping(NamedTuple):
+class SweepTraits(NamedTuple):
     """What is known of a Gibbs sweep before it runs."""
 
     description: str = "unknown updates"
@@ -57,8 +59,6 @@ class Sweeping(NamedTuple):
     """Whether each sweep is an independent draw from the posterior."""
     partners: Int[np.ndarray, " variable"] | None = None
     """If moves shift all states at once: for each variable, one to watch its difference from."""
-    unguided: bool = False
-    """Whether nothing guided the starts to a hub's likelier state, which all may have missed."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,7 @@ class Mixing:
     sizes: Int[np.ndarray, " variable"]
     observed: Bool[np.ndarray, " variable"]
     differences: Int[np.ndarray, "2 indicator chain"] | None = None
-    """The same counts for the differences from `Sweeping.partners`."""
+    """The same counts for the differences from `SweepTraits.partners`."""
 
     @functools.cached_property
     def probabilities(self) -> np.ndarray:
@@ -125,24 +125,48 @@ class Mixing:
         }
         return np.select(list(cases.values()), list(map(str, cases)), str(Status.MIXED))
 
-    def verdict(self, names: Sequence[str], sweeping: Sweeping) -> Verdict:
+    @functools.cached_property
+    def _strays(self) -> Bool[np.ndarray, "variable chain"]:
+        """Where a chain that ended in a mode of its own differs from the others.
+
+        R-hat dilutes one chain among many. Any chain strays on a few variables by chance, but
+        one in another mode does so on many at once.
+        """
+        kinds = [self.halves[1]] + ([] if self.differences is None else [self.differences[1]])
+        far = np.logical_or.reduce([_outliers(counts / self.length) for counts in kinds])
+        far = np.logical_or.reduceat(far, np.cumsum(self.sizes) - self.sizes)
+        counts = far.sum(axis=0)
+        return far & (counts >= _STRAY_VARIABLES * (1 + np.quantile(counts, 0.75)))
+
+    def verdict(self, names: Sequence[str], traits: SweepTraits) -> Verdict:
         num_chains, faults = self.halves.shape[2], _FAULTS
         summary = f"{counted(num_chains, 'chain')} of {2 * self.length:,} draws"
-        if sweeping.trap:
-            return Verdict(False, sweeping.trap)
-        if sweeping.exact:
+        if traits.trap:
+            return Verdict(False, traits.trap)
+        if traits.exact:
             return Verdict(True, f"{summary}, all independent.")
         if num_chains < _FEWEST_WITNESSES:
             faults = faults | {Status.CONSTANT: "no chain moved, too few to tell why, on"}
-        elif sweeping.unguided:
-            faults = faults | {Status.CONSTANT: "no chain moved, and all may be stuck, on"}
         if self.length < _SHORTEST_HALF:
             return Verdict(False, "The chains are too short to diagnose: draw more from each.")
         for status, fault in faults.items():
             if len(failed := np.flatnonzero(self.statuses == status)):
                 which = some_names([names[variable] for variable in failed.tolist()])
                 return Verdict(False, f"In {summary}, {fault} {which}. Run more or longer chains.")
+        if num_chains >= _FEWEST_WITNESSES and (strays := self._strays).any():
+            which = some_names([names[variable] for variable in np.flatnonzero(strays.any(axis=1))])
+            return Verdict(
+                False,
+                f"In {summary}, {strays.any(axis=0).sum()} found a mode that the others did not, "
+                f"and it may hold any share of the mass. They disagree on {which}.",
+            )
         return Verdict(True, f"In {summary}, R-hat is at most {self.rhats.max(initial=1):.3f}.")
+
+
+def _outliers(means: np.ndarray) -> np.ndarray:
+    """Which chains, along the last axis, are far from the median, in itself and for the spread."""
+    gaps = np.abs(means - np.median(means, axis=-1, keepdims=True))
+    return gaps > np.maximum(_STRAY_GAP, _STRAY_SPREADS * np.median(gaps, axis=-1, keepdims=True))
 
 
 def variance_between(means: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from network_oracles import Z, fits
 import jaxsample as js
 from jaxsample.networks.gibbs.symmetry_moves import relabel
 from jaxsample.networks.sweep.kernel import by_slot, by_variable
-from jaxsample.results.mixing import Sweeping
+from jaxsample.results.mixing import SweepTraits
 from jaxsample.results.samples import Samples
 
 
@@ -71,7 +71,7 @@ def test_flips_do_not_hide_chains_that_are_stuck_apart():
     rng, net = np.random.default_rng(0), js.ising_grid((1, 2), periodic=False)
     flips = rng.integers(2, size=(32, 200, 1), dtype=np.uint8)
     opposed = flips ^ np.array([[[0, chain % 2]] for chain in range(32)], np.uint8)
-    watched = Sweeping(partners=np.array([0, 0]))
+    watched = SweepTraits(partners=np.array([0, 0]))
     assert Samples.of_chains(net.domain, opposed, frozenset()).verdict
     assert Samples.of_chains(net.domain, np.repeat(flips, 2, axis=2), frozenset(), watched).verdict
     stuck = Samples.of_chains(net.domain, opposed, frozenset(), watched)

@@ -31,11 +31,13 @@ _SMALLEST_MERGE = 64
 class _Neighbourhoods:
     """For each block, named by its leader: the variables of its blanket, and then its own."""
 
-    def __init__(self, stacks: Sequence[Stack], unknown: np.ndarray, leaders: np.ndarray) -> None:
+    def __init__(
+        self, scopes: Sequence[np.ndarray], unknown: np.ndarray, leaders: np.ndarray
+    ) -> None:
         self.leaders = leaders
         keys = [self._keys(leaders[unknown], unknown)]
-        for stack in stacks:
-            keys += [self._keys(leaders[v, None], stack.scopes).ravel() for v in stack.scopes.T]
+        for scope in scopes:
+            keys += [self._keys(leaders[v, None], scope).ravel() for v in scope.T]
         everything = np.sort(np.concatenate(keys))
         self._sorted = everything[np.diff(everything, prepend=-1) > 0]
         self.blocks, rest = np.divmod(self._sorted, 2 * len(leaders))
@@ -69,7 +71,7 @@ def blanket_updates(
     logs: Sequence[Stack], unknown: np.ndarray, sizes: np.ndarray, leaders: np.ndarray, limit: int
 ) -> Updates:
     """One sweep over `unknown`. No new table has more than `limit` entries."""
-    near = _Neighbourhoods(logs, unknown, leaders)
+    near = _Neighbourhoods([stack.scopes for stack in logs], unknown, leaders)
     num_members = near.total(near.is_member).astype(np.int64)
     small = near.total(np.log2(sizes[near.variables])) <= math.log2(max(limit, 1)) + 1e-9
     tabulated = (num_members > 0) & (small | (near.lengths == 1))
@@ -79,7 +81,20 @@ def blanket_updates(
     levels[unknown] = near.colours()[leaders[unknown]] * num_members.max() + turns
     conditionals = list(_tabulate(logs, near, np.flatnonzero(tabulated), num_members, sizes))
     terms = _merge_terms(list(_terms(logs, ~tabulated[leaders])), sizes, limit)
-    return Updates(levels, conditionals, *_as_costs(terms, len(sizes)))
+    return Updates(levels, conditionals, *as_costs(terms, np.zeros(len(sizes))))
+
+
+def summed_updates(
+    logs: Sequence[Stack],
+    variables: np.ndarray,
+    sizes: np.ndarray,
+    cliques: Sequence[np.ndarray],
+    spans: np.ndarray,
+) -> Updates:
+    """Single sites that a kernel adds costs to: of factors over `cliques`, up to `spans` nats."""
+    singles, wanted = np.arange(len(sizes)), np.isin(np.arange(len(sizes)), variables)
+    near = _Neighbourhoods([*(stack.scopes for stack in logs), *cliques], variables, singles)
+    return Updates(near.colours(), (), *as_costs(merge_stacks(_terms(logs, wanted)), spans))
 
 
 def _tabulate(
@@ -153,10 +168,13 @@ def _merge_terms(terms: Sequence[Stack], sizes: np.ndarray, limit: int) -> list[
     return merge_stacks([*untouched, *stack_tables(merged)])
 
 
-def _as_costs(terms: Sequence[Stack], num_variables: int) -> tuple[list[Stack], int]:
-    """Costs with as many fraction bits as leave every variable's sum within 31 bits."""
+def as_costs(terms: Sequence[Stack], spans: np.ndarray) -> tuple[list[Stack], int]:
+    """Costs with as many fraction bits as leave every variable's sum within 31 bits.
+
+    `spans` are the nats that each variable's sum may have beside its terms.
+    """
     terms = [term._replace(values=term.values - peak(term.values, axis=-1)) for term in terms]
-    spans = np.zeros(num_variables)
+    spans = spans.copy()
     for term in terms:
         flat = term.flat()
         np.add.at(spans, term.scopes[:, -1], -flat.min(axis=1, where=flat > -np.inf, initial=0))

@@ -4,6 +4,7 @@ The variables of one colour share no table, so they are redrawn at once. A plan 
 moves, each a proposal with a Metropolis-Hastings test, to reach what local updates cannot.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ from jaxtyping import Bool, Int, UInt, UInt32
 from jaxsample.core.bits import Purpose, Seed, derive, random_bits
 from jaxsample.core.indexing import repeat
 from jaxsample.core.tracing import numpy_promotion
+from jaxsample.networks.gibbs import jumps
+from jaxsample.networks.gibbs.noisy import redraw_causes
 from jaxsample.networks.gibbs.plan import GibbsPlan
 from jaxsample.networks.gibbs.symmetry_moves import relabel
 from jaxsample.networks.independent.forward import as_draws, as_lanes
@@ -76,6 +79,8 @@ def init(
         sizes = jnp.asarray(plan.ordered_sizes)[:, None]
         ordered = ((lanes // 4) % jnp.maximum(sizes, 1)).astype(values.dtype)
         values = jnp.where((sizes > 0) & (lanes % 4 == 3), ordered, values)
+    if plan.jumps is not None:
+        values = _in_modes(key, plan.jumps, lanes, values)
     values = by_slot(plan.schedule, values)
     return GibbsState(values, lanes.reshape(shape), jnp.uint32(0), found.reshape(shape))
 
@@ -84,11 +89,21 @@ def init(
 def step(key: Any, plan: GibbsPlan, state: GibbsState) -> tuple[GibbsState, GibbsInfo]:
     """One sweep. The state counts its sweeps, so the same key serves for all of them."""
     lanes, now = state.chains.ravel(), state.num_sweeps
-    values = sweep(derive(key, Purpose.SWEEP, now), plan.schedule, lanes, state.values)
+    seed, values = derive(key, Purpose.SWEEP, now), state.values
+
+    def apply(move: Callable[..., Array], seed: Seed, own_plan: Any, values: Array) -> Array:
+        moved = move(seed, own_plan, lanes, by_variable(plan.schedule, values))
+        return by_slot(plan.schedule, moved)
+
+    if plan.jumps is not None and plan.jumps.enabled:
+        move = functools.partial(jumps.jump, causes=plan.causes)
+        attempt = functools.partial(apply, move, derive(key, Purpose.JUMP, now), plan.jumps)
+        values = lax.cond(jumps.is_due(now), attempt, lambda same: same, values)
+    if plan.causes is not None:
+        values = apply(redraw_causes, seed, plan.causes, values)
+    values = sweep(seed, plan.schedule, lanes, values)
     if plan.proposal is not None:
-        proposed = by_variable(plan.schedule, values)
-        proposed = _propose(derive(key, Purpose.PROPOSE, now), plan.proposal, lanes, proposed)
-        values = by_slot(plan.schedule, proposed)
+        values = apply(_propose, derive(key, Purpose.PROPOSE, now), plan.proposal, values)
     if plan.relabelling is not None:
         values = relabel(key, now, plan.relabelling, lanes, values)
     state = state._replace(values=values, num_sweeps=now + 1)
@@ -114,6 +129,22 @@ def run(
 
 def _observe(plan: GibbsPlan, state: GibbsState) -> GibbsInfo:
     return GibbsInfo(as_draws(plan.schedule, state.values, state.chains.shape))
+
+
+def _in_modes(key: Any, plan: jumps.Jumps, lanes: Array, values: Array) -> Array:
+    """Start every fourth chain in one of the known modes, unless zeros keep it out."""
+
+    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        values, waiting, number = carry
+        drawn, valid = jumps.start(
+            derive(key, Purpose.JUMP, number), plan, lanes, lanes // 4, values
+        )
+        return jnp.where(waiting & valid, drawn, values), waiting & ~valid, number + 1
+
+    def unfinished(carry: tuple[Array, Array, Array]) -> Array:
+        return carry[1].any() & (carry[2] < jumps.SETTLING_SWEEPS)  # later seeds are the jumps'
+
+    return lax.while_loop(unfinished, attempt, (values, lanes % 4 == 1, jnp.uint32(0)))[0]
 
 
 def _propose(seed: Seed, proposal: Proposal, lanes: Array, values: Array) -> Array:

@@ -84,6 +84,12 @@ def summed_masses(
     schedule: Schedule, step: Array, values: UInt[Array, "slot lane"]
 ) -> UInt32[Array, "state width lane"]:
     """Integers in proportion to each state's probability, for a step that sums terms."""
+    return to_masses(schedule, step, summed_terms(schedule, step, values))
+
+
+def summed_terms(
+    schedule: Schedule, step: Array, values: UInt[Array, "slot lane"]
+) -> Int32[Array, "state width lane"]:
     most_states, num_states = at(schedule.most_states, step), at(schedule.num_states, step)[:, None]
     unroll_to = unroll_states(schedule)
 
@@ -99,10 +105,17 @@ def summed_masses(
     states = jnp.arange(schedule.most_summed_states, dtype=jnp.int32)[:, None, None]
     sums = jnp.where(states < num_states, 0, IMPOSSIBLE)
     sums = jnp.broadcast_to(sums, (len(states), len(num_states), values.shape[1]))
-    sums = repeat(at(schedule.num_terms, step), add_term, sums)
+    return repeat(at(schedule.num_terms, step), add_term, sums)
+
+
+def to_masses(
+    schedule: Schedule, step: Array, sums: Int32[Array, "state width lane"]
+) -> UInt32[Array, "state width lane"]:
     if schedule.fraction_bits is None:
         return jnp.where(sums == IMPOSSIBLE, 0, sums).astype(jnp.uint32)
 
+    most_states, num_states = at(schedule.most_states, step), at(schedule.num_states, step)[:, None]
+    unroll_to = unroll_states(schedule)
     least = repeat(
         most_states, lambda k, low: jnp.minimum(low, at(sums, k)), sums[0], unroll_to=unroll_to
     )

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import UInt
+from jaxtyping import Bool, UInt
 
 from jaxsample.core.categorical import accumulate
 from jaxsample.core.fixed import IMPOSSIBLE, Cost, log2
@@ -24,19 +24,23 @@ def total_cost(tables: Lookups | None, values: UInt[Array, "slot lane"]) -> Cost
         entries = take(tables.entries, locate(tables, row, values))
         return total.plus(Cost.of(entries.astype(jnp.int32)))
 
-    return _sum_rows(repeat(num_rows, add_row, _zero(width, values.shape[1])))
+    return sum_rows(repeat(num_rows, add_row, _zero(width, values.shape[1])))
 
 
 def importance_cost(proposal: Proposal, values: UInt[Array, "slot lane"]) -> Cost:
     """-log2 of target over proposal, relative to the bound on that ratio."""
     cost = total_cost(proposal.weights, values)
     if proposal.weights is not None and proposal.schedule.most_summed_states:
-        return cost.minus(_mixture_cost(proposal.schedule, values))
+        return cost.minus(proposal_cost(proposal.schedule, values))
     return cost
 
 
-def _mixture_cost(schedule: Schedule, values: UInt[Array, "slot lane"]) -> Cost:
-    """-log2 of the probability of the values that were drawn from mixtures."""
+def proposal_cost(
+    schedule: Schedule,
+    values: UInt[Array, "slot lane"],
+    counted: Bool[Array, "slot lane"] | None = None,
+) -> Cost:
+    """-log2 of the probability of the values that were drawn from summed terms."""
     num_steps, width = jnp.shape(schedule.streams)
 
     def add_step(step: Array, total: Cost) -> Cost:
@@ -51,19 +55,21 @@ def _mixture_cost(schedule: Schedule, values: UInt[Array, "slot lane"]) -> Cost:
         )
         cost = log2(accumulate(masses, most_states, unroll_to=unroll_to)) - log2(mass)
         is_gap = at(schedule.num_states, step)[:, None] == 1
+        if counted is not None:
+            is_gap |= ~lax.dynamic_slice_in_dim(counted, step * width, width)
         return total.plus(Cost.of(jnp.where(is_gap, 0, jnp.where(mass > 0, cost, IMPOSSIBLE))))
 
     def visit(step: Array, total: Cost) -> Cost:
         return lax.cond(at(schedule.summed, step), add_step, lambda _, same: same, step, total)
 
-    return _sum_rows(repeat(num_steps, visit, _zero(width, values.shape[1])))
+    return sum_rows(repeat(num_steps, visit, _zero(width, values.shape[1])))
 
 
 def _zero(*shape: int) -> Cost:
     return Cost.of(jnp.zeros(shape, jnp.int32))
 
 
-def _sum_rows(costs: Cost) -> Cost:
+def sum_rows(costs: Cost) -> Cost:
     """Sum over the first axis, whose length is a power of two."""
     while (half := len(costs.whole) // 2) > 0:
         costs = Cost(*(part[:half] for part in costs)).plus(Cost(*(part[half:] for part in costs)))

@@ -1,0 +1,254 @@
+"""Look for the modes that chains could all miss, and so agree and be wrong.
+
+A *hub* is a variable with so many ties that they hold it in whichever state it has. Each setting of
+the hubs is a mode, and belief propagation says what the other variables do there. Modes without a
+hub, such as the phases of a first-order transition, are its fixed points from random starts.
+Parts of a model whose modes do not touch are separate *regions*, each with a list of its own.
+"""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+import rustworkx
+from jaxtyping import Bool, Float, Int
+
+from jaxsample.core.bits import host_uniforms
+from jaxsample.networks.gibbs.beliefs import Beliefs, FactorGraph
+
+OUTSIDE = -1
+
+_HUB_TIES, _HUB_PROMINENCE = 8.0, 3.0
+"""A hub's ties add up to so many nats, and to so many times those of the median variable."""
+_WEAK_TIES = 2.0
+"""Below this there is one mode (Dobrushin 1968). For pairs of spins, a second is no harder to
+find than the first until the ties are a hub's."""
+_APART = 3.0
+"""The squared Hellinger distance, summed over variables, that a sweep may fail to cross."""
+_MOVED = 1e-4
+_NEGLIGIBLE = 8.0
+"""Nats below the heaviest mode."""
+_MOST_MODES, _MOST_RUNS, _FEWEST_RUNS = 32, 256, 16
+_ENTRIES_SEARCHED = 2**22
+_QUENCHES, _BETAS = 4, (2.0, 4.0, 8.0)
+_FINDS = 3
+"""Until each heavy mode has been found so often, there may well be more (Good 1953)."""
+_SEED = np.uint32(0), np.uint32(0)
+
+
+class Modes(NamedTuple):
+    graph: FactorGraph
+    hubs: Int[np.ndarray, " hub"]
+    regions: Int[np.ndarray, " variable"]
+    """Each variable's region, or `OUTSIDE`. No table spans two regions."""
+    found: list[list[Beliefs]]
+    """Each region's modes, heaviest first."""
+    complete: bool
+    """Whether the search ran its course. If not, chains that were made to agree on the modes in
+    hand would hide the others."""
+
+
+def hubs_of(ties: Float[np.ndarray, " variable"]) -> Int[np.ndarray, " hub"]:
+    if ties.max() < _HUB_TIES:
+        return np.empty(0, np.int64)
+    return np.flatnonzero(ties >= max(_HUB_TIES, _HUB_PROMINENCE * np.median(ties[ties > 0])))
+
+
+def find_modes(
+    graph: FactorGraph,
+    scopes: Sequence[Int[np.ndarray, "table arity"]],
+    ties: Float[np.ndarray, " variable"],
+    *,
+    shifts: bool,
+) -> Modes | None:
+    """The modes of the variables in `scopes`, if there are several. The same every time.
+
+    With `shifts`, the chains can relabel all states at once, which joins the modes that differ so.
+    """
+    hubs, num_runs = hubs_of(ties), _ENTRIES_SEARCHED // graph.num_entries
+    spins = all(stack.shape in ((2,), (2, 2)) for stack in graph.logs)
+    quenching = num_runs >= _FEWEST_RUNS and ties.max() >= (_HUB_TIES if spins else _WEAK_TIES)
+    if not (len(hubs) or quenching):
+        return None
+    drawn = np.zeros(len(ties), bool)
+    for scope in scopes:
+        drawn[scope] = True
+    search = _Search(graph, scopes, drawn, int(np.clip(num_runs, _FEWEST_RUNS, _MOST_RUNS)))
+    phases, complete = search.phases(shifts) if quenching else ([search.free], True)
+    hubs, settings, moved = search.sticky(hubs)
+    for phase in phases[1:]:
+        moved |= search.distances(phase, search.free) > _MOVED
+    if not moved.any():
+        return None
+
+    labels = _components(scopes, moved)
+    regions = _regions(labels, scopes, hubs, settings)
+    complete &= search.explore(regions, hubs)
+    most = int(np.clip(4 * num_runs, 2, _MOST_MODES))
+    found = []
+    for region in regions:
+        modes = search.ranked(region, phases)
+        complete &= len(modes) <= most or region.is_light(modes[most], modes[0])
+        labels[region.members] = len(found) if len(modes) > 1 else OUTSIDE
+        found += [modes[:most]] if len(modes) > 1 else []
+    return Modes(graph, hubs, labels, found, complete) if found else None
+
+
+@dataclass
+class _Region:
+    members: np.ndarray
+    reach: np.ndarray
+    """Its members and their neighbours, over which its tables' weights are spread."""
+    hubs: np.ndarray
+    """Positions in the list of all hubs."""
+    waiting: list[tuple[int, ...]]
+    modes: dict[tuple[int, ...], Beliefs] = field(default_factory=dict)
+    """By the states of its hubs."""
+
+    def log_weight(self, mode: Beliefs) -> float:
+        return round(float(mode.log_totals[self.reach].sum()), 3)
+
+    def is_light(self, mode: Beliefs, beside: Beliefs) -> bool:
+        return self.log_weight(mode) < self.log_weight(beside) - _NEGLIGIBLE
+
+    def untried(self, sizes: np.ndarray) -> Iterator[tuple[int, ...]]:
+        """The settings that differ in one hub from a mode that is not negligible."""
+        best = max(self.modes.values(), key=self.log_weight)
+        for setting, mode in self.modes.items():
+            for place, size in enumerate(() if self.is_light(mode, best) else sizes[self.hubs]):
+                others = ((*setting[:place], s, *setting[place + 1 :]) for s in range(size))
+                yield from (other for other in others if other not in self.modes)
+
+
+class _Search:
+    def __init__(
+        self, graph: FactorGraph, scopes: Sequence[np.ndarray], drawn: np.ndarray, num_runs: int
+    ) -> None:
+        self._graph, self._scopes, self._drawn, self._num_runs = graph, scopes, drawn, num_runs
+        self._held: dict[bytes, Beliefs] = {}
+        (self.free,) = self._hold(np.empty(0, np.int64), np.empty((1, 0), np.int64))
+
+    def distances(self, one: Beliefs, other: Beliefs) -> Float[np.ndarray, " variable"]:
+        """Squared Hellinger distances: 0 for equal marginals, and 1 for disjoint ones."""
+        return self._drawn * (1 - self._graph.by_variable(np.sqrt(one.marginals * other.marginals)))
+
+    def phases(self, shifts: bool) -> tuple[list[Beliefs], bool]:
+        """The fixed point from no start at all, and those from random ones that may matter."""
+        phases, finds, cells = [self.free], [_FINDS], len(self._graph.owners)
+        for turn, beta in enumerate(itertools.cycle(_BETAS), start=1):
+            tilts = 4 * host_uniforms(_SEED, turn, (_QUENCHES, cells))
+            for run in (run for run in self._graph.quench(tilts, beta) if run.settled):
+                views = list(self._shifted(run)) if shifts else [run]
+                gaps = [min(self.distances(v, phase).sum() for v in views) for phase in phases]
+                if min(gaps) < _APART:
+                    finds[int(np.argmin(gaps))] += 1
+                else:
+                    phases, finds = [*phases, run], [*finds, 1]
+            weights = np.array([phase.log_totals.sum() for phase in phases])
+            heavy = weights > weights.max() - 2 * _NEGLIGIBLE  # Bethe's estimate is rough
+            heavy[0] = True  # dispersed chains end there, and need a way out
+            complete = bool(np.array(finds)[heavy].min() >= _FINDS)
+            hopeless = heavy.sum() > _MOST_MODES
+            if (complete and turn >= len(_BETAS)) or hopeless or turn * _QUENCHES >= self._num_runs:
+                break
+        return list(itertools.compress(phases, heavy)), complete
+
+    def sticky(self, hubs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The hubs that their neighbours really hold, some settings of them, and all they move."""
+        nothing = np.zeros_like(self._drawn)
+        if not len(hubs):
+            return hubs, np.empty((0, 0), np.int64), nothing
+        sizes, firsts = self._graph.sizes[hubs], self._graph.first_cells[hubs]
+        marginals = self.free.marginals.round(6)
+        likeliest = [marginals[at : at + n].argmax() for at, n in zip(firsts, sizes, strict=True)]
+        alike = np.arange(min(sizes.max(), self._num_runs // 2))[:, None] % sizes
+        mixed = host_uniforms(_SEED, 0, (min(4, 2 * len(hubs) - 2), len(hubs))) * sizes
+        settings = np.vstack([likeliest, alike, mixed]).astype(np.int64)
+        base, *others = self._hold(hubs, settings)
+        moves = np.max([self.distances(other, base) for other in others], axis=0)
+        moves[hubs] = 0
+        pairs = _neighbours(self._scopes, hubs)
+        holds = np.bincount(pairs[:, 0], moves[pairs[:, 1]], len(moves))[hubs] >= _APART
+        if not holds.any():
+            return hubs[holds], settings[:, holds], nothing
+        moved = moves > _MOVED
+        moved[pairs[np.isin(pairs[:, 0], hubs[holds]), 1]] = True
+        return hubs[holds], settings[:, holds], moved
+
+    def explore(self, regions: Sequence[_Region], hubs: np.ndarray) -> bool:
+        """Spread from the heavy settings of hubs, in all regions at once. True if that ends."""
+        regions, left = [region for region in regions if len(region.hubs)], self._num_runs
+        while left and (count := min(left, max((len(r.waiting) for r in regions), default=0))):
+            settings = np.empty((count, len(hubs)), np.int64)
+            for region in regions:
+                own = region.waiting or list(region.modes)
+                settings[:, region.hubs] = list(itertools.islice(itertools.cycle(own), count))
+            runs, left = self._hold(hubs, settings), left - count
+            for region in regions:
+                region.modes |= dict(zip(region.waiting, runs, strict=False))
+                region.waiting = list(dict.fromkeys(region.untried(self._graph.sizes[hubs])))
+        return not any(region.waiting for region in regions)
+
+    def ranked(self, region: _Region, phases: Sequence[Beliefs]) -> list[Beliefs]:
+        """A region's settings of hubs and the phases that are none of those, heaviest first."""
+        modes = list(region.modes.values())
+        for phase in phases[bool(modes) :]:  # the first merely averages over the hubs
+            if all(self.distances(phase, mode)[region.members].sum() >= _APART for mode in modes):
+                modes.append(phase)
+        return sorted(modes, key=region.log_weight, reverse=True)
+
+    def _hold(self, hubs: np.ndarray, settings: np.ndarray) -> list[Beliefs]:
+        keys = [hubs.tobytes() + setting.tobytes() for setting in settings]
+        new = {key: row for row, key in enumerate(keys) if key not in self._held}
+        self._held |= zip(new, self._graph.hold(hubs, settings[list(new.values())]), strict=True)
+        return [self._held[key] for key in keys]
+
+    def _shifted(self, run: Beliefs) -> Iterator[Beliefs]:
+        """The marginals after each relabelling of all states at once."""
+        firsts, owners = self._graph.first_cells[self._graph.owners], self._graph.owners
+        for shift in range(self._graph.sizes[self._drawn].max()):
+            states = (np.arange(len(owners)) - firsts + shift) % self._graph.sizes[owners]
+            yield run._replace(marginals=run.marginals[firsts + states])
+
+
+def _neighbours(scopes: Sequence[np.ndarray], hubs: np.ndarray) -> Int[np.ndarray, "pair 2"]:
+    """Each hub with each variable that shares a table with it, itself included, once."""
+    keys, base = [], max(scope.max() for scope in scopes) + 1
+    for scope in scopes:
+        tables, axes = np.nonzero(np.isin(scope, hubs))
+        keys.append((scope[tables, axes, None] * base + scope[tables]).ravel())
+    return np.column_stack(np.divmod(np.unique(np.concatenate(keys)), base))
+
+
+def _components(scopes: Sequence[np.ndarray], moved: Bool[np.ndarray, " variable"]) -> np.ndarray:
+    """Number the groups of moved variables that tables connect."""
+    graph: rustworkx.PyGraph = rustworkx.PyGraph()
+    graph.add_nodes_from(range(len(moved)))
+    for scope in scopes:
+        tables, axes = np.nonzero(moved[scope])
+        last = np.where(moved[scope], scope, 0).max(axis=1)[tables]
+        graph.extend_from_edge_list(
+            list(zip(scope[tables, axes].tolist(), last.tolist(), strict=True))
+        )
+    graph.remove_nodes_from(np.flatnonzero(~moved).tolist())
+    labels = np.full(len(moved), OUTSIDE)
+    for number, members in enumerate(sorted(rustworkx.connected_components(graph), key=min)):
+        labels[list(members)] = number
+    return labels
+
+
+def _regions(
+    labels: np.ndarray, scopes: Sequence[np.ndarray], hubs: np.ndarray, settings: np.ndarray
+) -> list[_Region]:
+    reached = labels.copy()
+    for scope in scopes:
+        np.maximum.at(reached, scope, labels[scope].max(axis=1, keepdims=True))
+    regions = []
+    for number in range(labels.max() + 1):
+        own = np.flatnonzero(labels[hubs] == number)
+        first = list(dict.fromkeys(map(tuple, settings[:, own].tolist())))
+        members, reach = (np.flatnonzero(array == number) for array in (labels, reached))
+        regions.append(_Region(members, reach, own, first))
+    return regions

@@ -1,0 +1,83 @@
+"""The proposals that a caller can name, each built once for a request."""
+
+import numpy as np
+
+from jaxsample.core.checks import require_choice
+from jaxsample.core.errors import BudgetError, TooLargeError
+from jaxsample.models.bayes import BayesNet
+from jaxsample.models.evidence import Evidence
+from jaxsample.models.network import Network
+from jaxsample.networks.arguments import PROPOSALS, require_bayes, require_no_evidence
+from jaxsample.networks.elimination.posterior import CHEAP_BUDGET, Eliminator
+from jaxsample.networks.independent import proposals, search
+from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.problem import Problem
+from jaxsample.networks.request import Request, Targets
+from jaxsample.runtime.cache import cached_plan
+
+
+def for_forward(request: Request) -> Batches:
+    require_no_evidence(request.evidence)
+    return prior(require_bayes(request.net, "Forward sampling"), request.targets)
+
+
+def for_importance(request: Request, proposal: str) -> tuple[Batches, str]:
+    """Weighted draws from the named proposal, and what a verdict calls it."""
+    require_choice("proposal", proposal, PROPOSALS)
+    if proposal == "prior":
+        net = require_bayes(request.net, "Likelihood weighting")
+        return _likelihood_weighting(net, request.evidence, request.targets), "likelihood weighting"
+    if proposal == "exact":
+        return _exact_posterior(*request), "the posterior"
+    if (best := search.best_proposal(*request)) is None:
+        raise TooLargeError(
+            "Exact elimination is over the memory_budget, and mini-buckets are no guide to a "
+            f"Markov network of {len(request.net):,} variables. Use gibbs."
+        )
+    return best.batches, best.description
+
+
+@cached_plan
+def prior(net: BayesNet, targets: Targets) -> Batches:
+    return Batches(proposals.prior(net, _kept(net, Evidence(), targets)))
+
+
+@cached_plan
+def ancestors(net: BayesNet, variables: tuple[int, ...], evidence: Evidence) -> Batches:
+    """All that a test of the variables needs drawn. For a test of none, any one will do."""
+    return Batches(proposals.prior(net, net.ancestors(variables or [0]), evidence))
+
+
+def refute(request: Request) -> None:
+    """Raise `ImpossibleEvidenceError` if a quick elimination proves the evidence impossible."""
+    problem = Problem.of(request.net, request.evidence, targets=()).support()
+    if (eliminator := Eliminator(problem, CHEAP_BUDGET, hasty=True)).within_reach:
+        eliminator.factorise()
+
+
+def not_found(request: Request, what: str, setting: str) -> BudgetError:
+    """The error for evidence that sampling did not meet, unless it can be proved impossible."""
+    refute(request)
+    return BudgetError(
+        f"{what}: the evidence was not found often enough within the budget, though it may be "
+        f"possible. Raise {setting}, or use proposal='auto', sample or query, which are made for "
+        "unlikely evidence."
+    )
+
+
+@cached_plan
+def _likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -> Batches:
+    return Batches(proposals.likelihood_weighting(net, _kept(net, evidence, targets), evidence))
+
+
+@cached_plan
+def _exact_posterior(net: Network, evidence: Evidence, targets: Targets, budget: int) -> Batches:
+    eliminator = search.eliminator(net, evidence, targets, budget)
+    eliminator.require_fit()
+    return Batches(proposals.eliminated(eliminator.problem, eliminator.factorise()))
+
+
+def _kept(net: BayesNet, evidence: Evidence, targets: Targets) -> np.ndarray:
+    if targets is None:
+        return np.ones(len(net.sizes), bool)
+    return net.ancestors([*targets, *evidence.variables])

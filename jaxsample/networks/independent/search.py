@@ -1,0 +1,113 @@
+"""Search for a proposal: mini-buckets of growing size, each judged by a pilot run."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxsample.models.bayes import BayesNet
+from jaxsample.models.evidence import Evidence
+from jaxsample.models.network import Network
+from jaxsample.networks.elimination.ordering import MOST_SEARCHED
+from jaxsample.networks.elimination.posterior import BYTES_TO_SPLIT, CHEAP_ENTRIES, Eliminator
+from jaxsample.networks.independent import proposals
+from jaxsample.networks.independent.proposals import Recipe
+from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.problem import Problem
+from jaxsample.networks.request import Targets
+from jaxsample.results.weights import WeightSums
+from jaxsample.runtime.cache import cached_plan
+
+_PILOT_KEY = np.array([0x6A617873, 0x616D706C], np.uint32)
+_PILOT_DRAWS = 2**14
+_GROWTH = 8
+_GOOD_ENOUGH = 2**20
+"""A proposal is not improved further once so many draws would meet the default tolerance."""
+_USEFUL_GAP, _HOPELESS_GAP = 12.0, 60.0
+"""Nats between the bound and the mean weight that draws can bridge, and that no table closes."""
+
+
+class Candidate(NamedTuple):
+    """A proposal, and how it did in a pilot run with a key of its own."""
+
+    recipe: Recipe
+    batches: Batches
+    description: str
+    pilot: WeightSums | None
+    """None if no draw had any weight."""
+
+    @property
+    def exact(self) -> bool:
+        return not self.batches.weighted
+
+    @property
+    def is_good(self) -> bool:
+        return self.exact or self.draws_needed() <= _GOOD_ENOUGH
+
+    @property
+    def gap(self) -> float:
+        """Minus the log of the rate at which rejection sampling would accept its draws."""
+        return self.pilot.log_bound - self.pilot.log_evidence.value if self.pilot else math.inf
+
+    def draws_needed(self, tolerance: float = 0.01) -> float:
+        """Roughly how many draws would bring every marginal within the tolerance."""
+        if self.pilot is None:
+            return math.inf
+        spread, unseen = 1 / self.pilot.ess, self.pilot.unseen_share
+        return self.pilot.count * max(4 * spread / tolerance / tolerance, 8 * unseen / tolerance)
+
+
+@cached_plan
+def eliminator(net: Network, evidence: Evidence, targets: Targets, budget: int) -> Eliminator:
+    return Eliminator(Problem.of(net, evidence, targets), budget)
+
+
+@cached_plan
+def cheap_proposal(
+    net: Network, evidence: Evidence, targets: Targets, budget: int
+) -> Candidate | None:
+    """From tables that take no time to build. None if the variables are too many."""
+    tables = eliminator(net, evidence, targets, budget)
+    return _eliminated(tables, CHEAP_ENTRIES) if tables.within_reach else None
+
+
+@cached_plan
+def best_proposal(
+    net: Network, evidence: Evidence, targets: Targets, budget: int
+) -> Candidate | None:
+    """From ever larger tables until one is good, or likelihood weighting if that is better."""
+    tables = eliminator(net, evidence, targets, budget)
+    if best := cheap_proposal(net, evidence, targets, budget):
+        best = _enlarged(
+            best, tables, tables.most_entries if tables.fits else budget // BYTES_TO_SPLIT
+        )
+    if isinstance(net, BayesNet) and not (best and best.is_good):
+        recipe = proposals.likelihood_weighting(net, tables.problem.kept, evidence)
+        best = min(
+            filter(None, [best, _try(recipe, "likelihood weighting")]), key=Candidate.draws_needed
+        )
+    return best
+
+
+def _enlarged(best: Candidate, tables: Eliminator, most_entries: int) -> Candidate:
+    size, promising = CHEAP_ENTRIES, not _HOPELESS_GAP < best.gap < math.inf
+    while size < most_entries and not best.is_good and (promising or tables.fits):
+        size, before = size * _GROWTH if promising else most_entries, best.gap
+        best = min(best, _eliminated(tables, size), key=Candidate.draws_needed)
+        # Each step costs eight times the last, so twice the last gain must be enough.
+        promising = best.pilot is not None and best.gap - 2 * (before - best.gap) <= _USEFUL_GAP
+    return best
+
+
+def _eliminated(tables: Eliminator, most_entries: int) -> Candidate:
+    recipe = proposals.eliminated(tables.problem, tables.factorise(most_entries, tighten=True))
+    return _try(recipe, "a mini-bucket proposal" if recipe.log_weights else "the exact posterior")
+
+
+def _try(recipe: Recipe, description: str) -> Candidate:
+    batches, logs = Batches(recipe), np.array([recipe.log_bound])
+    if batches.weighted:
+        count = _PILOT_DRAWS * MOST_SEARCHED // max(MOST_SEARCHED, len(recipe.variables))
+        logs = batches.draw(_PILOT_KEY, range(count), 0, np.dtype(np.uint8))[1]
+    weighed = WeightSums.of(logs, recipe.log_bound)
+    return Candidate(recipe, batches, description, weighed[0] if weighed else None)
