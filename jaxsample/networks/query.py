@@ -236,10 +236,8 @@ class _Query:
         risk = _RISK / max(1, np.where(sizes > 2, sizes, 1).sum())
         z = student_quantile(risk, NUM_CHAINS) if method == "gibbs" else normal_quantile(risk)
         error = z * float(errors.max(initial=0))
-        return Answer(
-            self.request.net.domain, self.targets, values, errors, method, verdict, error, num_draws,
-            observed=observed, basis=basis,
-        )  # fmt: skip
+        fields = self.targets, values, errors, method, verdict, error, num_draws
+        return Answer(self.request.net.domain, *fields, observed=observed, basis=basis)
 
 
 def _refused(answer: Answer, tolerance: float) -> Answer:

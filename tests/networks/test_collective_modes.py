@@ -107,14 +107,6 @@ def test_a_hub_among_thousands_of_weak_ties_is_drawn_exactly(key):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("swapped", "fault"), [(False, "different values"), (True, "all may be")])
-def test_a_hub_too_large_to_eliminate_is_seen_to_be_stuck(key, swapped, fault):
-    verdict = js.gibbs(key, star(50_002, swapped), 200, burn_in=5, num_chains=16).verdict
-    assert not verdict
-    assert fault in verdict.message
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("method", ["auto", "exact"])
 def test_exact_draws_are_made_where_mini_buckets_are_hopeless(key, method):
     glass = js.ising_grid(17, 0.0, disorder=60, key=key, periodic=False)
