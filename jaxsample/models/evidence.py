@@ -39,9 +39,10 @@ class Evidence:
         known: dict[object, tuple[float, ...]] = {}  # a long series repeats a few findings
 
         def row(variable: int) -> tuple[float, ...]:
-            finding = by_index[variable]
+            finding, states = by_index[variable], domain.states[variable]
             is_state = isinstance(finding, str | int | float | np.generic)
-            kind = (id(domain.states[variable]), type(finding), finding) if is_state else variable
+            types = tuple(map(type, (*states, finding)))  # in Python, (0, 1) == (False, True)
+            kind = (states, finding, types) if is_state else variable
             if kind not in known:
                 known[kind] = tuple(_likelihood(domain, variable, finding).tolist())
             return known[kind]

@@ -144,7 +144,7 @@ def rows_by_pattern(patterns: np.ndarray) -> Iterator[tuple[list[Any], np.ndarra
 def as_floats(values: Any, what: str) -> np.ndarray:
     try:
         return np.asarray(values, dtype=np.float64)
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         raise ModelError(f"{what} must be a rectangular array of numbers.") from None
 
 
