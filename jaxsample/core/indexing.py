@@ -6,6 +6,7 @@ Every index that reaches these functions was built or validated on the host.
 from collections.abc import Callable
 from typing import TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
@@ -30,6 +31,20 @@ def at(table: ArrayLike, index: ArrayLike) -> Array:
 def put(table: Array, start: ArrayLike, rows: Array) -> Array:
     """`table` with `rows` written from row `start` on."""
     return lax.dynamic_update_slice_in_dim(table, rows, start, 0, allow_negative_indices=False)
+
+
+def stored(always: Array, compute: Callable[[], Carry]) -> Carry:
+    """`compute()`, from memory to memory. `always` is true, but only at run time.
+
+    XLA's CPU compiler would otherwise fuse the stages of a draw, and run them scalar or many times
+    over. Before JAX 0.11.2 only a conditional stops it.
+    """
+    once = jax.jit(compute)  # traced once for both branches
+
+    def never() -> Carry:
+        return jax.tree.map(lambda like: lax.full(like.shape, 0, like.dtype), once.eval_shape())
+
+    return lax.cond(always, once, never)
 
 
 def repeat(
