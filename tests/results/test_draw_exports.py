@@ -1,5 +1,6 @@
 """Draws in files and in ArviZ. Each 0.015 is five standard errors: false alarms under 1e-5."""
 
+import functools
 import subprocess
 import sys
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 import jaxsample as js
 from jaxsample.models.variables import Variables
 from jaxsample.results import inference_data
+from jaxsample.results.export import write_draws
 
 POSTERIOR = 0.903226
 
@@ -41,6 +43,16 @@ def test_saved_draws_load_as_cases(runs, pair, tmp_path, suffix):
     runs["accepted"].save(tmp_path / f"draws{suffix}")
     found = js.load_cases(tmp_path / f"draws{suffix}", pair)
     pd.testing.assert_frame_equal(found, runs["accepted"].to_pandas())
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
+@pytest.mark.parametrize("names", [["a"], ["a\nb", 'c,\t"d"']])
+def test_empty_states_and_line_breaks_come_back(key, tmp_path, names, suffix):
+    net = js.BayesNet([js.Node(name, ["", " ", "p\nq"], [0.4, 0.3, 0.3]) for name in names])
+    draws, path = js.forward(key, net, 30), tmp_path / f"draws{suffix}"
+    for write in (draws.save, functools.partial(write_draws, net.domain, [draws.values])):
+        write(path)
+        pd.testing.assert_frame_equal(js.load_cases(path, net), draws.to_pandas())
 
 
 @pytest.mark.parametrize(("path", "message"), [("draws.xlsx", "format"), (None, "path")])
