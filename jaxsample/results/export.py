@@ -182,8 +182,8 @@ def _cells(names: Sequence[State], delimiter: str) -> list[str]:
 
 
 def _needs_quotes(delimiter: str) -> re.Pattern[str]:
-    """Empty text needs them too, to differ from a missing cell and from an empty line."""
-    return re.compile(f'^$|["\r\n{delimiter}]')
+    """Blank text needs them too, to differ from a missing cell and from an empty line."""
+    return re.compile(rf'^\s*$|["\r\n{delimiter}]')
 
 
 def _number_array(numbers: np.ndarray, dtype: np.dtype) -> pa.Array:

@@ -1,7 +1,6 @@
 """Whether a run of particles can be trusted, and how far its errors must be widened."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -119,11 +118,14 @@ def widened(info: Info, summary: Summary, biases: np.ndarray, num_continuous: in
     return Summary(mean, variance, error + unseen**2 + bias[:, None] ** 2 * variance)
 
 
-@dataclass(frozen=True, eq=False)
 class Particles(Populations):
     """The last particles, whose means may be off by `bias` standard deviations."""
 
-    bias: float = 0.0
+    def __init__(
+        self, blocks: np.ndarray, weights: np.ndarray, verdict: Verdict, bias: float
+    ) -> None:
+        super().__init__(blocks, weights, verdict)
+        self.bias = bias
 
     def moments(self, numbers: np.ndarray) -> tuple[float, float]:
         value, variance = super().moments(numbers)
