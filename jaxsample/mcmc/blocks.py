@@ -19,10 +19,12 @@ from jaxsample.mcmc.protocol import (
     Info,
     Kernel,
     Position,
+    ScoredKernel,
     State,
     added,
     as_kernel,
     infos_in,
+    log_densities_of,
     no_steps,
     require_function,
     worst,
@@ -87,7 +89,8 @@ def gibbs(kernels: Iterable[Kernel], *, scan: str = "systematic") -> Kernel:
         state, totals = repeat(len(members), pick, (state, list(map(no_steps, shapes))))
         return state, infos_in(totals)
 
-    return Kernel(init, in_order if scan == "systematic" else at_random)
+    scored = {name: f for member in members for name, f in log_densities_of(member).items()}
+    return ScoredKernel.of(init, in_order if scan == "systematic" else at_random, scored)
 
 
 def take_step(kernel: Kernel, key: Array, state: Any) -> tuple[Any, Any]:

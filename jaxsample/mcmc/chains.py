@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -35,7 +36,9 @@ class Chains(Samples):
 
     estimator: NumericChains
 
-    def __init__(self, values: Any, last: Any, totals: list[Info]) -> None:
+    def __init__(
+        self, values: Any, last: Any, totals: list[Info], faults: Iterable[str] = ()
+    ) -> None:
         arrays = _finite_arrays(values, "The recorded", WHOLE)
         self.last = last
         """The position at which each chain ended."""
@@ -44,7 +47,8 @@ class Chains(Samples):
             seen[total.block] += 1
             self._totals[total.block + f" ({seen[total.block]})" * (seen[total.block] > 1)] = total
         names = tuple(name for name, _ in entries(arrays))
-        estimator = NumericChains(names, list(arrays.values()), next(self._faults(arrays), None))
+        fault = next(itertools.chain(faults, self._faults(arrays)), None)
+        estimator = NumericChains(names, list(arrays.values()), fault)
         domain = Variables(names, ((),) * len(names))
         super().__init__(domain, values, frozenset(), estimator, arrays=arrays)
 
@@ -112,8 +116,8 @@ class Chains(Samples):
                 )
             if np.any(total.imprecise):
                 yield (
-                    f"The log density of {name!r} is so large that rounding decides its moves. "
-                    "Leave out its constant terms, or turn on jax_enable_x64."
+                    f"{name!r} or its log density is so large that rounding decides its moves. "
+                    "Move its origin, leave out constant terms, or turn on jax_enable_x64."
                 )
             if not total.accepted.all():
                 yield f"Some chain accepted no proposal for {name!r}. Propose smaller moves."

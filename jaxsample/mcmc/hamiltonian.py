@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.flatten_util import ravel_pytree
 
 from jaxsample.core.bits import Purpose
 from jaxsample.core.checks import require_between, require_count
@@ -25,12 +26,14 @@ from jaxsample.mcmc.protocol import (
     Kernel,
     LogDensity,
     Position,
+    ScoredKernel,
     State,
     density_faults,
     is_imprecise,
     require_function,
     worst,
 )
+from jaxsample.mcmc.rounding import is_fine
 
 _LONGEST_WARM_UP = 10**6
 
@@ -139,11 +142,13 @@ def _adapted(
         faults = density_faults(here.logdensity) | {
             Fault.GRADIENT: ~is_finite(here.logdensity_grad)
         }
-        signs = outcome.is_divergent, warming_up, is_imprecise(there.logdensity)
+        leapfrogs = tuning.step_size * jnp.sqrt(inverse_mass)
+        is_coarse = is_fine(leapfrogs, ravel_pytree(there.position)[0]).any()
+        signs = outcome.is_divergent, warming_up, is_imprecise(there.logdensity) | is_coarse
         info = Info(part.name, acceptance, *signs, fault=worst(faults))
         return State(part.put(position, there.position), tuning, there), info
 
-    return Kernel(init, step)
+    return ScoredKernel.of(init, step, {part.name: log_density})
 
 
 def _choose(condition: Array, chosen: Any, other: Any) -> Any:

@@ -24,6 +24,7 @@ from jaxsample.mcmc.protocol import (
     Kernel,
     LogDensity,
     Position,
+    ScoredKernel,
     State,
     density_faults,
     is_imprecise,
@@ -81,7 +82,7 @@ def metropolis(
         imprecise = is_imprecise(state.cache)
         return state, Info(part.name, accepted, imprecise=imprecise, fault=worst(faults))
 
-    return Kernel(init, step)
+    return ScoredKernel.of(init, step, {part.name: log_density})
 
 
 def random_walk(log_density: LogDensity, scale: Any, *, block: Names = None) -> Kernel:

@@ -14,6 +14,7 @@ from jaxsample.mcmc.blocks import take_step
 from jaxsample.mcmc.keys import subkey
 from jaxsample.mcmc.positions import as_arrays
 from jaxsample.mcmc.protocol import Info, Kernel, Position, infos_in
+from jaxsample.mcmc.rounding import Moves
 from jaxsample.runtime import kernel as runtime
 
 
@@ -35,6 +36,11 @@ class Lanes(NamedTuple):
     num_steps: Any
 
 
+class Report(NamedTuple):
+    blocks: list[Info]
+    moves: Moves
+
+
 def init(key: Array, plan: Plan, chains: Array) -> Lanes:
     def one_chain(chain: Array) -> Any:
         draw = plan.draw_start
@@ -49,14 +55,14 @@ def init(key: Array, plan: Plan, chains: Array) -> Lanes:
     return Lanes(_each_lane(one_chain, chains), chains, jnp.uint32(0))
 
 
-def step(key: Array, plan: Plan, lanes: Lanes) -> tuple[Lanes, list[Info]]:
-    def one_chain(chain: Array, state: Any) -> tuple[Any, list[Info]]:
+def step(key: Array, plan: Plan, lanes: Lanes) -> tuple[Lanes, Report]:
+    def one_chain(chain: Array, state: Any) -> tuple[Any, Report]:
         own_key = subkey(subkey(key, Purpose.REPLICATE, chain), Purpose.SWEEP, lanes.num_steps)
-        state, info = take_step(plan.kernel, own_key, state)
-        return state, infos_in(info)
+        after, info = take_step(plan.kernel, own_key, state)
+        return after, Report(infos_in(info), Moves.between(state.position, after.position))
 
-    states, infos = _each_lane(one_chain, lanes.chains, lanes.states)
-    return Lanes(states, lanes.chains, lanes.num_steps + 1), infos
+    states, report = _each_lane(one_chain, lanes.chains, lanes.states)
+    return Lanes(states, lanes.chains, lanes.num_steps + 1), report
 
 
 KERNEL = runtime.Kernel(init, step, Lanes(0, 0, None), is_plain=False)

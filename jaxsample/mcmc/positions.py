@@ -38,8 +38,8 @@ class Block:
             raise ArgumentError(
                 f"To have a block {self.name!r}, the position must be a dict, not {kind}."
             )
-        for name in set(self._names) - position.keys():
-            raise unknown_name("a key of the position", name, list(position))
+        if missing := [name for name in self._names if name not in position]:
+            raise unknown_name("a key of the position", missing[0], list(position))
         return position[self.name] if self._is_bare else {n: position[n] for n in self._names}
 
     def put(self, position: Position, value: Any) -> Position:
@@ -81,7 +81,7 @@ def conformed(new: Any, old: Any, source: str, root: str) -> Any:
             raise ModelError(
                 f"{source} changes the shape of {name!r} from {model.shape} to {value.shape}."
             )
-        if _is_float(value) > _is_float(model) or (model.dtype == bool and value.dtype != bool):
+        if is_float(value) > is_float(model) or (model.dtype == bool and value.dtype != bool):
             raise ModelError(
                 f"{source} changes the type of {name!r} from {model.dtype} to {value.dtype}. "
                 "Start it in the type that it will have, such as 0.0 for a real number."
@@ -107,7 +107,7 @@ def as_arrays(position: Position) -> Position:
 
 
 def require_real(value: Any, block: Block, method: str) -> None:
-    if not all(map(_is_float, jax.tree.leaves(value))):
+    if not all(map(is_float, jax.tree.leaves(value))):
         raise ArgumentError(
             f"{method} moves real numbers, but {block.name!r} holds integers or booleans. Start it "
             "at floats, or name a block without them."
@@ -115,7 +115,7 @@ def require_real(value: Any, block: Block, method: str) -> None:
 
 
 def is_finite(tree: Any) -> Array:
-    leaves = filter(_is_float, jax.tree.leaves(tree))
+    leaves = filter(is_float, jax.tree.leaves(tree))
     return jnp.all(jnp.array([jnp.isfinite(leaf).all() for leaf in leaves], bool))
 
 
@@ -139,8 +139,8 @@ def describe(position: Position, most: int = 6) -> str:
     return ", ".join(shown + ["..."] * (len(leaves) > most))
 
 
-def _is_float(value: Any) -> bool:
-    return jnp.issubdtype(jnp.asarray(value).dtype, jnp.floating)
+def is_float(value: Any) -> bool:
+    return jnp.issubdtype(jnp.result_type(value), jnp.floating)
 
 
 def _outline(structure: Any) -> str:

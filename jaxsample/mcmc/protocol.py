@@ -2,7 +2,7 @@
 
 import dataclasses
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -43,6 +43,22 @@ class Kernel(NamedTuple):
     step: Callable[[Array, Any], tuple[Any, Any]]
 
 
+class ScoredKernel(Kernel):
+    """A kernel that tells `run` each block's log density, whose rounding is then checked."""
+
+    log_densities: Mapping[str, LogDensity]
+
+    @classmethod
+    def of(cls, init: Any, step: Any, log_densities: Mapping[str, LogDensity]) -> Kernel:
+        kernel = cls(init, step)
+        kernel.log_densities = log_densities
+        return kernel
+
+
+def log_densities_of(kernel: Kernel) -> Mapping[str, LogDensity]:
+    return getattr(kernel, "log_densities", {})
+
+
 class Fault(enum.IntEnum):
     """Why a step is void. Compiled code cannot raise an error, so `run` does on seeing one."""
 
@@ -69,7 +85,7 @@ class Info:
     warming_up: Any = 0.0
     """Whether the kernel was still tuning itself, and so did not keep to the posterior."""
     imprecise: Any = 0.0
-    """Whether the log density was too large for its floats to weigh the move."""
+    """Whether floats were too coarse to weigh the move, or to follow a trajectory."""
     num_steps: Any = 1.0
     fault: Any = 0
 
@@ -107,8 +123,8 @@ def density_faults(log_density: Array) -> dict[Fault, Any]:
 
 
 def is_imprecise(log_density: Array) -> Array:
-    """Whether neighbouring floats are 1 or more apart there: a factor of e in the density."""
-    return jnp.abs(log_density) * jnp.finfo(log_density.dtype).eps >= 1
+    """Whether neighbouring floats are 1/8 or more apart there. Twice that moves an sd by 1%."""
+    return jnp.abs(log_density) * jnp.finfo(log_density.dtype).eps >= 1 / 8
 
 
 def require_function(name: str, value: Any) -> None:
@@ -122,4 +138,4 @@ def as_kernel(kernel: Any) -> Kernel:
             f"A kernel has the functions init and step, which {kernel!r} lacks. To draw from a "
             "conditional distribution, wrap its function in js.mcmc.conditional."
         )
-    return Kernel(kernel.init, kernel.step)
+    return kernel if isinstance(kernel, Kernel) else Kernel(kernel.init, kernel.step)

@@ -14,7 +14,7 @@ from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.core.files import PathLike
 from jaxsample.core.tracing import explaining_tracers
-from jaxsample.mcmc import lanes
+from jaxsample.mcmc import lanes, rounding
 from jaxsample.mcmc.chains import Chains
 from jaxsample.mcmc.positions import as_arrays, describe
 from jaxsample.mcmc.protocol import (
@@ -23,6 +23,7 @@ from jaxsample.mcmc.protocol import (
     Kernel,
     Position,
     as_kernel,
+    log_densities_of,
     require_function,
 )
 from jaxsample.runtime.chains import ChainDriver
@@ -89,13 +90,13 @@ def run(
     with using(mesh):
         groups = Groups(num_chains, lanes=_num_lanes(num_chains))
         if checkpoint is not None:
-            trial = _run(ChainDriver(key, lanes.KERNEL, plan, groups), _TRIAL)
+            trial = _run(ChainDriver(key, lanes.KERNEL, plan, groups), kernel, _TRIAL)
             identity = {
                 "key": key.tolist(), "num_chains": num_chains, "burn_in": burn_in, "thin": thin,
                 "kernel, start, record or device": fingerprint(*jax.tree.leaves(trial.values)),
             }  # fmt: skip
             saved = Checkpoint(checkpoint, checkpoint_seconds, _FORMAT, identity, flat_mesh())
-        return _run(ChainDriver(key, lanes.KERNEL, plan, groups), thinning, saved)
+        return _run(ChainDriver(key, lanes.KERNEL, plan, groups), kernel, thinning, saved)
 
 
 def _num_lanes(num_chains: int) -> int:
@@ -105,7 +106,9 @@ def _num_lanes(num_chains: int) -> int:
     return -(-num_chains // flat_mesh().size)
 
 
-def _run(driver: ChainDriver, thinning: Thinning, checkpoint: Checkpoint | None = None) -> Chains:
+def _run(
+    driver: ChainDriver, kernel: Kernel, thinning: Thinning, checkpoint: Checkpoint | None = None
+) -> Chains:
     try:
         record = driver.run(
             thinning, keep=lanes.keep, count=_whole, check=_check, checkpoint=checkpoint
@@ -114,16 +117,17 @@ def _run(driver: ChainDriver, thinning: Thinning, checkpoint: Checkpoint | None 
         raise ModelError(_explain(driver, *error.args)) from None
     require_memory(2 * num_bytes(record.kept), "Judging the draws", "Keep fewer, or record less.")
     values = jax.tree.map(lambda kept: np.moveaxis(kept, -1, 0).copy(), record.kept)
-    return Chains(values, _positions(driver), record.totals)
+    last, (totals, moves) = _positions(driver), record.totals
+    return Chains(values, last, totals, rounding.faults(moves, last, log_densities_of(kernel)))
 
 
 class _VoidStepError(ModelError):
     """Holds the infos of the steps in which some block had a fault."""
 
 
-def _check(totals: list[Info]) -> None:
-    if any(info.fault.any() for info in totals):
-        raise _VoidStepError(totals)
+def _check(totals: lanes.Report) -> None:
+    if any(info.fault.any() for info in totals.blocks):
+        raise _VoidStepError(totals.blocks)
 
 
 def _explain(driver: ChainDriver, totals: list[Info]) -> str:
