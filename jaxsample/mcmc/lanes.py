@@ -62,7 +62,7 @@ def step(key: Array, plan: Plan, lanes: Lanes) -> tuple[Lanes, Report]:
         return after, Report(infos_in(info), Moves.between(state.position, after.position))
 
     states, report = _each_lane(one_chain, lanes.chains, lanes.states)
-    return Lanes(states, lanes.chains, lanes.num_steps + 1), report
+    return Lanes(states, lanes.chains, lanes.num_steps + 1), _chains_last(report)
 
 
 KERNEL = runtime.Kernel(init, step, Lanes(0, 0, None), is_plain=False)
@@ -75,7 +75,11 @@ def keep(plan: Plan, lanes: Lanes) -> Any:
     kept = _each_lane(one_chain, lanes.chains, lanes.states.position)
     if not any(leaf.size for leaf in jax.tree.leaves(kept)):
         raise ArgumentError("There is nothing to record: the position or record holds no numbers.")
-    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), kept)
+    return _chains_last(kept)
+
+
+def _chains_last(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), tree)
 
 
 def _each_lane(function: Callable[..., Any], chains: Array, *arguments: Any) -> Any:

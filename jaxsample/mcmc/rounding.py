@@ -44,9 +44,9 @@ def faults(moves: Moves, last: Position, log_densities: Mapping[str, LogDensity]
     for name, leaf in named_leaves(last).items():
         if name not in moves.all:
             continue
-        count, gaps = moves.all[name].sum(axis=0), np.spacing(np.abs(leaf).max(axis=0))
+        count, gaps = moves.all[name].sum(axis=-1), np.spacing(np.abs(leaf).max(axis=0))
         is_still = (count == 0) & count.any() & (gaps > _WIDEST_STILL_GAP)
-        if (coarse := is_still | (moves.fine[name].sum(axis=0) > _MOST_FINE_MOVES * count)).any():
+        if (coarse := is_still | (moves.fine[name].sum(axis=-1) > _MOST_FINE_MOVES * count)).any():
             index = np.unravel_index(coarse.argmax(), coarse.shape)
             yield (
                 f"{entry_name(name, index)!r} is near {leaf[0][index]:.3g}, where {leaf.dtype} "

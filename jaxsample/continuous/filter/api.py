@@ -155,9 +155,8 @@ def _by_particles(
         kept += [steps] if steps.summary else []
     state, (degeneracy, variance) = jax.tree.map(np.asarray, (state, _concluded(plan, state)))
     verdict = watch.verdict(state._replace(degeneracy=degeneracy), seen.last)
-    values, masses = np.array(state.values[: len(net)], np.float64).T, state.masses
-    blocks = np.arange(len(masses)) // -(-len(masses) // NUM_BLOCKS)  # relatives are neighbours
-    estimator = Particles(blocks, masses / masses.sum(), verdict, bias=float(degeneracy.bias))
+    values = np.array(state.values[: len(net)], np.float64).T
+    estimator = Particles(state.masses, verdict, float(degeneracy.bias))
     history = None
     if kept:
         steps = _joined(kept)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxsample.continuous.dynamic import PREVIOUS, DynamicNet
 from jaxsample.continuous.filter.degeneracy import Degeneracy
 from jaxsample.continuous.filter.observations import Observations
-from jaxsample.continuous.filter.particles import Info, State, Summary
+from jaxsample.continuous.filter.particles import NUM_BLOCKS, Info, State, Summary
 from jaxsample.continuous.filter.running import Steps
 from jaxsample.continuous.nodes import Functions
 from jaxsample.results.estimate import UNSEEN_DRAWS, Verdict, reach_of
@@ -121,10 +121,9 @@ def widened(info: Info, summary: Summary, biases: np.ndarray, num_continuous: in
 class Particles(Populations):
     """The last particles, whose means may be off by `bias` standard deviations."""
 
-    def __init__(
-        self, blocks: np.ndarray, weights: np.ndarray, verdict: Verdict, bias: float
-    ) -> None:
-        super().__init__(blocks, weights, verdict)
+    def __init__(self, masses: np.ndarray, verdict: Verdict, bias: float) -> None:
+        blocks = np.arange(len(masses)) // -(-len(masses) // NUM_BLOCKS)  # relatives are neighbours
+        super().__init__(blocks, masses / masses.sum(), verdict)
         self.bias = bias
 
     def moments(self, numbers: np.ndarray) -> tuple[float, float]:
