@@ -50,7 +50,7 @@ def faults(moves: Moves, last: Position, log_densities: Mapping[str, LogDensity]
             index = np.unravel_index(coarse.argmax(), coarse.shape)
             yield (
                 f"{entry_name(name, index)!r} is near {leaf[0][index]:.3g}, where {leaf.dtype} "
-                f"numbers are {gaps[index]:.2g} apart: rounding decides its moves. Measure it from "
+                f"numbers are {gaps[index]:.3g} apart: rounding decides its moves. Measure it from "
                 "a nearer origin, or turn on jax_enable_x64."
             )
     for name, log_density in log_densities.items():
