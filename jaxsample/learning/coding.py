@@ -1,0 +1,141 @@
+"""A table of cases with no model: its variables and their states come from the cells."""
+
+import collections
+import os
+import re
+import warnings
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Float64, Int
+
+from jaxsample.core.errors import ArgumentError, unknown_name
+from jaxsample.core.files import PathLike
+from jaxsample.formats.cases import WEIGHT_COLUMN, row_weights
+from jaxsample.formats.matching import BLANK, means_missing
+from jaxsample.formats.parsing import FileWarning
+from jaxsample.formats.tables import load_table, recoded
+from jaxsample.models.variables import State, Variables
+
+MOST_STATES = 255
+MOST_NUMBERS = 32
+"""More distinct numbers than this are measurements, unless the column is declared categorical."""
+
+_FEWEST_TO_TELL = 10
+"""Fewer cells than this may all differ by chance."""
+_NAME_OF_ID = re.compile(r"(?i:(.*[\W_])?id(num)?|unnamed: \d+|)|.*[a-z]I[Dd]")
+
+
+@dataclass(frozen=True, eq=False)
+class CodedCases:
+    domain: Variables
+    codes: Int[np.ndarray, "variable case"]
+    """`BLANK` where a cell is missing."""
+    weights: Float64[np.ndarray, " case"] | None
+    """How many cases each row stands for, if the table says."""
+    others: pd.DataFrame
+    """The columns that are no variables, with the table's index."""
+
+
+def code_cases(
+    cases: pd.DataFrame | PathLike, variables: Iterable[str] | None = None
+) -> CodedCases:
+    """The named columns as variables: by default all but IDs, weights and empty columns.
+
+    A categorical column of a data frame keeps its categories. Any other has its distinct cells as
+    states, sorted, and is missing where it is blank, NaN, NA, ? or *.
+    """
+    is_path = isinstance(cases, str | os.PathLike)
+    frame = load_table(cases) if is_path else cases  # type: ignore[arg-type]
+    if not isinstance(frame, pd.DataFrame):
+        raise ArgumentError(f"Cases must be a data frame or a path, not {type(frame).__name__}.")
+    if frame.empty:
+        raise ArgumentError("The table is empty: there are no cases to learn from.")
+    frame = frame.rename(columns=str)
+    if (repeated := frame.columns.duplicated()).any():
+        raise ArgumentError(f"The table has two columns called {frame.columns[repeated][0]!r}.")
+    if variables is None:
+        names = [name for name in frame if name.casefold() != WEIGHT_COLUMN.casefold()]
+    else:
+        names = list(dict.fromkeys([variables] if isinstance(variables, str) else variables))
+
+    states, codes = {}, []
+    for name in names:
+        if name not in frame:
+            raise unknown_name("a column of the table", name, frame.columns.tolist())
+        is_declared = not is_path and isinstance(frame[name].dtype, pd.CategoricalDtype)
+        found, cells = _declared(frame[name]) if is_declared else _distinct(frame[name])
+        if variables is None and (not found or _is_id(name, found, cells)):
+            continue
+        _require_states(name, found, cells, is_declared)
+        states[name] = found
+        codes.append(cells)
+    if not states:
+        raise ArgumentError("No column is a variable: each is empty, or holds IDs or weights.")
+    others = frame.drop(columns=list(states))
+    domain = Variables.declare(states, states.values())
+    return CodedCases(domain, np.stack(codes), row_weights(others), others)
+
+
+def _declared(column: pd.Series) -> tuple[list[State], np.ndarray]:
+    return column.cat.categories.tolist(), column.cat.codes.to_numpy()
+
+
+def _distinct(column: pd.Series) -> tuple[list[State], np.ndarray]:
+    try:
+        kinds, cells = column.factorize()
+    except TypeError:
+        raise ArgumentError(f"Each cell of {column.name!r} must hold one state.") from None
+    meant = [_state(cell) for cell in cells.tolist()]
+    states = sorted(set(meant) - {None}, key=lambda state: (isinstance(state, str), state))
+    codes = {state: code for code, state in enumerate(states)}
+    by_kind = pd.Series(pd.Categorical.from_codes(kinds, pd.RangeIndex(len(cells))))
+    return list(states), recoded(by_kind, (codes.get(state, BLANK) for state in meant))
+
+
+def _state(cell: Hashable) -> State:
+    """pandas turns 1, 2 into 1.0, 2.0 as soon as a cell is missing."""
+    cell = cell.item() if isinstance(cell, np.generic) else cell
+    if isinstance(cell, int | float):
+        return int(cell) if isinstance(cell, float) and cell.is_integer() else cell
+    return None if means_missing(cell) else str(cell).strip()
+
+
+def _is_id(name: str, states: list[State], codes: np.ndarray) -> bool:
+    """Names or serial numbers that tell the rows apart. Other numbers may be measurements."""
+    if _NAME_OF_ID.fullmatch(name) and len(states) > min(MOST_NUMBERS, max(2, len(codes) - 1)):
+        return True
+    if not _FEWEST_TO_TELL <= len(states) == np.count_nonzero(codes != BLANK):
+        return False
+    if all(isinstance(state, int) for state in states):
+        return bool(np.ptp(np.array(states, object)) < 2 * len(states))
+    return not any(isinstance(state, float) for state in states)
+
+
+def _require_states(name: str, states: list[State], codes: np.ndarray, is_declared: bool) -> None:
+    if not states:
+        raise ArgumentError(f"The column {name!r} has no filled cell, so its states are unknown.")
+    count, texts = len(states), [state for state in states if isinstance(state, str)]
+    is_measured = count > MOST_NUMBERS or (
+        count >= max(_FEWEST_TO_TELL, np.count_nonzero(codes != BLANK) / 2)
+        and any(isinstance(state, float) for state in states)
+    )
+    if not texts and (count > MOST_STATES or (is_measured and not is_declared)):
+        raise ArgumentError(
+            f"The column {name!r} has {count:,} distinct numbers, too many to be states. Bin it, "
+            f"as with frame[{name!r}] = pandas.qcut(frame[{name!r}], 4, duplicates='drop'), or "
+            "leave it out." + " If they are states, make it categorical." * (count <= MOST_STATES)
+        )
+    if count > MOST_STATES:
+        raise ArgumentError(
+            f"The column {name!r} has {count:,} distinct values, and a variable may have "
+            f"{MOST_STATES} states. Group its values, or leave it out."
+        )
+    spellings = collections.defaultdict(list)
+    for text in () if is_declared else texts:
+        spellings[text.casefold()].append(text)
+    if alike := next((same for same in spellings.values() if len(same) > 1), None):
+        doubt = f"The column {name!r} has both {alike[0]!r} and {alike[1]!r}: two states."
+        warnings.warn(doubt, FileWarning, stacklevel=4)

@@ -1,0 +1,64 @@
+"""Variables and states from the cells of a table."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import jaxsample as js
+from jaxsample.learning.coding import code_cases
+
+ROWS = np.arange(60)
+
+
+def test_a_frame_and_its_file_give_the_same_states_codes_and_weights(tmp_path):
+    frame = pd.DataFrame(
+        {
+            "patient_id": [7, 3, 9, 4],
+            "smoke": ["yes ", "no", "?", "yes"],
+            "stage": [10, None, 2, 2],
+            "remark": [None] * 4,
+            "NumCases": [1, 2, 0, 1.5],
+        }
+    )
+    frame.to_csv(tmp_path / "cases.csv", index=False)
+    for cases in frame, tmp_path / "cases.csv":
+        coded = code_cases(cases)
+        assert coded.domain.names == ("smoke", "stage")
+        assert repr(coded.domain.states) == "(('no', 'yes'), (2, 10))"
+        assert coded.codes.tolist() == [[1, 0, -1, 1], [1, -1, 0, 0]]
+        assert coded.weights.tolist() == [1, 2, 0, 1.5]
+        assert coded.others.columns.tolist() == ["patient_id", "remark", "NumCases"]
+
+
+def test_declared_categories_keep_their_order_and_their_unseen_states():
+    frame = pd.DataFrame({"size": pd.Categorical(["big", "NA"], ["small", "big", "NA"])})
+    frame["band"] = pd.cut([1, 3], [0, 2, 4])
+    assert code_cases(frame).domain.states == (("small", "big", "NA"), ("(0, 2]", "(2, 4]"))
+
+
+@pytest.mark.parametrize("ids", [ROWS[::-1] + 1001, [f"p{row}" for row in ROWS]])
+def test_columns_that_tell_rows_apart_are_no_variables(ids):
+    assert code_cases(pd.DataFrame({"who": ids, "odd": ROWS % 2})).domain.names == ("odd",)
+
+
+@pytest.mark.parametrize(
+    ("columns", "variables", "message"),
+    [
+        ({"x": []}, None, "is empty"),
+        ({"income": ROWS**2}, None, "60 distinct numbers.*qcut"),
+        ({"height": ROWS[:12] + 0.5}, None, "12 distinct numbers"),
+        ({"town": [f"t{row % 300}" for row in range(900)]}, None, "300 distinct values"),
+        ({"id": ROWS}, None, "No column is a variable"),
+        ({"id": ROWS}, ["id"], "60 distinct numbers"),
+        ({"x": [None]}, ["x"], "no filled cell"),
+        ({"smoke": [1]}, ["smokes"], "not a column.*'smoke'"),
+    ],
+)
+def test_what_cannot_be_a_variable_is_refused_by_name(columns, variables, message):
+    with pytest.raises(js.ArgumentError, match=message):
+        code_cases(pd.DataFrame(columns), variables)
+
+
+def test_states_that_differ_only_in_case_are_pointed_out():
+    with pytest.warns(js.FileWarning, match="'Yes' and 'yes'"):
+        code_cases(pd.DataFrame({"smoke": ["yes", "Yes", "no"]}))
