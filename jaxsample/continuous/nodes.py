@@ -1,6 +1,5 @@
 """Nodes that are not tables: linear-Gaussian ones, and ones given as a user's JAX function."""
 
-import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
@@ -11,7 +10,7 @@ import numpy as np
 
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.tracing import TRACING_ADVICE, require_repeatable
-from jaxsample.models.evidence import is_labelled
+from jaxsample.models.evidence import in_parents_order, is_labelled
 from jaxsample.models.variables import State, Variables
 
 
@@ -97,7 +96,8 @@ def gaussian_conditional(domain: Variables, node: Gaussian) -> Conditional:
 def _coefficient(domain: Variables, given: tuple[int, ...], what: str, part: Any) -> np.ndarray:
     """One number, or one for each combination of the discrete parents' states."""
     shape = tuple(len(domain.states[parent]) for parent in given)
-    listed = _in_order(domain, given, what, part) if is_labelled(part) else part
+    noun = what.removeprefix("the ")
+    listed = in_parents_order(domain, given, part, noun) if is_labelled(part) else part
     try:
         numbers = np.asarray(listed).astype(np.float64, casting="same_kind")
     except (TypeError, ValueError):
@@ -113,22 +113,6 @@ def _coefficient(domain: Variables, given: tuple[int, ...], what: str, part: Any
             "an axis for each parent in `given`."
         )
     return numbers
-
-
-def _in_order(domain: Variables, given: tuple[int, ...], what: str, part: Any) -> list[Any]:
-    by_codes = {}
-    for label, number in part.items():
-        states = label if isinstance(label, tuple) else (label,)
-        if len(states) != len(given):
-            raise ArgumentError(
-                f"in {what}, {label!r} must hold one state for each parent in `given`, "
-                f"which is {[domain.names[parent] for parent in given]}."
-            )
-        by_codes[tuple(map(domain.code, given, states))] = number
-    for codes in itertools.product(*(range(domain.sizes[parent]) for parent in given)):
-        if codes not in by_codes:
-            raise ArgumentError(f"{what} has no value for {domain.describe(given, codes)}.")
-    return [by_codes[codes] for codes in sorted(by_codes)]
 
 
 def custom_conditional(domain: Variables, node: Custom, known: dict[Any, Functions]) -> Conditional:

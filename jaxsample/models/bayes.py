@@ -11,7 +11,7 @@ from jaxtyping import Bool, Int
 
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.models.codes import sum_tables
-from jaxsample.models.evidence import is_labelled, weights_by_state
+from jaxsample.models.evidence import in_parents_order, is_labelled, weights_by_state
 from jaxsample.models.factors import (
     ROW_SUM_TOLERANCE,
     Stack,
@@ -229,18 +229,9 @@ def _resolve(domain: Variables, node: Node) -> tuple[tuple[int, ...], np.ndarray
 
 def _rows_in_order(domain: Variables, node: Node, parents: Sequence[int]) -> np.ndarray:
     """The table of a node whose rows are labelled by its parents' states."""
-    rows = {}
-    for label, row in node.table.items():
-        states = label if isinstance(label, tuple) else (label,)
-        if len(states) != len(parents):
-            raise ArgumentError(f"the row {label!r} needs a state for each of {node.parents}.")
-        rows[tuple(map(domain.code, parents, states))] = _row(domain, domain.index(node.name), row)
-    shape = tuple(domain.sizes[parents].tolist())
-    for codes in itertools.product(*map(range, shape)):
-        if codes not in rows:
-            raise ArgumentError(f"there is no row for {domain.describe(parents, codes)}.")
-    table = as_floats([rows[codes] for codes in sorted(rows)], f"The rows of {node.name!r}")
-    return table.reshape(shape + table.shape[1:])
+    child, listed = domain.index(node.name), in_parents_order(domain, parents, node.table, "row")
+    table = as_floats([_row(domain, child, row) for row in listed], f"The rows of {node.name!r}")
+    return table.reshape(*domain.sizes[parents].tolist(), *table.shape[1:])
 
 
 def _row(domain: Variables, variable: int, row: Any) -> Any:

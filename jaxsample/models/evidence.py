@@ -1,7 +1,8 @@
 """Evidence, in every form, as one likelihood over the states of each variable it concerns."""
 
+import itertools
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
@@ -94,6 +95,23 @@ def parse_evidence(domain: Variables, findings: Findings | None) -> Evidence:
 def is_labelled(value: Any) -> bool:
     """Whether a value is a mapping or a pandas Series, whose labels count and not its order."""
     return hasattr(value, "items")
+
+
+def in_parents_order(
+    domain: Variables, parents: Sequence[int], rows: Mapping[Any, Any], noun: str
+) -> list[Any]:
+    """Values labelled by the parents' states, listed with the last parent changing fastest."""
+    by_codes = {}
+    for label, row in rows.items():
+        states = label if isinstance(label, tuple) else (label,)
+        if len(states) != len(parents):
+            names = [domain.names[parent] for parent in parents]
+            raise ArgumentError(f"the {noun} at {label!r} needs a state for each of {names}.")
+        by_codes[tuple(map(domain.code, parents, states))] = row
+    for codes in itertools.product(*(range(domain.sizes[parent]) for parent in parents)):
+        if codes not in by_codes:
+            raise ArgumentError(f"there is no {noun} for {domain.describe(parents, codes)}.")
+    return [by_codes[codes] for codes in sorted(by_codes)]
 
 
 def weights_by_state(

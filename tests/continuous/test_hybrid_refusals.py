@@ -24,7 +24,7 @@ WALK = js.DynamicNet([X], LATER)
         (js.Gaussian("y", slopes=["x"]), "slopes of 'y'"),
         (js.Gaussian("y", slopes={"coin": 1}), "'coin' is discrete"),
         (js.Gaussian("y", given="x"), "'x' is continuous"),
-        (js.Gaussian("y", {"h": 1}, given="coin"), "no value for coin='t'"),
+        (js.Gaussian("y", {"h": 1}, given="coin"), "no intercept for coin='t'"),
         (js.Gaussian("y", [1, 2, 3], given="coin"), r"shape \(3,\)"),
         (js.Gaussian("y", slopes={"y": 1}), "cycle: y -> y"),
         (js.Gaussian("x"), "'x' is declared twice"),

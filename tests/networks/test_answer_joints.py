@@ -63,3 +63,13 @@ def test_the_joints_of_a_partial_answer_warn_at_the_callers_line():
         with pytest.warns(js.UnreliableWarning, match="above the tolerance") as caught:
             call()
         assert caught[0].filename == __file__
+
+
+@pytest.mark.parametrize("method", ["exact", "importance"])
+def test_an_intervention_holds_for_joints_too(key, method):
+    """Setting b cuts it off from a, which c then tells of: P(a | c) = 0.3 * 0.9 / 0.41."""
+    net = binary(a=("", 0.3), b=("a", [0.1, 0.8]), c=("a", [0.2, 0.9])).net
+    answer = js.query(key, net, evidence={"c": 1}, do={"b": 1}, method=method)
+    found = answer.probability({"a": 1, "b": 1})
+    assert found.value == pytest.approx(0.27 / 0.41, abs=5 * found.stderr + 1e-12)
+    assert answer.joint(["a", "b"]).probability[1, 1] == pytest.approx(found.value)

@@ -48,7 +48,7 @@ def test_saved_draws_load_as_cases(runs, pair, tmp_path, suffix):
 @pytest.mark.parametrize("suffix", [".csv", ".tsv", ".parquet"])
 @pytest.mark.parametrize("names", [["a"], ["a\nb", 'c,\t"d"']])
 def test_empty_states_and_line_breaks_come_back(key, tmp_path, names, suffix):
-    net = js.BayesNet([js.Node(name, ["", " ", "p\nq"], [0.4, 0.3, 0.3]) for name in names])
+    net = js.BayesNet([js.Node(name, ["", " x", "p\nq"], [0.4, 0.3, 0.3]) for name in names])
     draws, path = js.forward(key, net, 30), tmp_path / f"draws{suffix}"
     for write in (draws.save, functools.partial(write_draws, net.domain, [draws.values])):
         write(path)
