@@ -8,6 +8,7 @@ words for both.
 
 import enum
 import math
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -26,7 +27,8 @@ NUM_COUNTERS = 2**32
 """How many draws, chains or sweeps one key can number."""
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
-_PARITY = np.uint32(0x1BD11BDA)
+_ROTATIONS_OF_FOUR = (10, 26), (11, 21), (13, 27), (23, 5), (6, 20), (17, 11), (25, 10), (18, 20)
+_PARITY, _ZERO = np.uint32(0x1BD11BDA), np.uint32(0)
 _MULTIPLIERS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
 _WEYL_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 
@@ -63,10 +65,33 @@ def threefry(seed: Seed, x0: Word, x1: Word) -> Seed:
         for group in range(1, 6):
             for bits in _ROTATIONS[(group - 1) % 2]:
                 x0 = x0 + x1
-                x1 = ((x1 << np.uint32(bits)) | (x1 >> np.uint32(32 - bits))) ^ x0
+                x1 = _rotated(x1, bits) ^ x0
             x0 = x0 + schedule[group % 3]
             x1 = x1 + (schedule[(group + 1) % 3] + np.uint32(group))
     return x0, x1
+
+
+def threefry4(seed: Seed, *counter: Word) -> list[Word]:
+    """Threefry4x32-13: four words for a counter of up to four, at the cost of one `threefry`."""
+    with np.errstate(over="ignore"):
+        schedule = (*seed, _ZERO, _ZERO, seed[0] ^ seed[1] ^ _PARITY)
+        x = [word + key for word, key in zip((*counter, *[_ZERO] * 3), schedule[:4], strict=False)]
+        for number in range(13):
+            for a, bits in zip((0, 2), _ROTATIONS_OF_FOUR[number % 8], strict=True):
+                b = (a + 1 + 2 * number) % 4
+                x[a] = x[a] + x[b]
+                x[b] = _rotated(x[b], bits) ^ x[a]
+            if number % 4 == 3:
+                group = number // 4 + 1
+                x = [
+                    x[i] + (schedule[(group + i) % 5] + np.uint32(group * (i == 3)))
+                    for i in range(4)
+                ]
+    return x
+
+
+def _rotated(word: Word, bits: int) -> Word:
+    return (word << np.uint32(bits)) | (word >> np.uint32(32 - bits))
 
 
 def philox(seed: Seed, *counter: Word) -> tuple[Word, Word, Word, Word]:
@@ -120,6 +145,27 @@ def derive(key: Any, purpose: Purpose, step: Word = np.uint32(0)) -> Seed:  # no
     """The seed for one purpose at one step, such as one sweep of a chain."""
     words = key_words(key)
     return threefry((words[0], words[1]), np.uint32(purpose), step)
+
+
+def draw_bits(seed: Seed, draw: Word, stream: Word) -> Word:
+    """32 bits for each `draw` (or chain) of each `stream` (a variable). Four draws share a call."""
+    return _word_of(threefry4(seed, draw >> np.uint32(2), stream), draw)
+
+
+def draw_bits_in_fours(seed: Seed, fours: Word, stream: Word) -> Word:
+    """The same at a quarter of the cost, for draws `4 * fours + [0, 1, 2, 3]` along a last axis.
+
+    XLA would compute each word of a stack on its own, but makes one call for words that are
+    selected along a short last axis.
+    """
+    words = threefry4(seed, fours, stream)
+    return _word_of([word[..., None] for word in words], jax.lax.iota(np.uint32, 4))
+
+
+def _word_of(words: Sequence[Word], number: Word) -> Word:
+    where = words[0].__array_namespace__().where
+    is_odd, is_high = ((number & np.uint32(bit)) != 0 for bit in (1, 2))
+    return where(is_high, where(is_odd, words[3], words[2]), where(is_odd, words[1], words[0]))
 
 
 def random_bits(seed: Seed, index: Word, stream: Word) -> Word:

@@ -8,8 +8,8 @@ drawn, and each probability is met to within 2^-31.
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
-from jaxtyping import Float64, Int32, UInt32
+from jax.typing import ArrayLike, DTypeLike
+from jaxtyping import Float64, Int32, Integer, UInt32
 
 from jaxsample.core.bits import uniform_below
 from jaxsample.core.indexing import at, repeat, take
@@ -35,16 +35,20 @@ def search(
     num_states: Int32[ArrayLike, "*#draw"],
     depth: ArrayLike,
     *,
+    dtype: DTypeLike = jnp.int32,
     unroll_to: int | None = None,
-) -> Int32[Array, "*draw"]:
+) -> Integer[Array, "*draw"]:
     """Bisect the thresholds that start at `rows`, `depth` times: log2 of the most states."""
-    uniform, last = bits >> 1, jnp.asarray(num_states) - 1
+    last, span = jnp.asarray(num_states) - 1, jnp.int32(1) << depth
 
-    def halve(turn: Array, state: Array) -> Array:
-        candidate = jnp.minimum(state + ((jnp.int32(1) << depth) >> (turn + 1)), last)
-        return jnp.where(take(thresholds, rows + candidate) <= uniform, candidate, state)
+    def halve(turn: ArrayLike, state: Array) -> Array:
+        candidate = jnp.minimum(state.astype(jnp.int32) + (span >> (turn + 1)), last)
+        is_passed = take(thresholds, rows + candidate) <= bits >> 1
+        return jnp.where(is_passed, candidate.astype(dtype), state)
 
-    return repeat(depth, halve, jnp.zeros_like(rows), unroll_to=unroll_to)
+    # The first turn stands apart: it reads no state, and for two states it is the only one.
+    state, later = halve(0, jnp.zeros((), dtype)), None if unroll_to is None else unroll_to - 1
+    return repeat(depth - 1, lambda turn, state: halve(turn + 1, state), state, unroll_to=later)
 
 
 def accumulate(

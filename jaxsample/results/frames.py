@@ -42,11 +42,12 @@ def columns_frame(
     size, dtype = columns[0].nbytes, code_dtype(domain)
     require_memory(size * len(domain), "The data frame", "Use draws.values, or fewer draws.")
 
+    codes = np.empty((len(domain), *columns[0].shape), dtype)  # one block gets huge pages
+
     def flattened(span: range) -> list[np.ndarray]:
-        return [
-            (columns[v].astype(dtype, order="C") if domain.states[v] else columns[v]).ravel()
-            for v in span
-        ]
+        for v in filter(domain.states.__getitem__, span):
+            codes[v] = columns[v]
+        return [(codes if domain.states[v] else columns)[v].ravel() for v in span]
 
     batches = in_order(flattened, spans(0, len(domain), max(1, _BYTES_PER_COPY // max(1, size))))
     dtypes = by_variable(domain, lambda states: pd.CategoricalDtype(state_index(states)))

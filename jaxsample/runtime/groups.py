@@ -28,6 +28,7 @@ class Groups:
             sharers = hosts.count * int(hosts.gather(np.array(max(1, threads), np.int32)).min())
             per_device, most = -(-num_chains // mesh.size), tiling.most_chains(work or 1)
             lanes = -(-per_device // (sharers * -(-per_device // (sharers * most))))
+            lanes += -lanes % 4 * (lanes > 2)  # four chains share a call of the generator
         self.num_chains, self.lanes = num_chains, lanes
         self.spans = list(spans(0, num_chains, lanes * mesh.size))
         chunks = _CHUNKS_PER_STRETCH if hosts.count == 1 else CHUNKS_PER_EXCHANGE

@@ -89,3 +89,19 @@ PHILOX_ANSWERS = [
 def test_philox_gives_the_published_answers(philox, seed, counter, expected):
     result = philox(tuple(np.array(seed, np.uint32)), *np.array(counter, np.uint32))
     np.testing.assert_array_equal(np.array(result), np.array(expected, np.uint32), strict=True)
+
+
+def test_threefry4_gives_the_published_answer():
+    zero = np.uint32(0)
+    expected = [0x531C7E4F, 0x39491EE5, 0x2C855A92, 0x3D6ABF9A]  # Random123's, for 13 rounds
+    assert bits.threefry4((zero, zero), zero) == expected
+    assert jax.jit(bits.threefry4)((zero, zero), zero, zero, zero, zero) == expected
+
+
+def test_four_draws_share_a_call_and_get_independent_bits():
+    fours, stream = jnp.arange(5000, dtype=jnp.uint32), np.uint32(3)
+    together = np.asarray(bits.draw_bits_in_fours(SEED, fours, stream))
+    singly = bits.draw_bits(SEED, np.arange(20_000, dtype=np.uint32), stream)
+    np.testing.assert_array_equal(together.ravel(), singly)
+    cells = (together >> 30) @ 4 ** np.arange(4)
+    assert stats.chisquare(np.bincount(cells, minlength=256)).pvalue > 1e-4

@@ -66,14 +66,14 @@ RUNS = {
 
 DIGESTS = {
     "inverse CDF": "b5783ca61d957f73",
-    "forward": "3fa9bce06e2243c0",
-    "rejection": "a11f21ce65b89613",
-    "likelihood weighting": "6f7c2191db173e24",
-    "exact posterior": "58428ac3c6b6722d",
-    "mini-buckets": "a85c95cd2c0981ac",
-    "single-site Gibbs": "4dbc456dc6baf048",
-    "Gibbs with global moves": "c7d01f2f98464c43",
-    "Gibbs with ordered starts": "958a7cc2d289d123",
+    "forward": "c6eda30a614b5a22",
+    "rejection": "7d52e579d49957da",
+    "likelihood weighting": "1d2ebf316896a822",
+    "exact posterior": "99dac8072d06f045",
+    "mini-buckets": "a61351fdef43b770",
+    "single-site Gibbs": "01c4af67ea5fbd0c",
+    "Gibbs with global moves": "ddf9e1b8453efb80",
+    "Gibbs with ordered starts": "82aae3ece99d7b94",
 }
 
 

@@ -12,6 +12,7 @@ from jaxsample.core.indexing import take
 from jaxsample.networks.gibbs import kernel
 from jaxsample.networks.gibbs.kernel import GibbsInfo, GibbsState
 from jaxsample.networks.gibbs.plan import GibbsPlan, GibbsRecipe
+from jaxsample.networks.sweep.schedule import in_fours
 from jaxsample.networks.sweep.tally import Differences, Indicators
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.checkpoints import Checkpoint
@@ -36,7 +37,8 @@ class ChainLayout:
         self.variables, self.sizes = recipe.starts.variables, recipe.starts.sizes
         self.work = recipe.work + len(self.variables) / 8
         self.groups = groups = Groups(num_chains, self.work)
-        self.plan: GibbsPlan = place(groups.mesh, recipe.lay_out(current_tiling(), groups.lanes))
+        plan = recipe.lay_out(current_tiling(), groups.lanes)
+        self.plan: GibbsPlan = place(groups.mesh, plan if groups.lanes % 4 else in_fours(plan))
         self.nbytes = num_bytes(self.plan)
 
 

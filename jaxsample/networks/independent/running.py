@@ -17,6 +17,7 @@ from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost
 from jaxsample.core.indexing import at, repeat
 from jaxsample.networks.independent import importance, rejection
 from jaxsample.networks.independent.proposals import Proposal, Recipe
+from jaxsample.networks.sweep.schedule import in_fours
 from jaxsample.networks.sweep.tally import Indicators, partial_sums
 from jaxsample.runtime import workers
 from jaxsample.runtime.chunks import Chunks
@@ -123,12 +124,14 @@ class Batches:
         *more: Any,
         **static: int,
     ) -> Any:
+        plan = self.plan
         if isinstance(numbers, range):
+            plan = in_fours(plan) if numbers.start % 4 == 0 else plan
             padded = np.arange(self.chunk_size, dtype=np.uint32) + np.uint32(numbers.start)
         else:
             padded = np.zeros(self.chunk_size, np.uint32)
             padded[: len(numbers)] = numbers
-        inputs = key, self.plan, padded.reshape(self._shape), np.int32(len(numbers)), *more
+        inputs = key, plan, padded.reshape(self._shape), np.int32(len(numbers)), *more
         return fetch(self._mesh, kernel(self._mesh, *inputs, **static))
 
 

@@ -5,14 +5,16 @@ axis is written out, rather than left to `vmap`, so that it is the last one: the
 writes whole rows, which vectorises on a CPU and coalesces on a GPU.
 """
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import Int32, UInt, UInt32
 
 from jaxsample.core import categorical
-from jaxsample.core.bits import Seed, random_bits
+from jaxsample.core.bits import Seed, draw_bits, draw_bits_in_fours
 from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost, add_entries
-from jaxsample.core.indexing import at, put, repeat, take
+from jaxsample.core.indexing import at, put, repeat, stored, take
 from jaxsample.networks.sweep.lookups import Lookups
 from jaxsample.networks.sweep.schedule import Schedule
 
@@ -24,10 +26,11 @@ def sweep(
     seed: Seed, schedule: Schedule, lanes: UInt32[Array, " lane"], values: UInt[Array, "slot lane"]
 ) -> UInt[Array, "slot lane"]:
     """Redraw each scheduled variable given the current values of those that it reads."""
-    num_steps, width = jnp.shape(schedule.streams)
+    (num_steps, width), bits_of = jnp.shape(schedule.streams), step_bits(seed, schedule, lanes)
+    is_wide = schedule.lookups.unroll
 
     def update(step: Array, values: Array) -> Array:
-        bits = random_bits(seed, lanes, at(schedule.streams, step)[:, None])
+        bits = bits_of(step)
         most_states = at(schedule.most_states, step)
 
         def from_one_table() -> Array:
@@ -37,26 +40,53 @@ def sweep(
                 locate(schedule.lookups, at(schedule.first_term, step), values),
                 at(schedule.num_states, step)[:, None],
                 depth=32 - lax.clz(most_states - 1),
+                dtype=values.dtype,
                 unroll_to=schedule.unroll_depth,
             )
 
         def from_terms() -> Array:
             masses = summed_masses(schedule, step, values)
-            return categorical.pick(bits, masses, most_states, unroll_to=unroll_states(schedule))
+            drawn = categorical.pick(bits, masses, most_states, unroll_to=unroll_states(schedule))
+            return drawn.astype(values.dtype)
 
+        summed = at(schedule.summed, step)
         if schedule.most_summed_states:
-            states = lax.cond(at(schedule.summed, step), from_terms, from_one_table)
+            states = lax.cond(summed, from_terms, from_one_table)
         else:
-            states = from_one_table()
-        states = states.astype(values.dtype)
-        if schedule.lookups.unroll:
-            # Were the draw fused with its write, XLA would first copy out every row that it reads.
-            states = lax.optimization_barrier(states)
-        return put(values, step * width, states)
+            states = from_one_table() if is_wide else stored(~summed, from_one_table)
+        # Were a wide draw fused with its write, XLA would first copy out every row that it reads.
+        return put(values, step * width, lax.optimization_barrier(states) if is_wide else states)
 
-    is_short = schedule.lookups.unroll and num_steps <= _MOST_UNROLLED_STEPS
+    is_short = is_wide and num_steps <= _MOST_UNROLLED_STEPS
     unroll_to = num_steps if is_short else None
     return repeat(num_steps, update, values, unroll_to=unroll_to) if num_steps else values
+
+
+def step_bits(
+    seed: Seed, schedule: Schedule, lanes: UInt32[Array, " lane"]
+) -> Callable[[Array], UInt32[Array, "width lane"]]:
+    """From a step to its variables' bits, by one call of the generator for four lanes if it can."""
+    fours, shape = lanes[::4] >> 2, (jnp.shape(schedule.streams)[1], len(lanes))
+    place = jnp.arange(len(lanes), dtype=jnp.uint32)
+    are_fours = (lanes == 4 * take(fours, place // 4) + place % 4).all()
+
+    def singly(step: Array) -> Array:
+        return draw_bits(seed, lanes, at(schedule.streams, step)[:, None])
+
+    def by_fours(step: Array) -> Array:
+        return draw_bits_in_fours(seed, fours, at(schedule.streams, step)[:, None])
+
+    def bits_of(step: Array) -> Array:
+        if len(lanes) % 4 or (schedule.lookups.unroll and not schedule.in_fours):
+            return singly(step)
+        if schedule.lookups.unroll:
+            return by_fours(step).reshape(shape)
+        if schedule.in_fours:
+            return stored(step >= 0, lambda: by_fours(step)).reshape(shape)
+        ways = by_fours, lambda step: singly(step).reshape(shape[0], -1, 4)
+        return lax.cond(are_fours, *ways, step).reshape(shape)  # a choice costs a CPU nothing
+
+    return bits_of
 
 
 def locate(

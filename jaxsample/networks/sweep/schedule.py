@@ -4,9 +4,10 @@ One structure serves every sampler. Forward sampling draws each variable from it
 and importance sampling from the tables that elimination built, and Gibbs from blanket conditionals.
 """
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
@@ -17,6 +18,8 @@ from jaxsample.core.categorical import to_thresholds
 from jaxsample.models.factors import Stack
 from jaxsample.networks.sweep.lookups import Lookups, pack_lookups, rank_among_equals, static
 from jaxsample.runtime.tiling import Tiling
+
+Plan = TypeVar("Plan")
 
 
 class Updates(NamedTuple):
@@ -70,6 +73,17 @@ class Schedule:
     most_summed_states: int = static()
     unroll_depth: int | None = static()
     dtype: np.dtype = static()
+    in_fours: bool = static()
+    """Whether the lanes are promised to be 4i, 4i + 1, 4i + 2, 4i + 3, and so on for other i."""
+
+
+def in_fours(plan: Plan) -> Plan:
+    """The plan for lanes that come in fours, each of which then shares a call of the generator."""
+
+    def promised(node: Any) -> Any:
+        return dataclasses.replace(node, in_fours=True) if isinstance(node, Schedule) else node
+
+    return jax.tree.map(promised, plan, is_leaf=lambda node: isinstance(node, Schedule))
 
 
 def build_schedule(
@@ -136,6 +150,7 @@ def build_schedule(
         most_summed_states=int(sizes[summed > 0].max(initial=0)),
         unroll_depth=(most_states - 1).bit_length() if tiling.unroll else None,
         dtype=np.min_scalar_type(most_states - 1),
+        in_fours=False,
     )
 
 
