@@ -49,6 +49,7 @@ from .models.markov import Factor as Factor
 from .models.markov import MarkovNet as MarkovNet
 from .models.noisy import NoisyMax as NoisyMax
 from .models.noisy import NoisyOr as NoisyOr
+from .networks.energy.annealing import anneal as anneal
 from .networks.energy.conversion import to_factor_graph as to_factor_graph
 from .networks.gibbs.sampler import gibbs as gibbs
 from .networks.independent.samplers import rejection as rejection

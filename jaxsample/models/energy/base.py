@@ -121,19 +121,23 @@ class EnergyModel(abc.ABC):
         self.require_single()
         return weigh(codes, self.structure.sizes, self._log_weight, traced=is_traced(self))
 
-    def to_network(self) -> MarkovNet:
-        """The same distribution, with the same weights."""
+    def on_host(self) -> Self:
+        """The model with its parameters in NumPy, as float64."""
         if is_traced(self):
             raise ModelError(
                 f"This function plans on the host, so it cannot take a traced "
                 f"{type(self).__name__}. Under jit, vmap or grad, use js.kernels.gibbs."
             )
         self.require_single()
+        return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), self)
+
+    def to_network(self) -> MarkovNet:
+        """The same distribution, with the same weights."""
         return self._network
 
     @functools.cached_property
     def _network(self) -> MarkovNet:
-        batches = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), self)._batches()
+        batches = self.on_host().log_tables()
         labels: Any = {"names": self.domain.names, "states": self.domain.states}
         return MarkovNet.from_arrays(self.structure.sizes, batches, log=True, **labels)
 
@@ -155,7 +159,7 @@ class EnergyModel(abc.ABC):
         """For rows of valid codes, with `xp` for NumPy or `jax.numpy`."""
 
     @abc.abstractmethod
-    def _batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def log_tables(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Scopes and tables of logs, as `MarkovNet.from_arrays` takes them."""
 
 

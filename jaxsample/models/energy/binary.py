@@ -55,7 +55,7 @@ class Ising(EnergyModel):
         bonds = spins[:, self.edges[:, 0]] * spins[:, self.edges[:, 1]]
         return _dot(xp, bonds, self.couplings) + _dot(xp, spins, self.fields)
 
-    def _batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def log_tables(self) -> list[tuple[np.ndarray, np.ndarray]]:
         spins, biased = np.array(self._STATES), np.flatnonzero(self.fields)
         return [
             (self.edges, np.multiply.outer(self.couplings, np.outer(spins, spins))),
@@ -103,7 +103,7 @@ class RBM(EnergyModel):
         bonds = (_dot(xp, visible, self.weights) * hidden.astype(float)).sum(axis=1)
         return bonds + _dot(xp, visible, self.visible_bias) + _dot(xp, hidden, self.hidden_bias)
 
-    def _batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
+    def log_tables(self) -> list[tuple[np.ndarray, np.ndarray]]:
         pairs = np.argwhere(self.weights)
         bonds = np.multiply.outer(np.asarray(self.weights)[tuple(pairs.T)], [[0, 0], [0, 1]])
         biases = np.multiply.outer(np.append(self.visible_bias, self.hidden_bias), [0, 1])

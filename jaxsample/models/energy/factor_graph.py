@@ -84,7 +84,7 @@ class FactorGraph(EnergyModel):
         ]
 
     def _log_weight(self, xp: Any, rows: Any) -> Any:
-        return sum_tables(xp, self._batches(), rows)
+        return sum_tables(xp, self.log_tables(), rows)
 
-    def _batches(self) -> list[tuple[np.ndarray, Any]]:
+    def log_tables(self) -> list[tuple[np.ndarray, Any]]:
         return list(zip(self.scopes, self.tables, strict=True))

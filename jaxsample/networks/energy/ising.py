@@ -1,5 +1,6 @@
 """The sweep of an Ising model: P(s_i = 1) = sigmoid(2 beta (h_i + sum_j J_ij s_j))."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -43,6 +44,9 @@ class IsingSweep:
             for block in blocks_of(model.structure, tiling, lanes, depth)
         ]
         return cls(unit, sweeps.in_units(xp, model.fields, scale)[order.variables], blocks, False)
+
+    def searching(self, penalty: Array) -> Self:
+        return dataclasses.replace(self, metropolis=True)
 
     def __call__(self, bits: Array, values: Array, beta: Array, clamped: Array | None) -> Array:
         gain = sweeps.gain(beta, 2 * self.unit)

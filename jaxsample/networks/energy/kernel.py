@@ -66,6 +66,11 @@ def prepare(model: EnergyModel, lanes: int) -> Sweep:
         return kind.of(xp, numbers, current_tiling(), lanes)
 
 
+def num_colours(model: EnergyModel) -> int:
+    """The fewest steps in a sweep."""
+    return max(2, int(sweep_order(model.structure).keys[:, -1].max()) + 1)
+
+
 def init(
     key: Any, structure: Structure, chains: Array, start: UInt[Array, "variable lane"] | None = None
 ) -> EnergyState:

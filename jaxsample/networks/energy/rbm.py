@@ -18,8 +18,6 @@ from jaxsample.networks.energy import sweeps
 from jaxsample.runtime.tiling import Tiling
 
 _LIMB_BITS = 11  # the precision of a float16
-_COARSE = 16
-"""A unit's weights are bounded by their sum in sixteenths, which is an exact sum of integers."""
 
 
 @jax.tree_util.register_dataclass
@@ -33,11 +31,11 @@ class RBMSweep:
 
     @classmethod
     def of(cls, xp: Any, model: RBM, tiling: Tiling, lanes: int) -> Self:
-        most = np.float32(2**30 // max(np.shape(model.weights)))
-        sizes = xp.abs(model.weights) * _COARSE
-        coarse = xp.where(sizes < most, sizes, most).astype(np.int32) + 1
-        totals = [coarse.sum(axis, np.int32).astype(np.float32) for axis in (0, 1)]
-        bounds = [xp.where(total < most, total * (1 / _COARSE), np.inf) for total in totals]
+        # The sizes of each unit's weights are added up as integers, which is exact in any order.
+        room = 30 - max(np.shape(model.weights)).bit_length()
+        coarse, scale = sweeps.choose_unit(xp, [model.weights], room)
+        sizes = xp.abs(model.weights * scale).astype(np.int32) + 1
+        bounds = [sizes.sum(axis, np.int32).astype(np.float32) * coarse for axis in (0, 1)]
         biases = model.visible_bias, model.hidden_bias
         unit, scale = sweeps.choose_unit(xp, [*bounds, *biases], 2 * _LIMB_BITS)
         weights, *rest = (sweeps.in_units(xp, x, scale) for x in (model.weights, *biases))
@@ -60,6 +58,9 @@ class RBMSweep:
         return jnp.einsum(
             axes, self.limbs, others, precision="highest", preferred_element_type=np.float32
         )
+
+    def searching(self, penalty: Array) -> Self:
+        return self
 
     def __call__(self, bits: Array, values: Array, beta: Array, clamped: Array | None) -> Array:
         gain, count = sweeps.gain(beta, self.unit), len(self.visible_bias)

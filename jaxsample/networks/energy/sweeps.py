@@ -6,7 +6,7 @@ way. The inverse temperature then multiplies that sum, chain by chain.
 
 import math
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -25,6 +25,9 @@ class Sweep(Protocol):
     @property
     def unit(self) -> Any:
         """A power of two, or infinity if some parameter is not finite."""
+
+    def searching(self, penalty: Float32[Array, ""]) -> Self:
+        """The sweep that suits annealing, in which a zero may cost just `penalty` bits."""
 
     def __call__(
         self,

@@ -4,6 +4,8 @@ Zeros hold at every temperature. A variable chooses among those of its states th
 zeros. In a possible joint state that is the Gibbs draw, and in any other it is a way out.
 """
 
+import dataclasses
+import functools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -11,10 +13,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Int32
+from jaxtyping import Float32, Int32
 
 from jaxsample.core import categorical
-from jaxsample.core.floats import halved
+from jaxsample.core.floats import halved, unfused
 from jaxsample.core.indexing import take
 from jaxsample.models.energy.factor_graph import FactorGraph
 from jaxsample.networks.energy import sweeps
@@ -35,6 +37,7 @@ class TableSweep:
     blocks: list[Block]
     """A term is where its table starts, its own variable's stride, and the others' slots and
     strides."""
+    penalty: Array | None = None
 
     @classmethod
     def of(cls, xp: Any, model: FactorGraph, tiling: Tiling, lanes: int) -> Self:
@@ -55,6 +58,9 @@ class TableSweep:
             blocks.append(block.with_terms(starts, own, others[..., :used], strides[..., :used]))
         return cls(unit, entries, structure.sizes[order.variables].astype(np.int32), blocks)
 
+    def searching(self, penalty: Array) -> Self:
+        return dataclasses.replace(self, penalty=penalty)
+
     def __call__(self, bits: Array, values: Array, beta: Array, clamped: Array | None) -> Array:
         gain = sweeps.gain(beta, self.unit)
 
@@ -74,20 +80,27 @@ class TableSweep:
 
             absent = jnp.broadcast_to((states > last).astype(np.int32) << 30, (len(states), *shape))
             sums, zeros = block.add_terms(step, look_up, (jnp.zeros_like(absent), absent))
-            return _draw(sums, zeros == zeros.min(axis=0), gain, block.window(step, bits))
+            return _draw(self._costs(sums, zeros, gain), block.window(step, bits))
 
         for block in self.blocks:
             values = block.redraw(draw, values, clamped)
         return values
 
+    def _costs(self, sums: Array, zeros: Array, gain: Array) -> Float32[Array, "state ..."]:
+        """-log2 of each state's weight, over that of the likeliest."""
+        sums, zeros = jnp.where(gain < 0, -sums, sums), zeros - zeros.min(axis=0)
+        gaps = jnp.where(zeros == 0, sums, -(2**30)).max(axis=0) - sums
+        costs = unfused(gaps.astype(np.float32) * jnp.abs(gain))
+        if self.penalty is None:
+            return jnp.where(zeros == 0, costs, np.inf)
+        costs += unfused(zeros.astype(np.float32) * self.penalty)
+        return costs - functools.reduce(jnp.minimum, costs)
 
-def _draw(sums: Int32[Array, "state ..."], allowed: Array, gain: Array, bits: Array) -> Array:
-    sums = jnp.where(gain < 0, -sums, sums)
-    gaps = jnp.where(allowed, sums, -(2**30)).max(axis=0) - sums
-    room = np.float32(2**30 >> (len(sums) - 1).bit_length() << 1)  # for all in 31 bits
-    masses = (halved(gaps.astype(np.float32) * jnp.abs(gain)) * room).astype(np.int32)
-    masses = jnp.where(allowed, masses, 0).astype(np.uint32)
-    return categorical.pick(bits, masses, len(sums), unroll_to=len(sums))
+
+def _draw(costs: Float32[Array, "state ..."], bits: Array) -> Array:
+    room = np.float32(2**30 >> (len(costs) - 1).bit_length())  # for all of them in an int32
+    masses = (halved(costs) * room).astype(np.int32).astype(np.uint32)
+    return categorical.pick(bits, masses, len(costs), unroll_to=len(costs))
 
 
 def _terms(model: FactorGraph, slots: np.ndarray) -> list[np.ndarray]:

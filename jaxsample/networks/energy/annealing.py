@@ -1,0 +1,204 @@
+"""Simulated annealing (Kirkpatrick, Gelatt and Vecchi 1983): Gibbs chains that cool as they go."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+from jaxtyping import Float32, Float64, UInt
+
+from jaxsample.core.bits import host_key
+from jaxsample.core.checks import require_count
+from jaxsample.core.display import counted
+from jaxsample.core.errors import ArgumentError, BudgetError
+from jaxsample.core.fixed import IMPOSSIBLE, Cost
+from jaxsample.core.indexing import at, repeat
+from jaxsample.models.bayes import BayesNet
+from jaxsample.models.energy.base import EnergyModel, as_network
+from jaxsample.models.energy.binary import RBM
+from jaxsample.models.evidence import Evidence, Findings, parse_evidence
+from jaxsample.models.network import Network
+from jaxsample.models.variables import State
+from jaxsample.networks.energy import cooling, kernel
+from jaxsample.networks.energy.conversion import condition
+from jaxsample.networks.energy.kernel import EnergyState
+from jaxsample.networks.energy.sweeps import COARSEST_UNIT, Sweep
+from jaxsample.networks.energy.weights import cost
+from jaxsample.results.frames import columns_frame
+from jaxsample.runtime.cache import cached_plan
+from jaxsample.runtime.chains import ChainDriver
+from jaxsample.runtime.devices import using
+from jaxsample.runtime.groups import Groups
+from jaxsample.runtime.kernel import Kernel
+from jaxsample.runtime.thinning import Thinning
+from jaxsample.runtime.workers import mesh_for_steps
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_LONGEST_STAGE = 32
+"""Chains are weighed after every stage of at most so many sweeps, and at least so many times."""
+_SHORTEST_SCHEDULE = 2**15  # padded to this, so that few lengths compile anew
+_LARGEST_EXPANSION = 2**12
+
+
+@dataclass(frozen=True)
+class Annealed:
+    """Each chain's best state. Nothing proves that there is no better one."""
+
+    values: UInt[np.ndarray, "chain variable"]
+    log_weights: Float64[np.ndarray, " chain"]
+    """With the evidence. -inf for a chain that met no state of positive probability."""
+    betas: Float64[np.ndarray, " sweep"]
+    model: Network | EnergyModel = dataclasses.field(repr=False)
+
+    @property
+    def log_weight(self) -> float:
+        """Of the best state of all."""
+        return float(self.log_weights.max())
+
+    @property
+    def states(self) -> dict[str, State]:
+        """The best state of all, by name."""
+        domain, codes = self.model.domain, self.values[self.log_weights.argmax()].tolist()
+        return dict(zip(domain.names, map(tuple.__getitem__, domain.states, codes), strict=True))
+
+    def to_pandas(self) -> "pd.DataFrame":
+        """A row for each chain, with its `log_weight`."""
+        columns: Any = self.values.T
+        return columns_frame(self.model.domain, columns, log_weight=self.log_weights)
+
+    def __repr__(self) -> str:
+        count = np.isclose(self.log_weights, self.log_weight, rtol=1e-12, atol=0).sum()
+        chains = counted(len(self.values), "chain")
+        return f"<Annealed: best log weight {self.log_weight:.10g}, in {count:,} of {chains}>"
+
+
+def anneal(
+    key: Any,
+    net: Network | EnergyModel,
+    *,
+    num_chains: int = 16,
+    num_sweeps: int = 1000,
+    evidence: Findings | None = None,
+    do: Findings | None = None,
+    beta: Any = None,
+    mesh: Mesh | None = None,
+) -> Annealed:
+    """Search for the likeliest joint state given the evidence, with independent cooling chains.
+
+    `beta` is the first and the last inverse temperature, or one for each sweep. By default it
+    follows from the sizes of the model's interactions.
+
+    >>> import jax, jaxsample as js
+    >>> anneal(jax.random.key(0), js.Ising([[0, 1], [1, 2]], [1, -2], [1, 0, 0])).states
+    {'0': 1, '1': 1, '2': -1}
+    """
+    key = host_key(key)
+    num_chains = require_count("num_chains", num_chains, least=1, most=2**24)
+    num_sweeps = require_count("num_sweeps", num_sweeps, least=1, most=2**27)
+    findings = Evidence()
+    if isinstance(net, EnergyModel) and evidence is None and do is None:
+        model = net.on_host()
+    else:
+        net = as_network(net, "Annealing")
+        if do is not None:
+            if not isinstance(net, BayesNet):
+                raise ArgumentError("do needs a Bayesian network.")
+            net = net.intervene(do)
+        findings = parse_evidence(net.domain, evidence)
+        model = _factor_graph(net, findings)
+
+    work = len(model) + sum(map(np.size, model.structure.scopes or jax.tree.leaves(model)))
+    with using(mesh), using(mesh_for_steps(num_chains * work / kernel.num_colours(model))):
+        groups = Groups(num_chains, work * _LONGEST_STAGE)
+        plan, betas = _plan(model, groups.lanes, num_sweeps, beta)
+        chains = ChainDriver(key, _kernel(model), plan, groups)
+        chains.run(Thinning(1, 0, -(-num_sweeps // int(plan.stage))))
+        best = chains.state(lambda search: search.best)[: len(net)]
+    values = np.ascontiguousarray(best.T)
+    logs = net.log_weight(values)
+    for stack in findings.stacks:
+        logs += stack.log().values[np.arange(len(stack.ids)), values[:, stack.scopes[:, 0]]].sum(1)
+    if logs.max() == -np.inf:
+        raise BudgetError(
+            f"No chain found a state of positive probability in {counted(num_sweeps, 'sweep')}. "
+            "The evidence may be impossible, or just hard to meet: raise num_sweeps."
+        )
+    return Annealed(values, logs, betas, net)
+
+
+@cached_plan
+def _factor_graph(net: Network, evidence: Evidence) -> EnergyModel:
+    """With full tables for small noisy nodes, whose hidden variables would only slow the search."""
+    if isinstance(net, BayesNet) and net.noisy_nodes:
+        nodes = list(net.nodes)
+        for variable, noisy in net.noisy_nodes.items():
+            if noisy.effects.num_entries <= _LARGEST_EXPANSION:
+                nodes[variable] = dataclasses.replace(nodes[variable], table=noisy.effects.expand())
+        net = BayesNet(nodes)
+    return condition(net, evidence).model
+
+
+class _Plan(NamedTuple):
+    model: EnergyModel
+    sweep: Sweep
+    betas: Float32[np.ndarray, " sweep"]
+    penalties: Float32[np.ndarray, " sweep"]
+    num_sweeps: np.int32
+    stage: np.int32
+
+
+def _plan(model: EnergyModel, lanes: int, num_sweeps: int, beta: Any) -> tuple[_Plan, np.ndarray]:
+    leaves = jax.tree.leaves(model)
+    largest = max((np.abs(x).max(initial=0, where=x > -np.inf) for x in leaves), default=0)
+    scale = np.ldexp(16.0, -np.frexp(largest)[1])  # fixed point then suits energies of any size
+    scaled = jax.tree.map(lambda leaf: (leaf * scale).astype(np.float32), model)
+    sweep = kernel.prepare(scaled, lanes)
+    coldest = COARSEST_UNIT / float(sweep.unit) * scale
+    if beta is None:
+        betas = cooling.default_betas(model, num_sweeps, coldest)
+    else:
+        betas = cooling.given_betas(beta, num_sweeps)
+    padded = np.zeros((2, max(_SHORTEST_SCHEDULE, 1 << num_sweeps.bit_length())), np.float32)
+    padded[:, :num_sweeps] = np.minimum(betas, coldest) / scale, cooling.penalties(num_sweeps)
+    stage = np.clip(num_sweeps // _LONGEST_STAGE, 1, _LONGEST_STAGE)
+    return _Plan(scaled, sweep, padded[0], padded[1], np.int32(num_sweeps), np.int32(stage)), betas
+
+
+class _Search(NamedTuple):
+    chains: EnergyState
+    best: UInt[Array, "variable chain"]
+    least: Cost
+
+
+def _kernel(model: EnergyModel) -> Kernel:
+    axes: Any = 1, 0, None, 0, model.structure
+    search: Any = EnergyState(*axes), 1, 0
+    return Kernel(_init, _stage, _Search(*search), is_plain=not isinstance(model, RBM))
+
+
+def _init(key: Array, plan: _Plan, numbers: Array) -> _Search:
+    chains = kernel.init(key, plan.model.structure, numbers)
+    return _Search(chains, chains.by_variable, Cost.of(jnp.full(len(numbers), IMPOSSIBLE)))
+
+
+def _stage(key: Array, plan: _Plan, search: _Search) -> tuple[_Search, None]:
+    def cool(_: Array, chains: EnergyState) -> EnergyState:
+        number = chains.num_sweeps.astype(np.int32)
+        sweep = plan.sweep.searching(at(plan.penalties, number))
+        return kernel.advance(key, sweep, chains, at(plan.betas, number))
+
+    left = plan.num_sweeps - search.chains.num_sweeps.astype(np.int32)
+    chains = repeat(jnp.minimum(plan.stage, left), cool, search.chains)
+    values, least = chains.by_variable, search.least
+    found = cost(plan.model, values)
+    better = ~least.possible | (found.minus(least).whole < 0)
+    best, least = jax.tree.map(
+        lambda new, old: jnp.where(better, new, old), (values, found), (search.best, least)
+    )
+    return _Search(chains, best, least), None
