@@ -110,7 +110,8 @@ def _in_routine(call: Callable[[], Result]) -> Result:
         return plain(inputs), [jnp.ravel(array)[:1] for array in inputs]
 
     def native(inputs: list[Any]) -> list[Array]:
-        marked = set_xla_metadata(jax.jit(routine)(inputs), **_ROUTINE_MARKS)
+        opaque = lax.optimization_barrier(inputs)  # or a constant would be folded in, and so unused
+        marked = set_xla_metadata(jax.jit(routine)(opaque), **_ROUTINE_MARKS)
         return lax.optimization_barrier(marked)[0]
 
     outputs = lax.platform_dependent(list(traced.consts), cpu=native, default=plain)

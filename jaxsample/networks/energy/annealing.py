@@ -28,6 +28,7 @@ from jaxsample.networks.energy.conversion import condition
 from jaxsample.networks.energy.kernel import EnergyState
 from jaxsample.networks.energy.sweeps import COARSEST_UNIT, Sweep
 from jaxsample.networks.energy.weights import cost
+from jaxsample.networks.starts import log_weights, read_start
 from jaxsample.results.frames import columns_frame
 from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.chains import ChainDriver
@@ -87,12 +88,14 @@ def anneal(
     evidence: Findings | None = None,
     do: Findings | None = None,
     beta: Any = None,
+    start: Any = None,
     mesh: Mesh | None = None,
 ) -> Annealed:
     """Search for the likeliest joint state given the evidence, with independent cooling chains.
 
     `beta` is the first and the last inverse temperature, or one for each sweep. By default it
-    follows from the sizes of the model's interactions.
+    follows from the sizes of the model's interactions. With the codes `start`, for all chains or
+    for each, none ends with a worse state than its start.
 
     >>> import jax, jaxsample as js
     >>> anneal(jax.random.key(0), js.Ising([[0, 1], [1, 2]], [1, -2], [1, 0, 0])).states
@@ -103,7 +106,7 @@ def anneal(
     num_sweeps = require_count("num_sweeps", num_sweeps, least=1, most=2**27)
     findings = Evidence()
     if isinstance(net, EnergyModel) and evidence is None and do is None:
-        model = net.on_host()
+        expanded, model = None, net.on_host()
     else:
         net = as_network(net, "Annealing")
         if do is not None:
@@ -111,19 +114,18 @@ def anneal(
                 raise ArgumentError("do needs a Bayesian network.")
             net = net.intervene(do)
         findings = parse_evidence(net.domain, evidence)
-        model = _factor_graph(net, findings)
+        expanded, model = _factor_graph(net, findings)
 
+    starts = None if start is None else read_start(expanded or net, findings, start, num_chains)
     work = len(model) + sum(map(np.size, model.structure.scopes or jax.tree.leaves(model)))
     with using(mesh), using(mesh_for_steps(num_chains * work / kernel.num_colours(model))):
         groups = Groups(num_chains, work * _LONGEST_STAGE)
         plan, betas = _plan(model, groups.lanes, num_sweeps, beta)
-        chains = ChainDriver(key, _kernel(model), plan, groups)
+        chains = ChainDriver(key, _kernel(model), plan, groups, starts)
         chains.run(Thinning(1, 0, -(-num_sweeps // int(plan.stage))))
         best = chains.state(lambda search: search.best)[: len(net)]
     values = np.ascontiguousarray(best.T)
-    logs = net.log_weight(values)
-    for stack in findings.stacks:
-        logs += stack.log().values[np.arange(len(stack.ids)), values[:, stack.scopes[:, 0]]].sum(1)
+    logs = log_weights(net, findings, values)
     if logs.max() == -np.inf:
         raise BudgetError(
             f"No chain found a state of positive probability in {counted(num_sweeps, 'sweep')}. "
@@ -133,15 +135,16 @@ def anneal(
 
 
 @cached_plan
-def _factor_graph(net: Network, evidence: Evidence) -> EnergyModel:
+def _factor_graph(net: Network, evidence: Evidence) -> tuple[Any, EnergyModel]:
     """With full tables for small noisy nodes, whose hidden variables would only slow the search."""
     if isinstance(net, BayesNet) and net.noisy_nodes:
         nodes = list(net.nodes)
         for variable, noisy in net.noisy_nodes.items():
             if noisy.effects.num_entries <= _LARGEST_EXPANSION:
                 nodes[variable] = dataclasses.replace(nodes[variable], table=noisy.effects.expand())
-        net = BayesNet(nodes)
-    return condition(net, evidence).model
+        expanded = BayesNet(nodes)
+        return expanded, condition(expanded, evidence).model
+    return None, condition(net, evidence).model
 
 
 class _Plan(NamedTuple):
@@ -182,9 +185,14 @@ def _kernel(model: EnergyModel) -> Kernel:
     return Kernel(_init, _stage, _Search(*search), is_plain=not isinstance(model, RBM))
 
 
-def _init(key: Array, plan: _Plan, numbers: Array) -> _Search:
-    chains = kernel.init(key, plan.model.structure, numbers)
-    return _Search(chains, chains.by_variable, Cost.of(jnp.full(len(numbers), IMPOSSIBLE)))
+def _init(key: Array, plan: _Plan, numbers: Array, starts: Array | None) -> _Search:
+    if starts is not None:
+        starts = jnp.take(starts, numbers, axis=1, mode="clip")
+    chains = kernel.init(key, plan.model.structure, numbers, starts)
+    unknown = Cost.of(jnp.full(len(numbers), IMPOSSIBLE))
+    return _Search(
+        chains, chains.by_variable, unknown if starts is None else cost(plan.model, starts)
+    )
 
 
 def _stage(key: Array, plan: _Plan, search: _Search) -> tuple[_Search, None]:

@@ -11,7 +11,7 @@ from jaxsample.models.codes import is_traced
 from jaxsample.models.energy.base import EnergyModel
 
 _HOT, _COLD, _COLD_BOND = 0.8, 12.0, 3.0
-_SOFT, _PENALTIES = 0.9, (2.0, 32.0)
+_SOFT, _PENALTIES = 0.9, (2.5, 24.0)
 _QUENCH = 0.02
 """The share of the sweeps in which the chains are frozen, to end in a local optimum."""
 
@@ -28,7 +28,9 @@ def default_betas(
     for scopes, tables in model.log_tables():
         if scopes.shape[1] > 1 and len(scopes):
             bonds.append(np.broadcast_to(_strengths(tables, scopes.shape[1]), len(scopes)))
-            squares += np.bincount(scopes.ravel(), bonds[-1].repeat(scopes.shape[1]) ** 2, len(model))
+            squares += np.bincount(
+                scopes.ravel(), bonds[-1].repeat(scopes.shape[1]) ** 2, len(model)
+            )
     pulls, strengths = (x[x > 0] for x in (np.sqrt(squares), np.concatenate(bonds)))
     if not len(pulls):
         return np.full(num_sweeps, coldest)
