@@ -1,6 +1,7 @@
 """Tables over variables, stacked by shape so that a million of them are a few arrays."""
 
 import collections
+import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -112,8 +113,11 @@ def peak(logs: np.ndarray, axis: int | tuple[int, ...] | None = None) -> np.ndar
 def spread(values: np.ndarray, axes: Sequence[int], num_axes: int) -> np.ndarray:
     """Send the last `len(axes)` axes of `values` to `axes` of `num_axes`; the rest get size 1."""
     batch = values.ndim - len(axes)
-    padded = values.reshape(values.shape + (1,) * (num_axes - len(axes)))
-    return np.moveaxis(padded, range(batch, values.ndim), [batch + axis for axis in axes])
+    shape = [*values.shape[:batch], *[1] * num_axes]
+    for axis, size in zip(axes, values.shape[batch:], strict=True):
+        shape[batch + axis] = size
+    order = sorted(range(batch, values.ndim), key=lambda axis: axes[axis - batch])
+    return values.transpose(*range(batch), *order).reshape(shape)
 
 
 def blocks(tables: np.ndarray) -> Iterator[slice]:
@@ -122,9 +126,8 @@ def blocks(tables: np.ndarray) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, len(tables), step))
 
 
-def spans_of(starts: np.ndarray, lengths: np.ndarray | int) -> np.ndarray:
+def spans_of(starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """The ranges with the given starts and lengths, end to end."""
-    lengths = np.broadcast_to(lengths, starts.shape)
     return np.arange(lengths.sum()) + (starts + lengths - np.cumsum(lengths)).repeat(lengths)
 
 
@@ -132,13 +135,14 @@ def rows_by_pattern(patterns: np.ndarray) -> Iterator[tuple[list[Any], np.ndarra
     """Each distinct row of a matrix, with the numbers of the rows that equal it."""
     if not len(patterns):
         return
-    if (patterns == patterns[0]).all():
+    if len(patterns) == 1 or (patterns == patterns[0]).all():
         yield patterns[0].tolist(), np.arange(len(patterns))
         return
     order = np.lexsort(patterns.T)
-    changes = np.flatnonzero((patterns[order[1:]] != patterns[order[:-1]]).any(axis=1))
-    for rows in np.split(order, changes + 1):
-        yield patterns[rows[0]].tolist(), rows
+    ordered = patterns[order]
+    (changes,) = (ordered[1:] != ordered[:-1]).any(axis=1).nonzero()
+    for start, stop in itertools.pairwise([0, *(changes + 1).tolist(), len(order)]):
+        yield ordered[start].tolist(), order[start:stop]
 
 
 def as_floats(values: Any, what: str) -> np.ndarray:

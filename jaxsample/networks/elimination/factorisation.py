@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsample.models.factors import Stack, blocks, spans_of
+from jaxsample.models.factors import Stack, blocks
 from jaxsample.networks.elimination.tree import BucketTree, Group
 
 Chooser = Callable[
@@ -49,7 +49,7 @@ class Factorisation(NamedTuple):
             if number != self.tree.root and (wanted := starts[group.scopes[:, 0]] >= 0).any():
                 size, first = group.shape[0], starts[group.scopes[wanted, 0]]
                 summed = np.einsum("rso...->rs...", joints.reshape(len(joints), size, -1, *cases))
-                found[spans_of(first, size)] = summed[wanted].reshape(-1, *cases)
+                found[first[:, None] + np.arange(size)] = summed[wanted]
         return found
 
     def joint(self, variables: list[int]) -> np.ndarray:

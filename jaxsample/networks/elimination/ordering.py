@@ -139,16 +139,18 @@ def _fill_per_neighbour(graph: Graph, sizes: dict[int, int], variable: int) -> f
 def _fill(graph: Graph, sizes: dict[int, int], variable: int) -> float:
     """The edges that eliminating a variable would add."""
     neighbours = graph[variable]
-    return sum(len(neighbours - graph[other]) - 1 for other in neighbours)
+    joined = map(neighbours.intersection, map(graph.__getitem__, neighbours))
+    return len(neighbours) * (len(neighbours) - 1) - sum(map(len, joined))
 
 
 def _weighted_fill(graph: Graph, sizes: dict[int, int], variable: int) -> float:
     """The same, where an edge counts for the product of its ends' sizes."""
     neighbours = graph[variable]
-    return sum(
-        sizes[other] * (sum(map(sizes.__getitem__, neighbours - graph[other])) - sizes[other])
-        for other in neighbours
-    )
+    size_of, total = sizes.__getitem__, 0
+    for other in neighbours:
+        if len(strangers := neighbours - graph[other]) > 1:  # it is a stranger to itself
+            total += sizes[other] * (sum(map(size_of, strangers)) - sizes[other])
+    return total
 
 
 def _greedy(
@@ -182,7 +184,7 @@ def _greedy(
         neighbours = graph.pop(variable)
         del scores[variable]
         order.append(variable)
-        total += math.prod((sizes[other] for other in neighbours), start=float(sizes[variable]))
+        total += math.prod(map(sizes.__getitem__, neighbours), start=float(sizes[variable]))
         affected = set(neighbours)
         for other in neighbours if rule and len(neighbours) <= _WIDEST_SCORED else ():
             for joined in neighbours - graph[other] - {other}:
@@ -190,7 +192,8 @@ def _greedy(
         for other in neighbours:
             graph[other] |= neighbours
             graph[other] -= {other, variable}
-        for other in affected - {variable}:
-            scores[other] = score(other)
-            heapq.heappush(heap, scores[other])
+        for other in affected - {variable} if rule else ():
+            if (entry := score(other)) != scores[other]:
+                scores[other] = entry
+                heapq.heappush(heap, entry)
     return Order(total, np.array(order, np.int64))

@@ -76,20 +76,13 @@ class BucketTree:
             kind._replace(scopes=self._scopes(mine, len(kind.shape)))
             for kind, mine in zip(kinds, members, strict=True)
         ]
+        self._links = functools.cache(_link)
         self.root = int(self._group_of[-1])
         self._receivers = [self._row_of[parts.parents[mine]] for mine in members]
         self._steps = self._cut(ranked[ranked < len(ranked) - 1], np.stack(keys))
 
     def steps(self, *, downwards: bool = False, only_into_large: bool = False) -> Iterator[Step]:
         """From the leaves up to the root, or back."""
-
-        @functools.cache
-        def link(group: int, mask: int) -> Link:
-            shape = self.groups[group].shape
-            lacking = tuple(1 + axis for axis in range(len(shape)) if not mask >> axis & 1)
-            kept = (1 if axis in lacking else size for axis, size in enumerate(shape, start=1))
-            return Link(group, (-1, *kept), lacking)
-
         steps = self._steps[:: -1 if downwards else 1]
         if only_into_large:
             steps = steps[np.array([group.large for group in self.groups])[steps[:, 2]]]
@@ -99,7 +92,7 @@ class BucketTree:
             receivers = (
                 slice(receiver, receiver + 1) if count == 1 else self._receivers[group][rows]
             )
-            yield height, group, rows, link(above, mask), receivers
+            yield height, group, rows, self._links(above, self.groups[above].shape, mask), receivers
 
     def splits(self) -> dict[int, list[list[tuple[int, int]]]]:
         """At each height, the buckets that were split, as the group and the row of each part."""
@@ -135,7 +128,8 @@ class BucketTree:
                     continue
                 tables = tables[np.argsort(self._row_of[homes[tables]], kind="stable")]
                 at_once = max(1, BLOCK_ENTRIES // math.prod(self.groups[group].shape))
-                for block in np.split(tables, range(at_once, len(tables), at_once)):
+                for start in range(0, len(tables), at_once):
+                    block = tables[start : start + at_once]
                     yield (
                         group,
                         self._row_of[homes[block]],
@@ -178,3 +172,9 @@ class BucketTree:
         receivers = self._row_of[self._parts.parents[ranked[firsts]]]
         steps = np.column_stack([*keys[:, firsts], rows[firsts], counts, receivers])
         return steps[np.argsort(steps[:, 1], kind="stable")]
+
+
+def _link(group: int, shape: tuple[int, ...], mask: int) -> Link:
+    kept = [size if mask >> axis & 1 else 1 for axis, size in enumerate(shape)]
+    lacking = [1 + axis for axis in range(len(shape)) if not mask >> axis & 1]
+    return Link(group, (-1, *kept), tuple(lacking))
