@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import graphlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
@@ -23,6 +22,7 @@ from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.models.bayes import BayesNet, Node
 from jaxsample.models.evidence import Evidence, Findings, is_labelled, parse_evidence
 from jaxsample.models.findings import Finding, Likelihood, continuous_finding, require_number
+from jaxsample.models.graphs import topological_depths
 from jaxsample.models.network import names_in_order
 from jaxsample.models.variables import State, Variables
 
@@ -218,10 +218,7 @@ def _tables(domain: Variables, nodes: Sequence[AnyNode]) -> list[Conditional]:
 
 
 def _parents_first(domain: Variables, nodes: list[Conditional]) -> tuple[Conditional, ...]:
-    by_variable = {node.variable: node for node in nodes}
-    graph = graphlib.TopologicalSorter({n.variable: n.given + n.inputs for n in nodes})
-    try:
-        return tuple(by_variable[variable] for variable in graph.static_order())
-    except graphlib.CycleError as error:
-        cycle = [domain.names[variable] for variable in error.args[1] if variable < len(domain)]
-        raise ModelError(f"The network has a cycle: {' -> '.join(cycle[:21])}.") from None
+    arcs = [(parent, node.variable) for node in nodes for parent in node.given + node.inputs]
+    parents, children = np.array(arcs, np.int64).reshape(-1, 2).T
+    depths = topological_depths(parents, children, len(nodes), domain.names)
+    return tuple(sorted(nodes, key=lambda node: depths[node.variable]))

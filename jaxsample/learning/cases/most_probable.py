@@ -11,11 +11,13 @@ from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
+from jaxsample.formats.cases import beside
 from jaxsample.learning.cases.answers import Outcome
 from jaxsample.learning.cases.api import CaseTable, solve_alone, solve_together
 from jaxsample.learning.cases.elimination import CaseEliminator
+from jaxsample.models.energy.base import EnergyModel, as_network
 from jaxsample.models.evidence import Findings
-from jaxsample.models.network import Network, require_network
+from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.elimination.factorisation import likeliest_state
@@ -29,17 +31,17 @@ if TYPE_CHECKING:
 
 @overload
 def most_probable(
-    key: Any, net: Network, targets: str | Iterable[str] | None = ..., *,
+    key: Any, net: Network | EnergyModel, targets: str | Iterable[str] | None = ..., *,
     evidence: Findings | None = ..., do: Mapping[str, Any] | None = ..., memory_budget: int = ...,
 ) -> Explanation: ...  # fmt: skip
 @overload
 def most_probable(
-    key: Any, net: Network, targets: str | Iterable[str] | None = ..., *,
+    key: Any, net: Network | EnergyModel, targets: str | Iterable[str] | None = ..., *,
     cases: pd.DataFrame | PathLike, do: Mapping[str, Any] | None = ..., memory_budget: int = ...,
 ) -> pd.DataFrame: ...  # fmt: skip
 def most_probable(
     key: Any,
-    net: Network,
+    net: Network | EnergyModel,
     targets: str | Iterable[str] | None = None,
     *,
     evidence: Findings | None = None,
@@ -61,8 +63,7 @@ def most_probable(
     >>> best.states["lung"], best.method
     ('yes', 'exact')
     """
-    key = host_key(key)
-    require_network(net)
+    key, net = host_key(key), as_network(net)
     if do is not None:
         net = arguments.require_bayes(net, "An intervention").intervene(do)
     indices = None if targets is None else arguments.targets(net, targets)
@@ -104,4 +105,4 @@ def _explain_cases(
     outcomes[impossible], codes[impossible] = Outcome.IMPOSSIBLE, -1
     weights[impossible] = bounds[impossible] = -np.inf
     extra = {"log_weight": weights, "log_bound": bounds, "status": Outcome.column(outcomes)}
-    return explanations_frame(net.domain, wanted, codes, table.index, **extra)
+    return beside(table.others, explanations_frame(net.domain, wanted, codes, table.index, **extra))

@@ -1,10 +1,12 @@
 """Prove that local updates connect all the states of positive probability, or say where not."""
 
 import collections
+import itertools
 import math
 from collections.abc import Sequence
 
 import numpy as np
+import rustworkx
 
 from jaxsample.models.factors import Stack, Table
 from jaxsample.networks.problem import with_zeros
@@ -63,16 +65,12 @@ def _connected_groups(constraints: Sequence[Table]) -> list[list[Table]]:
         Table(tuple(v for v, n in zip(scope, values.shape, strict=True) if n > 1), values.squeeze())
         for scope, values in constraints
     ]
-    users, unseen, groups = _users(constraints), set(range(len(constraints))), []
-    while unseen:
-        group = [unseen.pop()]
-        for number in group:
-            for variable in constraints[number].scope:
-                found = unseen.intersection(users.pop(variable, ()))
-                unseen -= found
-                group.extend(found)
-        groups.append([constraints[number] for number in group])
-    return groups
+    graph: rustworkx.PyGraph = rustworkx.PyGraph()
+    graph.add_nodes_from(constraints)
+    for users in _users(constraints).values():
+        graph.add_edges_from_no_data(list(itertools.pairwise(users)))
+    components = map(sorted, rustworkx.connected_components(graph))
+    return [[constraints[number] for number in component] for component in components]
 
 
 def _is_connected(group: Sequence[Table], scope: Sequence[int]) -> bool:

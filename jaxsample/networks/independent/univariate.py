@@ -28,8 +28,8 @@ def thresholds(probabilities: Any) -> UInt32[np.ndarray, "... state"]:
     rows = as_floats(probabilities, "The probabilities")
     if not (rows.ndim and rows.size and rows.min() >= 0 and rows.max() < np.inf):
         raise ArgumentError("Probabilities must be a list of finite numbers, none negative.")
-    for total in (sums := rows.sum(axis=-1))[np.abs(sums - 1) > ROW_SUM_TOLERANCE][:1]:
-        raise ArgumentError(f"The probabilities sum to {total:g}, not to 1.")
+    if (wrong := (sums := rows.sum(axis=-1))[np.abs(sums - 1) > ROW_SUM_TOLERANCE]).size:
+        raise ArgumentError(f"The probabilities sum to {wrong[0]:g}, not to 1.")
     return to_thresholds(rows)
 
 
