@@ -1,7 +1,8 @@
 """The bootstrap particle filter, beside the `particles` package on the same models and data.
 
 Both resample systematically below half the particles. "History" also keeps each step's mean and
-variance. The last columns show that both compute the same log-likelihood.
+variance. Our default would filter the linear models exactly, so it is not used. The last columns
+show that both compute the same log-likelihood.
 
 Usage: python -m benchmarks.continuous.filtering [MODEL]...   (needs `pip install particles`)
 """
@@ -102,7 +103,8 @@ def compare(name: str, count: int, num_steps: int) -> None:
 
     def ours(history: bool, steps: int = num_steps) -> float:
         some = {name: column[:steps] for name, column in seen.items()}
-        return js.particle_filter(KEY, net, some, count, history=history).log_likelihood.value
+        run = js.particle_filter(KEY, net, some, count, proposal="prior", history=history)
+        return run.log_likelihood.value
 
     def theirs(history: bool, steps: int = num_steps) -> float:
         bootstrap = state_space_models.Bootstrap(ssm=model, data=data[:steps])
