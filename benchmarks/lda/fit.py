@@ -20,7 +20,7 @@ import jaxsample as js
 from benchmarks.harness import DATA, KEY, heading, output_of, row
 from benchmarks.lda.peers import ALPHA, BETA, NUM_SWEEPS, PEERS, Run
 from jaxsample.lda.model.evaluation import perplexity_of
-from jaxsample.lda.training.likelihood import Census
+from jaxsample.lda.training.likelihood import Census, Tally
 
 CORPORA = {
     "ap": "ap.ldac.gz",
@@ -75,7 +75,8 @@ def compare(cell: str, peers: list[str], pythons: list[str]) -> None:
     corpus, held_out = js.lda.split_tokens(KEY, load(name))
 
     def described(run: Run) -> str:
-        census = Census.of(run.doc_topic_counts, run.topic_word_counts.T)
+        tables = run.doc_topic_counts, run.topic_word_counts.T, corpus.document_lengths[:, None]
+        census = Census.of(*map(Tally.of, tables), corpus.num_words)
         log_joint = census.log_joint(np.full(num_topics, ALPHA), BETA) / corpus.num_tokens
         return f"{run.seconds:.2f} s, {score(run, held_out):.0f}, {log_joint:.2f}"
 

@@ -6,6 +6,7 @@ Memory is the rise of the peak resident size during `fit`, in a new process that
 and has compiled another fit. The count tables are (documents + words) x K cells of 4 bytes, once.
 """
 
+import functools
 import sys
 import tempfile
 from pathlib import Path
@@ -15,28 +16,42 @@ from scipy import sparse
 
 import jaxsample as js
 from benchmarks.harness import KEY, best_time, heading, in_new_process, row, timed
-from jaxsample.lda.training.sweepers import sweepers
+from jaxsample.lda import collapsed
+from jaxsample.runtime.xla import compiled
 
 NUM_WORDS, NUM_SWEEPS = 50_000, 10
 CELLS = ["10000x500:100", "30000x500:100", "100000x500:100", "1000000x8:20", "5x2000000:20"]
 
 
-def throughput(topic_counts: tuple[int, ...] = (100, 1024)) -> None:
-    """Time a default fit, and then its sweeps alone, on whatever devices are present."""
-    num_documents = 2_000 if jax.default_backend() == "cpu" else 40_000  # enough to fill a GPU
-    corpus = js.lda.generate(KEY, num_documents, NUM_WORDS, 100, 500).corpus
+def sweep_rate(corpus: js.lda.Corpus, num_topics: int) -> float:
+    """Tokens a second in `collapsed.step` on one device, from sweep 20 on."""
+    layout = js.lda.lay_out(corpus.counts, num_topics)
+    plan = jax.device_put((layout.for_kernels(), collapsed.Priors.of(layout, 0.1, 0.01)))
 
-    def measure_fit(num_topics: int) -> tuple[float, float]:
-        seconds, state = timed(lambda: js.lda.fit(KEY, corpus, num_topics, 100).state)
-        chain = state.chains[0]
-        with sweepers(state.counts, state.settings) as start:
-            sweeper = start(state.key, 0, state.sweep, chain.assignments)
-            sweep = best_time(lambda: sweeper.sweep(chain.alpha, chain.beta))
-        return corpus.num_tokens / sweep / 1e6, seconds
+    @compiled
+    def twenty_sweeps(state: collapsed.CollapsedState, plan: tuple) -> collapsed.CollapsedState:
+        return jax.lax.scan(lambda s, _: collapsed.step(KEY, s, *plan), state, length=20)[0]
 
-    heading("LDA", "Tokens", "K", "M tokens/s in a sweep", "A first fit of 100 sweeps, s")
-    for num_topics in topic_counts:
-        row(f"{corpus.num_tokens:,}", num_topics, *measure_fit(num_topics))
+    state = twenty_sweeps(jax.jit(collapsed.init)(KEY, plan[0]), plan)
+    seconds = best_time(lambda: jax.block_until_ready(twenty_sweeps(state, plan)), 2)
+    return 20 * corpus.num_tokens / seconds
+
+
+def throughput(topic_counts: tuple[int, ...] = (20, 100, 1024)) -> None:
+    """Time default fits, and then sweeps alone, on whatever devices are present."""
+    is_cpu = jax.default_backend() == "cpu"
+    sample = js.lda.generate(KEY, 400 if is_cpu else 4_000, NUM_WORDS, 100, 500).corpus
+
+    def copies(count: int) -> js.lda.Corpus:
+        return js.lda.Corpus.from_counts(sparse.vstack([sample.counts] * count, format="csr"))
+
+    heading("LDA, default fits at K=100", "Tokens", "Sweeps", "First call, s", "Next call, s")
+    for corpus, num_sweeps in ((sample, 200), (copies(50), 100)):
+        fit = functools.partial(js.lda.fit, KEY, corpus, 100, num_sweeps)
+        row(f"{corpus.num_tokens:,}", num_sweeps, timed(fit)[0], timed(fit)[0])
+    heading("LDA sweeps, G tokens/s", "Tokens", *(f"K={count}" for count in topic_counts))
+    for corpus in (sample, copies(16)):
+        row(f"{corpus.num_tokens:,}", *(sweep_rate(corpus, k) / 1e9 for k in topic_counts))
 
 
 def measure(num_documents: int, length: int, num_topics: int) -> None:

@@ -29,7 +29,7 @@ class OnEachDevice(Generic[Result]):
     """`kernel(*arrays, **static)`, compiled to be called as `self(mesh, *arrays, **static)`."""
 
     def __init__(
-        self, inputs: Any, outputs: Any, short_turns: bool, kernel: Callable[..., Result]
+        self, inputs: Any, outputs: Any, options: dict[str, Any], kernel: Callable[..., Result]
     ) -> None:
         def shared(*arrays: Any, mesh: Mesh, static: tuple[tuple[str, Any], ...]) -> Result:
             bound = functools.partial(kernel, **dict(static))
@@ -38,9 +38,7 @@ class OnEachDevice(Generic[Result]):
             )(*arrays)
 
         shared.__name__ = kernel.__name__  # for profiles
-        self._program = compiled(
-            shared, static_argnames=["mesh", "static"], short_turns=short_turns
-        )
+        self._program = compiled(shared, static_argnames=["mesh", "static"], **options)
 
     def __call__(self, mesh: Mesh, *arrays: Any, **static: Any) -> Result:
         with jax.default_device(mesh.local_devices[0]):
@@ -52,10 +50,10 @@ class OnEachDevice(Generic[Result]):
 
 
 def on_each_device(
-    inputs: tuple[Any, ...], outputs: Any, *, short_turns: bool = False
+    inputs: tuple[Any, ...], outputs: Any, **options: Any
 ) -> Callable[[Callable[..., Result]], OnEachDevice[Result]]:
-    """A decorator. `inputs` and `outputs` say how the arrays lie on the mesh."""
-    return functools.partial(OnEachDevice, inputs, outputs, short_turns)
+    """A decorator. `inputs` and `outputs` say how the arrays lie on the mesh; see `compiled`."""
+    return functools.partial(OnEachDevice, inputs, outputs, options)
 
 
 @own_settings()

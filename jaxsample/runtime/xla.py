@@ -5,6 +5,7 @@ JAX refuses it.
 """
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, ParamSpec, TypeVar
@@ -13,9 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 
 from jaxsample.runtime.cache import cached
-from jaxsample.runtime.devices import cpu_device, current_device, has_cpu, own_settings
+from jaxsample.runtime.devices import AXIS, cpu_device, current_device, has_cpu, own_settings
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -45,10 +47,12 @@ class compiled(Generic[Result]):
         *,
         static_argnames: Sequence[str] = (),
         donate_argnames: Sequence[str] = (),
+        donate_argnums: Sequence[int] = (),
         short_turns: bool = False,
     ) -> None:
         self._function, self._short_turns = function, short_turns
-        self._static, self._donated = tuple(static_argnames), tuple(donate_argnames)
+        self._static = tuple(static_argnames)
+        self._donated = tuple(donate_argnames) or None, tuple(donate_argnums) or None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         with own_settings():
@@ -77,27 +81,47 @@ class compiled(Generic[Result]):
         return jax.jit(
             copy,
             static_argnames=self._static,
-            donate_argnames=self._donated,
+            donate_argnames=self._donated[0],
+            donate_argnums=self._donated[1],
             compiler_options=dict(item for item in wanted.items() if _takes_option(device, *item)),
         )
 
 
-def as_one_kernel(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+def as_one_kernel(
+    function: Callable[Arguments, Result], *, in_place: Any = ()
+) -> Callable[Arguments, Result]:
     """On a CPU, compile `function` and all its loops into one native routine.
 
     XLA's CPU runtime otherwise hands each operation to a thread pool, which for loops of small
     operations costs more than the work. `function` may not scatter, sort or call a library routine.
+    Arrays that it is sure to read and update are spared two copies if they are named `in_place`.
     """
 
     @functools.wraps(function)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         call = functools.partial(function, *args, **kwargs)
-        return _in_routine(call) if _makes_routines() else call()
+        return _in_routine(call, jax.tree.leaves(in_place)) if _makes_routines() else call()
 
     return wrapper
 
 
-def _in_routine(call: Callable[[], Result]) -> Result:
+@functools.cache
+def cores_as_devices(count: int) -> Mesh | None:
+    """A mesh of so many CPU devices of our own, or None if this JAX cannot make one.
+
+    JAX fixes the number of its CPU devices when it starts, usually at one. With these, the cores
+    can share one program as devices do: it is compiled once, and they meet without Python.
+    """
+    try:
+        from jaxlib.xla_client import make_cpu_client
+
+        devices = make_cpu_client(num_devices=count).local_devices()
+    except Exception:  # there is no telling how a later JAX will refuse
+        return None
+    return Mesh(devices, (AXIS,)) if _compiles(devices[0], lambda x: x, {}) else None
+
+
+def _in_routine(call: Callable[[], Result], used: Sequence[Any] = ()) -> Result:
     from jax.experimental.xla_metadata import set_xla_metadata
 
     traced, shapes = jax.make_jaxpr(call, return_shape=True)()
@@ -107,7 +131,10 @@ def _in_routine(call: Callable[[], Result]) -> Result:
 
     def routine(inputs: list[Any]) -> Any:
         # JAX 0.10.2 aborts if the routine has an input that optimisation left unused.
-        return plain(inputs), [jnp.ravel(array)[:1] for array in inputs]
+        doubtful = itertools.compress(
+            inputs, [all(c is not u for u in used) for c in traced.consts]
+        )
+        return plain(inputs), [jnp.ravel(array)[:1] for array in doubtful]
 
     def native(inputs: list[Any]) -> list[Array]:
         opaque = lax.optimization_barrier(inputs)  # or a constant would be folded in, and so unused

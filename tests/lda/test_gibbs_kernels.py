@@ -14,16 +14,11 @@ from lda_oracles import (
     tokens_of,
 )
 
-from jaxsample.core.bits import host_key, random_bits
+from jaxsample.core.bits import host_key, threefry
 from jaxsample.lda import collapsed, full
 from jaxsample.lda.sampler.collapsed import Priors
-from jaxsample.lda.sampler.layout import lay_out
-from jaxsample.lda.training import sweepers
-from jaxsample.lda.training.state import Settings
+from jaxsample.lda.sampler.layout import Seeds, lay_out
 from jaxsample.runtime import tiling
-from jaxsample.runtime import workers as driver
-
-pytestmark = pytest.mark.newest_jax
 
 CHAINS = np.arange(4000, dtype=np.uint32)
 
@@ -68,73 +63,67 @@ def test_full_gibbs_samples_the_enumerated_posterior(key):
     assert not fits_tiny_posterior(last(TINY_ALPHA[::-1]))
 
 
-def reference_sweep(seed, counts, layout, assignments, alpha, beta):
-    """Sweep 1 as the manual describes it, by a cumulative sum in float64."""
-    num_topics, (documents, words) = len(alpha), tokens_of(counts)
-    by_document, by_word = tables_of(counts, assignments, num_topics)
-    order = np.argsort(np.arange(num_topics) % layout.tree.num_groups, kind="stable")
-    topics = assignments.astype(np.int64)
-    for numbers, sizes in zip(layout.tokens.numbers, layout.tokens.sizes, strict=True):
-        totals_before = by_word.sum(axis=0)
-        for block, block_sizes in zip(numbers, sizes, strict=True):
-            totals = totals_before.copy()
-            for lanes, size in zip(block, block_sizes, strict=True):
-                i = lanes[:size]
+def reference_sweep(seed, counts, layout, assignments, alpha, beta, seeds):
+    """Sweep 1 as the manual describes it, by cumulative sums in float64."""
+    groups, (documents, words) = layout.shape.groups, tokens_of(counts)
+    n_dk, n_wk = tables_of(counts, assignments, groups.width)
+    n_wk[seeds.words, seeds.topics] += seeds.amounts
+    topics, n_k = assignments.astype(np.int64), n_wk.sum(axis=0)
+    slots = np.arange(layout.numbers.size, dtype=np.uint32).reshape(layout.numbers.shape)
 
-                def move(amount, i=i, totals=totals):
-                    np.add.at(by_document, (documents[i], topics[i]), amount)
-                    np.add.at(by_word, (words[i], topics[i]), amount)
-                    np.add.at(totals, topics[i], amount)
+    def draw(weights, bits):
+        running = weights.cumsum(axis=1)
+        return (running <= (bits[:, None] >> 8) / 2**24 * running[:, -1:]).sum(axis=1)
 
-                move(-1)
-                weights = (by_document[documents[i]] + alpha) * (by_word[words[i]] + beta)
-                running = (weights / (totals + counts.shape[1] * beta))[:, order].cumsum(axis=1)
-                uniform = (random_bits(seed, i, np.uint32(1)) >> 8) / 2**24
-                topics[i] = order[(running <= uniform[:, None] * running[:, -1:]).sum(axis=1)]
-                move(+1)
+    for step in range(slots.shape[1]):
+        filled = layout.numbers[:, step] < len(topics)
+        i, bits = layout.numbers[:, step][filled], threefry(seed, slots[:, step][filled], 1)
+        n_k = n_wk.sum(axis=0) if layout.shape.is_exact or step % 8 == 0 else n_k
+        own = np.arange(groups.width) == topics[i, None]
+        weights = (n_dk[documents[i]] - own + groups.pad(alpha)) * (n_wk[words[i]] - own + beta)
+        weights /= n_k - own + counts.shape[1] * beta
+        others = np.where(own, 0, weights).reshape(len(i), groups.size, groups.count)
+        group = draw(np.column_stack([others.sum(axis=1), weights[own]]), bits[1])
+        member = draw(others[np.arange(len(i)), :, group % groups.count], bits[0])
+        new = np.where(group == groups.count, topics[i], member * groups.count + group)
+        for table, rows in (n_dk, documents[i]), (n_wk, words[i]):
+            np.add.at(table, (rows, topics[i]), -1)
+            np.add.at(table, (rows, new), +1)
+        topics[i] = new
     return topics
 
 
 @pytest.mark.parametrize(
-    ("num_topics", "num_parts", "num_steps"), [(7, 1, None), (20, 2, 8), (300, 4, 8)]
+    ("num_topics", "options", "strength", "wide"),
+    [
+        (7, {"num_steps": None}, 3, False),
+        (20, {"num_parts": 4}, 70_000, False),
+        (100, {"num_parts": 2}, 300, True),
+        pytest.param(300, {"num_parts": 2}, 300, False, marks=pytest.mark.slow),
+        pytest.param(7, {"num_steps": None}, 70_000, True, marks=pytest.mark.slow),
+    ],
 )
-def test_every_route_draws_what_the_reference_draws(
-    key, monkeypatch, num_topics, num_parts, num_steps
+def test_a_sweep_draws_what_the_reference_draws(
+    key, monkeypatch, num_topics, options, strength, wide
 ):
     """Rounding parts float64 from float32 about once in 1e5 draws; with this key it does not."""
-    counts, key = random_counts(num_topics, 40, 60, 0.8), host_key(key)
-    layout = lay_out(counts, num_topics, num_steps=num_steps, num_parts=num_parts)
-    alpha, beta, seed = np.geomspace(0.02, 2, num_topics), 0.05, collapsed.chain_seed(key, 3)
-    first = collapsed.first_topics(seed, np.arange(counts.sum(), dtype=np.uint32), num_topics)
-    expected = reference_sweep(seed, counts, layout, first, alpha, beta)
+    if wide:
+        monkeypatch.setattr(tiling, "CPU", tiling.GPU)
+    counts, alpha = random_counts(num_topics, 40, 60, 0.8), np.geomspace(0.02, 2, num_topics)
+    seeds = Seeds(np.uint32([0, 0, 9]), np.uint32([1, 6, 6]), np.int32([strength, 2, 5]))
+    layout = lay_out(counts, num_topics, seeds=seeds, **options)
+    priors = Priors.of(layout, alpha, 0.05)
 
-    def check(sweeper):
-        sweeper.sweep(alpha, beta)
-        assert np.array_equal(sweeper.assignments(), expected)
-        assert all(map(np.array_equal, sweeper.counts(), tables_of(counts, expected, num_topics)))
-        for _ in range(10):
-            sweeper.sweep(alpha, beta)
-        return sweeper.assignments()
+    @jax.jit  # the priors are constants here, which XLA must not fold into the counts
+    def start_and_sweep(key, layout):
+        first = collapsed.init(key, layout, 3)
+        return first.topics, *collapsed.step(key, first, layout, priors, 3)
 
-    monkeypatch.setattr(sweepers, "lay_out", lambda *args, **kwargs: layout)
-    settings = Settings(num_topics, "stepped", 11, 0, 0, 1, 1, False)
-    with sweepers.sweepers(counts, settings) as start:
-        monkeypatch.setattr(driver, "num_workers", lambda: 1)
-        later = check(start(key, 3, 0, first))
-        monkeypatch.setattr(driver, "num_workers", lambda: 3)
-        assert np.array_equal(check(start(key, 3, 0, first)), later)
-    monkeypatch.setattr(tiling, "CPU", tiling.GPU)
-    with sweepers.sweepers(counts, settings) as start:
-        assert np.array_equal(check(start(key, 3, 0, first)), later)
-
-
-def test_the_pure_step_draws_what_the_reference_draws(key):
-    counts, alpha = random_counts(1, 40, 60, 0.8), np.geomspace(0.02, 2, 5)
-    layout = lay_out(counts, 5, num_steps=8, num_parts=4)
-    first = jax.jit(collapsed.init)(key, layout)
-    state, _ = jax.jit(collapsed.step)(key, first, layout, Priors.of(layout, alpha, 0.05))
-    seed = collapsed.chain_seed(host_key(key), 0)
-    expected = reference_sweep(seed, counts, layout, layout.collect(first.topics), alpha, 0.05)
+    first, state, info = jax.device_get(start_and_sweep(key, layout))
+    seed = collapsed.chain_seed(host_key(key), 3)
+    expected = reference_sweep(seed, counts, layout, layout.collect(first), alpha, 0.05, seeds)
     assert np.array_equal(layout.collect(state.topics), expected)
-    tables = layout.collect_tables(*jax.device_get(state.counts[:2]))
-    assert all(map(np.array_equal, tables, tables_of(counts, expected, 5)))
+    n_dk, n_wk = tables_of(counts, expected, num_topics)
+    assert np.array_equal(state.documents.unpack()[layout.documents.rows(), :num_topics], n_dk)
+    assert np.array_equal(state.words.unpack()[layout.words.rows(), :num_topics], n_wk)
+    assert np.array_equal(info.topic_sizes, n_dk.sum(axis=0))

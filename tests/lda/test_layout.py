@@ -1,69 +1,74 @@
-"""Seeded property tests of how a corpus is dealt into blocks and steps."""
+"""Seeded property tests of how a corpus is cut into blocks and steps."""
 
 import numpy as np
 import pytest
-from lda_oracles import random_counts, tokens_of
+from lda_oracles import random_counts, tables_of, tokens_of
 from scipy import sparse
 
-from jaxsample.lda.sampler.draw import Tree
-from jaxsample.lda.sampler.layout import STEPS_PER_SWEEP, _parts_to_try, lay_out
+import jaxsample as js
+from jaxsample.lda.sampler.layout import _parts_to_try, gray, lay_out
 
 
 def places(layout):
-    """The phase, part and step of each token, in corpus order."""
-    grids = np.indices(layout.tokens.numbers.shape)[:3]
-    return [layout.collect(grid) for grid in grids]
+    """The part and the step of each token, in corpus order."""
+    return [layout.collect(grid) for grid in np.indices(layout.numbers.shape)[:2]]
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_every_token_is_placed_once_and_concurrent_blocks_share_nothing(seed):
     random = np.random.default_rng(seed)
     counts = random_counts(seed, *random.integers(1, 200, 2), 10 ** random.uniform(-2, 1))
-    num_parts, num_steps = 2 ** random.integers(5), random.integers(1, 200)
-    layout = lay_out(counts, 1000, num_steps=num_steps, num_parts=num_parts)
+    num_parts, num_steps, num_devices = 2 ** int(random.integers(5)), *random.integers(1, [200, 7])
+    layout = lay_out(
+        counts, 1000, num_steps=int(num_steps), num_parts=num_parts, num_devices=int(num_devices)
+    )
     documents, words = tokens_of(counts)
-    filled = np.arange(layout.tokens.numbers.shape[-1]) < layout.tokens.sizes[..., None]
-    assert np.array_equal(np.sort(layout.tokens.numbers[filled]), np.arange(counts.sum()))
+    filled = np.arange(layout.numbers.shape[-1]) < layout.tokens.sizes[..., None]
+    assert np.array_equal(np.sort(layout.numbers[filled]), np.arange(counts.sum()))
 
-    phase, part, _ = places(layout)
+    part, step = places(layout)
+    phase = step // (layout.numbers.shape[1] // num_parts)
     assert np.array_equal(part, layout.documents.part[documents])
-    assert np.array_equal((part + phase) % num_parts, layout.words.part[words])
-    assert np.array_equal(layout.collect(layout.tokens.documents), layout.documents.row[documents])
-    assert np.array_equal(layout.collect(layout.tokens.words), layout.words.row[words])
-    for deal in (layout.documents, layout.words):
-        assert len(set(zip(*deal, strict=True))) == len(deal.row)
-        assert deal.row.max() < layout.table_shape(deal)[1]
+    assert np.array_equal(part ^ gray(phase), layout.words.part[words])
 
     assignments = random.integers(1000, size=counts.sum())
-    assert np.array_equal(layout.collect(layout.spread(assignments)), assignments)
+    topics = layout.spread(assignments)
+    assert np.array_equal(layout.collect(topics), assignments)
+    partitions, expected = (layout.documents, layout.words), tables_of(counts, assignments, 1000)
+    for table, partition, dense in zip(layout.count(topics), partitions, expected, strict=True):
+        assert np.array_equal(table.unpack()[partition.rows(), :1000], dense)
 
 
 @pytest.mark.parametrize("shape", [(30, 500), (500, 30)])
 def test_a_step_takes_an_even_share_of_each_row_of_the_larger_table(shape):
     counts = random_counts(0, *shape, 10)
-    layout = lay_out(counts, 1000, num_parts=4)
+    layout = lay_out(counts, 1000, num_parts=1)
     rows = tokens_of(counts)[np.argmax(shape)]
-    (row, *_), together = np.unique([rows, *places(layout)], axis=1, return_counts=True)
-    assert (together <= 2 * np.bincount(rows)[row] / STEPS_PER_SWEEP + 1).all()
+    (row, _), together = np.unique([rows, places(layout)[1]], axis=1, return_counts=True)
+    assert (together <= -(-np.bincount(rows)[row] // 32)).all()
 
 
 def test_the_exact_layout_has_one_token_a_step_in_corpus_order():
     counts = random_counts(0, 30, 50, 1)
-    numbers = lay_out(counts, 5, num_steps=None).tokens.numbers
-    assert np.array_equal(numbers, np.arange(counts.sum()).reshape(1, 1, -1, 1))
+    numbers = lay_out(counts, 5, num_steps=None).numbers
+    assert np.array_equal(numbers, np.arange(counts.sum()).reshape(1, -1, 1))
 
 
 def test_a_lopsided_corpus_gets_fewer_parts_instead_of_more_padding():
     even = np.full((64, 64), 250, np.int32)
     lopsided = np.ones((64, 64), np.int32)
     lopsided[0] = 16_000
-    assert lay_out(sparse.csr_array(even), 1000).num_parts >= 4
+    assert lay_out(sparse.csr_array(even), 1000).num_parts == 16
     assert lay_out(sparse.csr_array(lopsided), 1000).tokens.words.size < 1.3 * lopsided.sum()
 
 
 @pytest.mark.parametrize(
-    ("num_tokens", "num_rows", "num_parts"),
-    [(400_000, 10_000, 2), (2 * 10**6, 20_000, 4), (5 * 10**7, 10**5, 16), (10**9, 10**8, 16)],
+    ("num_tokens", "num_parts"), [(70_000, 8), (300_000, 16), (34 * 10**6, 32), (10**9, 64)]
 )
-def test_the_number_of_parts_is_what_the_manual_says(num_tokens, num_rows, num_parts):
-    assert _parts_to_try(num_tokens, num_rows, Tree(100))[0] == num_parts
+def test_the_number_of_parts_is_what_the_manual_says(num_tokens, num_parts):
+    assert _parts_to_try(num_tokens, most_frequent=1)[0] == num_parts
+
+
+def test_parts_must_pair_up():
+    with pytest.raises(js.JaxsampleError, match="power of two"):
+        lay_out(random_counts(0, 30, 50, 1), 5, num_parts=3)

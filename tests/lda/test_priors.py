@@ -7,14 +7,17 @@ from lda_oracles import log_joint, random_counts, tables_of
 from scipy import optimize, stats
 
 import jaxsample as js
-from jaxsample.lda.training import likelihood
-from jaxsample.lda.training.likelihood import Census
+from jaxsample.lda.training.likelihood import Census, Tally
 from jaxsample.lda.training.priors import learn_priors
 
 
+def census_of(by_document, by_word):
+    lengths = by_document.sum(axis=1, keepdims=True)
+    return Census.of(*map(Tally.of, (by_document, by_word, lengths)), len(by_word))
+
+
 @pytest.mark.parametrize("seed", range(5))
-def test_the_log_joint_and_its_gradient_match_the_chain_rule(seed, monkeypatch):
-    monkeypatch.setattr(likelihood, "_CELLS_AT_ONCE", 16)
+def test_the_log_joint_and_its_gradient_match_the_chain_rule(seed):
     random, counts = np.random.default_rng(seed), random_counts(seed, 8, 9, 1.5)
     assignments = random.integers(3, size=counts.sum())  # the fourth topic is dead
     priors = 10 ** random.uniform(-2, 1, 5)
@@ -22,7 +25,7 @@ def test_the_log_joint_and_its_gradient_match_the_chain_rule(seed, monkeypatch):
     def oracle(priors):
         return log_joint(counts, assignments, priors[:4], priors[4])
 
-    census = Census.of(*tables_of(counts, assignments, 4))
+    census = census_of(*tables_of(counts, assignments, 4))
     assert census.log_joint(priors[:4], priors[4]) == pytest.approx(oracle(priors), rel=1e-12)
     slopes = census.documents.slopes(priors[:4]), census.topics.slopes(priors[4:])
     gradient = np.concatenate([gained - lost for gained, lost in slopes])
@@ -46,13 +49,13 @@ def test_learning_reaches_the_maximum_that_scipy_finds():
             for rows, prior in ((by_document, alpha), (by_word.T, beta))
         )
 
-    alpha, beta = learn_priors(Census.of(by_document, by_word), np.full(3, 0.1), 0.01)
+    alpha, beta = learn_priors(census_of(by_document, by_word), np.full(3, 0.1), 0.01)
     best = np.exp(optimize.minimize(loss, np.zeros(4)).x)
     np.testing.assert_allclose([*alpha, beta], best, rtol=0.01)
 
 
 def test_rounding_errors_do_not_reach_the_learned_priors():
-    census = Census.of(*planted_tables())
+    census = census_of(*planted_tables())
     learned = [
         np.append(*learn_priors(census, np.full(3, 0.1 + noise), 0.01 - noise))
         for noise in (0, 1e-15, 1e-13)
@@ -62,7 +65,7 @@ def test_rounding_errors_do_not_reach_the_learned_priors():
 
 def test_a_dead_topic_keeps_a_positive_prior():
     by_document, by_word = (np.pad(table, ((0, 0), (0, 1))) for table in planted_tables())
-    census, alpha, beta = Census.of(by_document, by_word), np.full(4, 0.1), 0.01
+    census, alpha, beta = census_of(by_document, by_word), np.full(4, 0.1), 0.01
     for _ in range(3):
         alpha, beta = learn_priors(census, alpha, beta)
     assert 1e-7 < alpha[3] < 1e-3

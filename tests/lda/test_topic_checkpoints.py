@@ -11,7 +11,7 @@ from lda_oracles import assert_same_chains, random_counts
 from scipy import sparse
 
 import jaxsample as js
-from jaxsample.lda.training.sweepers import ThreadedSweeper
+from jaxsample.lda.training import stretches
 
 CORPUS = js.lda.Corpus.from_counts(random_counts(0, 30, 40, 0.5))
 RUN = {"corpus": CORPUS, "num_topics": 4, "num_sweeps": 24, "num_chains": 2}
@@ -25,27 +25,25 @@ js.lda.fit(
 """
 
 SHARED_OUT = """
-import jax, numpy as np, scipy.sparse
-from jaxsample.runtime.devices import using
-from jaxsample.lda.sampler import layout
-from jaxsample.lda.training import state
-from jaxsample.lda.training import sweepers
+import jax, numpy as np, scipy.sparse, jaxsample as js
+from jaxsample.lda.training import stretches
 
-counts, key = scipy.sparse.load_npz("counts.npz"), np.zeros(2, np.uint32)
-layout.lay_out.__kwdefaults__.update(num_parts=8, num_steps=16)
-results = []
-for size, parts_held in ((1, None), (2, 4), (3, 3), (5, 2)):
-    with (
-        using(jax.sharding.Mesh(jax.devices()[-size:], "any")),
-        sweepers.sweepers(counts, state.Settings(5, "stepped", 3, 0, 0, 1, 1, False)) as start,
-    ):
-        sweeper = start(key, 0, 0, np.arange(counts.sum()) % 5)
-        for _ in range(3):
-            sweeper.sweep(np.full(5, 0.1), 0.01)
-        results.append((sweeper.assignments(), *sweeper.counts()))
+corpus = js.lda.Corpus.from_counts(scipy.sparse.load_npz("counts.npz"))
+js.lda.lay_out.__kwdefaults__.update(num_parts=8)
+advance, results = stretches.advance, []
+
+def checked(mesh, key, chain, layout, seeds, running, *arguments, **options):
+    for array in (running.state.topics, *layout.tokens):
+        assert {len(shard.data) for shard in array.addressable_shards} == {parts_held}
+    return advance(mesh, key, chain, layout, seeds, running, *arguments, **options)
+
+stretches.advance = checked
+for size, parts_held in ((1, 8), (3, 4), (9, 1)):
+    mesh = jax.sharding.Mesh(jax.devices()[-size:], "any")
+    seeds = {"a": range(9), "b": [3, 50]}
+    model = js.lda.fit(jax.random.key(0), corpus, 5, 12, sampler="stepped", seeds=seeds, mesh=mesh)
+    results.append(vars(model.state.chains[0]))
     np.testing.assert_equal(results[-1], results[0])
-    for array in (sweeper._topics, *sweeper._blocks) if parts_held else ():
-        assert {shard.data.shape[1] for shard in array.addressable_shards} == {parts_held}
 """
 
 
@@ -60,24 +58,25 @@ def saved(key, tmp_path):
     return tmp_path / "run"
 
 
-@pytest.mark.parametrize("num_done", [0, 5, 20, 24, 45])
+@pytest.mark.parametrize("num_done", [0, 2, 7, 12])
 def test_an_interrupted_fit_repeats_no_sweep_and_ends_the_same(
     key, tmp_path, monkeypatch, num_done
 ):
-    unbroken, sweep, sweeps = js.lda.fit(key, **RUN), ThreadedSweeper.sweep, []
+    unbroken, advance, sweeps = js.lda.fit(key, **RUN), stretches.advance, []
 
-    def counted(sweeper, *priors):
-        sweeps.append(priors)
-        if len(sweeps) == num_done + 1:
+    def counted(*arguments, **options):
+        is_interrupted = len(sweeps) == num_done
+        sweeps.append(0 if is_interrupted else arguments[-1].length)
+        if is_interrupted:
             raise KeyboardInterrupt
-        sweep(sweeper, *priors)
+        return advance(*arguments, **options)
 
-    monkeypatch.setattr(ThreadedSweeper, "sweep", counted)
+    monkeypatch.setattr(stretches, "advance", counted)
     with pytest.raises(KeyboardInterrupt):
         js.lda.fit(key, **RUN, checkpoint=tmp_path / "run", checkpoint_seconds=1e-9)
     for _ in range(2):  # the second time there is nothing left to do
         assert_same_chains(js.lda.fit(key, **RUN, checkpoint=tmp_path / "run"), unbroken)
-        assert len(sweeps) == 2 * 24 + 1
+        assert sum(sweeps) == 2 * 24
 
 
 def test_a_resumed_model_has_checkpoints_of_its_own(key, saved, tmp_path):
@@ -122,15 +121,15 @@ def test_a_truncated_checkpoint_is_refused_and_a_model_is_not_overwritten(key, s
 
 
 @pytest.mark.slow
-def test_devices_that_do_not_divide_the_parts_hold_a_share_and_draw_the_same(tmp_path):
+def test_any_number_of_devices_hold_a_share_and_draw_the_same(tmp_path):
     sparse.save_npz(tmp_path / "counts.npz", random_counts(0, 43, 61, 1))
-    assert start(SHARED_OUT, tmp_path, 5).wait() == 0
+    assert start(SHARED_OUT, tmp_path, 9).wait() == 0
 
 
 @pytest.mark.slow
 def test_a_fit_that_is_killed_while_it_writes_resumes_on_other_devices(key, tmp_path):
     counts, folder = random_counts(0, 400, 400, 2), tmp_path / "run"
-    assert js.lda.lay_out(counts, 600).num_parts == 4
+    assert js.lda.lay_out(counts, 600).num_parts == 16
     sparse.save_npz(tmp_path / "counts.npz", counts)
     folder.mkdir()
     checkpoint = folder / "checkpoint"

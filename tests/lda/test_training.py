@@ -18,7 +18,9 @@ from scipy import sparse, stats
 import jaxsample as js
 from jaxsample.lda import collapsed
 from jaxsample.lda.sampler.layout import lay_out
+from jaxsample.lda.training import training
 from jaxsample.lda.training.priors import warm_beta
+from jaxsample.runtime.xla import cores_as_devices
 
 CORPUS = js.lda.Corpus.from_counts(random_counts(0, 30, 40, 0.5))
 FIXED = {"learn_priors": False}
@@ -45,6 +47,22 @@ def test_a_small_fit_is_the_pure_exact_sampler(key):
     assert model.state.settings.sampler == "exact"
     assert np.array_equal(model.state.chains[0].assignments, layout.collect(state.topics))
     assert np.array_equal(model.doc_topic_counts.sum(axis=0), info.topic_sizes)
+
+
+def test_a_fit_on_many_cores_is_the_pure_sampler_on_one(key, monkeypatch):
+    monkeypatch.setattr(training, "num_cores", lambda: 5)
+    monkeypatch.setattr(training, "_LEAST_ROUND", 1)
+    counts = random_counts(1, 200, 200, 0.5)
+    corpus, layout = js.lda.Corpus.from_counts(counts), lay_out(counts, 4)
+    model = js.lda.fit(key, corpus, 4, 5, sampler="stepped", warm_up=0, **FIXED)
+    state, priors = jax.jit(collapsed.init)(key, layout), collapsed.Priors.of(layout, 0.1, 0.01)
+    for _ in range(5):
+        state, _ = jax.jit(collapsed.step)(key, state, layout, priors)
+    assignments = layout.collect(state.topics)
+    assert layout.num_parts == cores_as_devices(4).size == 4
+    assert np.array_equal(model.state.chains[0].assignments, assignments)
+    expected = log_joint(counts, assignments, np.full(4, 0.1), 0.01)
+    assert model.state.log_joint[0, -1] == pytest.approx(expected, rel=1e-10)
 
 
 def test_averaged_estimates_are_the_enumerated_posterior_means(key):
@@ -203,5 +221,6 @@ def test_steps_match_the_exact_sampler_on_real_text(key, shared_data):
     exact = final("exact")
     assert stats.ttest_ind(final("stepped"), exact, equal_var=False).pvalue > 1e-3
     with pytest.MonkeyPatch.context() as patch:
-        patch.setitem(lay_out.__kwdefaults__, "num_steps", 2)
+        patch.setattr(training, "STEPS_PER_SWEEP", 2)
+        patch.setitem(lay_out.__kwdefaults__, "num_parts", 1)
         assert stats.ttest_ind(final("stepped"), exact, equal_var=False).pvalue < 1e-3

@@ -9,10 +9,10 @@ from jax.sharding import Mesh
 import jaxsample as js
 from jaxsample.core.bits import random_bits
 from jaxsample.lda import collapsed
-from jaxsample.lda.sampler import folding, sharded
-from jaxsample.lda.sampler.draw import Tree
+from jaxsample.lda.sampler import folding
+from jaxsample.lda.sampler.tables import Groups
+from jaxsample.lda.training import stretches
 from jaxsample.runtime.devices import AXIS
-from jaxsample.runtime.shards import WHOLE
 
 SEED = np.array([2026, 1], np.uint32)
 
@@ -42,10 +42,12 @@ def draws_of(model):
 
 
 def stepped():
-    """Large enough for four parts, so that up to four devices have work."""
+    """Large enough for 16 parts, so that up to 16 devices have work."""
     documents = corpus(403, 381)
-    assert js.lda.lay_out(documents.counts, 500).num_parts == 4
-    return draws_of(js.lda.fit(key(), documents, 500, 3, learn_priors=False))
+    assert js.lda.lay_out(documents.counts, 500).num_parts == 16
+    model = js.lda.fit(key(), documents, 500, 3, seeds={"first": [0, 7]}, learn_priors=False)
+    estimates = model.state.chains[0].doc_topic_sum.view(np.int32)
+    return np.append(draws_of(model), estimates)
 
 
 def inferred():
@@ -63,9 +65,9 @@ RUNS = {
 }
 
 DIGESTS = {
-    "exact sampler with learned priors": "e04ac40d71bcefa1",
-    "stepped sampler": "91634db4fdcf0c0c",
-    "new documents": "317035617b245acd",
+    "exact sampler with learned priors": "9b8144ce54c25dd6",
+    "stepped sampler": "a32e8eace2592040",
+    "new documents": "14c9aa78cec8d37d",
 }
 
 
@@ -75,25 +77,28 @@ def sweep_arguments():
     return state, layout, collapsed.Priors.of(layout, 0.1, 0.01)
 
 
-def sharded_kernel():
+def fit_kernel():
     state, layout, priors = sweep_arguments()
+    sums = (jax.eval_shape(lambda t: 0.0 * t.unpack(), t) for t in (state.documents, state.words))
+    stacked = jax.tree.map(lambda prior: prior[None], priors)
+    stretch = stretches.Stretch(np.int32(1), stacked, np.ones(1, bool), np.float32(30))
     mesh = Mesh(jax.devices()[:1], (AXIS,))
-    share = functools.partial(sharded.sweep_share, tree=layout.tree, tiled=False)
-    sweep = jax.shard_map(share, mesh=mesh, in_specs=WHOLE, out_specs=WHOLE, check_vma=False)
-    return sweep, (SEED, np.uint32(1), priors, layout.tokens, state.topics, state.counts)
+    arguments = SEED, np.uint32(0), layout.for_kernels(), None, stretches.Running(state, *sums)
+    traced = stretches.advance.trace(mesh, *arguments, stretch, is_full=False)
+    return jax.extend.core.jaxpr_as_fun(traced.jaxpr), jax.tree.leaves((arguments, stretch))
 
 
 def folding_kernel():
-    tree = Tree(300)
-    fold_in = functools.partial(folding.fold_in, tree=tree, num_documents=21, tiled=False)
-    tokens = folding._deal(corpus(21, 33).counts, 32)
-    model = tree.pad(np.ones(300)), tree.pad(np.ones((33, 300)))
-    return fold_in, (SEED, tokens, *model, np.uint32(2), np.uint32(10))
+    groups = Groups(300)
+    fold_in = functools.partial(folding.fold_in, shape=(groups, 21, 999), tiled=False)
+    tokens = folding._in_steps(corpus(21, 33).counts, 32)
+    model = groups.pad(np.ones(300)), groups.pad(np.ones((33, 300)))
+    return fold_in, (SEED, *tokens, *model, np.uint32([2, 10]))
 
 
 KERNELS = {
     "start": lambda: (collapsed.init, (key(), sweep_arguments()[1])),
     "sweep": lambda: (collapsed.step, (key(), *sweep_arguments())),
-    "sweep on a mesh": sharded_kernel,
+    "a stretch of a fit": fit_kernel,
     "new documents": folding_kernel,
 }

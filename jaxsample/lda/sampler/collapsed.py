@@ -4,13 +4,15 @@ A token of word w in document d takes topic k with probability proportional to
 
     (n_dk + alpha_k) (n_wk + beta) / (n_k + V beta),
 
-where the counts leave out every token of the current step. With one token a step this is the
-textbook sampler; with more it is an approximation, which docs/lda-sampler.md measures.
+where the counts leave out that token. With one token a step this is the textbook sampler. With
+more, the counts stand still during a step and n_k during a few: an approximation, which
+docs/lda-sampler.md measures.
 
 `init` and `step` are pure, and work under `jit`, `vmap` and `scan`. That page has an example.
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
@@ -21,12 +23,18 @@ from jax import Array, lax
 from jaxtyping import Float32, Int32, UInt, UInt32
 
 from jaxsample.core.bits import Purpose, Seed, Word, derive, random_bits
-from jaxsample.lda.sampler.draw import Read, Tree, reciprocal
-from jaxsample.lda.sampler.layout import Layout
-from jaxsample.lda.sampler.steps import Counts, Tokens, count_tokens, sweep_steps
+from jaxsample.core.tracing import numpy_promotion
+from jaxsample.lda.sampler.draw import Read, Stage, draw_topics, reciprocal, two_uniforms
+from jaxsample.lda.sampler.layout import Layout, Shape
+from jaxsample.lda.sampler.steps import Batch, Counts, Steps, run_steps
+from jaxsample.lda.sampler.tables import Table
+from jaxsample.runtime.devices import AXIS
 
 PRIOR_RANGE = (1e-18, 1e9)
 """Priors in this range keep every weight a normal float32, which identical draws rely on."""
+
+_RECOUNTS = 4
+"""The fewest times a sweep that n_k is brought up to date. With one, topic sizes drift undamped."""
 
 _SCALE = np.float32(2**56)  # a common factor that centres the weights in the range of float32
 
@@ -41,15 +49,20 @@ class Priors(NamedTuple):
 
     @classmethod
     def of(cls, layout: Layout, alpha: float | np.ndarray, beta: float) -> Self:
-        alphas = layout.tree.pad(np.broadcast_to(alpha, layout.tree.num_topics))
-        return cls(alphas, np.float32(beta), np.float32(beta * len(layout.words.part)))
+        groups, num_words = layout.shape.groups, layout.shape.words.num_items
+        alphas = groups.pad(np.broadcast_to(alpha, groups.num_topics))
+        return cls(alphas, np.float32(beta), np.float32(beta * num_words))
 
 
 class CollapsedState(NamedTuple):
-    topics: UInt[Array, "phases parts steps lanes"]
+    topics: UInt[Array, "parts steps lanes"]
     """`layout.collect` puts them in corpus order."""
-    counts: Counts
-    """`layout.documents.collect` and `layout.words.collect` put the rows in corpus order."""
+    documents: Table
+    """n_dk. `unpack()[layout.documents.rows()]` puts it in corpus order."""
+    words: Table
+    """n_wk, in the rows `layout.words.rows()`."""
+    totals: Int32[Array, " width"]
+    """n_k."""
     sweep: UInt32[Array, ""]
 
 
@@ -57,69 +70,90 @@ class CollapsedInfo(NamedTuple):
     topic_sizes: Int32[Array, " topics"]
 
 
+@numpy_promotion()
 def init(key: Any, layout: Layout, chain: Word = 0) -> CollapsedState:
     """Give every token a uniformly random topic."""
-    topics = first_topics(chain_seed(key, chain), layout.tokens.numbers, layout.tree.num_topics)
-    return restore(layout, jnp.asarray(topics, layout.topic_dtype), 0)
+    lanes, seed = layout.tokens.words, chain_seed(key, chain)
+    topics = first_topics(seed, lax.iota(np.uint32, lanes.size), layout.shape.groups.num_topics)
+    return restore(layout, topics.reshape(lanes.shape).astype(layout.topic_dtype), 0)
 
 
-def restore(layout: Layout, topics: Array, sweep: Word) -> CollapsedState:
-    """The state that has these topics after `sweep` sweeps."""
-
-    def add_phase(counts: Counts, phase: tuple[Tokens, Array]) -> tuple[Counts, None]:
-        return _in_every_block(_count_block, counts, *phase)[1], None
-
-    shapes = (layout.table_shape(layout.documents), layout.table_shape(layout.words))
-    empty = Counts(*(jnp.zeros(shape, np.int32) for shape in (*shapes, layout.tree.width)))
-    counts, _ = lax.scan(add_phase, empty, (layout.tokens, topics))
-    return CollapsedState(topics, counts, jnp.asarray(sweep, np.uint32))
-
-
+@numpy_promotion()
 def step(
     key: Any, state: CollapsedState, layout: Layout, priors: Priors, chain: Word = 0
 ) -> tuple[CollapsedState, CollapsedInfo]:
     """One sweep. Pass the same key every time: the state counts the sweeps."""
-    sweep = state.sweep + 1
-    redraw = functools.partial(sweep_block, chain_seed(key, chain), sweep, priors, tree=layout.tree)
-
-    def run_phase(counts: Counts, phase: tuple[Tokens, Array]) -> tuple[Counts, Array]:
-        topics, counts = _in_every_block(redraw, counts, *phase)
-        return counts, topics
-
-    counts, topics = lax.scan(run_phase, state.counts, (layout.tokens, state.topics))
-    info = CollapsedInfo(counts.totals[: layout.tree.num_topics])
-    return CollapsedState(topics, counts, sweep), info
+    # A CPU's routine cannot be batched, and one chain's steps fill a GPU.
+    sweep = jax.custom_batching.sequential_vmap(_sweep) if layout.shape.is_tiled else _sweep
+    # XLA would add a constant prior to the 2**23 that counts are read with, and so lose it.
+    priors = lax.optimization_barrier(priors)
+    state = sweep(chain_seed(key, chain), state, layout.for_kernels(), priors)
+    return state, CollapsedInfo(state.totals[: layout.shape.groups.num_topics])
 
 
-def sweep_block(
-    seed: Seed,
-    sweep: Word,
-    priors: Priors,
-    tokens: Tokens,
-    topics: UInt[Array, "steps lanes"],
-    counts: Counts,
-    *,
-    tree: Tree,
-    tiled: bool = False,
-) -> tuple[UInt[Array, "steps lanes"], Counts]:
-    """Redraw the tokens of one block."""
+def _sweep(seed: Seed, state: CollapsedState, layout: Layout, priors: Priors) -> CollapsedState:
+    """The phases, in rounds. After a round the devices may swap words, and may add up n_k."""
+    shape, sweep, num_steps = layout.shape, state.sweep + 1, state.topics.shape[1]
+    first_slot = _device(shape) * np.uint32(state.topics.size)
+    num_recounts = (
+        1 if shape.is_exact else math.gcd(max(_RECOUNTS, shape.num_parts // 4), num_steps)
+    )
+    num_rounds = max(num_recounts, shape.num_devices)
+    length = num_steps // num_rounds
 
-    def conditional(counts: Counts) -> Callable[[Array, Array, Read], Array]:
-        inverse = reciprocal(counts.totals.astype(np.float32) + priors.beta_sum) * _SCALE
+    def conditional(inverse: list[Array], counts: Counts) -> Callable[[Batch, Stage], Array]:
+        if shape.is_exact:
+            inverse = _inverse_sizes(counts.totals.unpack()[0], priors)
 
-        def weigh(documents: Array, words: Array, read: Read) -> Array:
-            in_document = read(counts.documents, documents) + read(priors.alpha, None)
-            in_topic = (read(counts.words, words) + priors.beta) * read(inverse, None)
-            return in_document * in_topic
+        def draw(tokens: Batch, stage: Stage) -> Array:
+            def weigh(read: Read, own: int) -> Array:
+                n_dk = read(counts.documents, tokens.documents) - own
+                n_wk = read(counts.words, tokens.words) - own
+                in_topic = (n_wk + priors.beta) * read(inverse[own], None)
+                return (n_dk + read(priors.alpha, None)) * in_topic
 
-        return weigh
+            uniforms = stage(lambda: two_uniforms(seed, first_slot + tokens.slots, sweep))
+            return draw_topics(shape.groups, weigh, tokens.topics, uniforms, stage)
 
-    return sweep_steps(seed, sweep, tokens, topics, counts, conditional, tree, tiled=tiled)
+        return draw
+
+    def one_round(number: Array, state: CollapsedState) -> CollapsedState:
+        n_k, first = state.totals, number.astype(np.uint32) * length
+        if layout.seeds is not None:
+            n_k = n_k.at[layout.seeds.topics].add(layout.seeds.amounts)
+        running = Table(n_k.astype(np.uint32), 32, shape.groups) if shape.is_exact else None
+        topics, (documents, words, _) = run_steps(
+            functools.partial(conditional, _inverse_sizes(n_k, priors)),
+            layout.tokens,
+            state.topics,
+            Counts(state.documents, state.words, running),
+            Steps(first, length, per_block=num_steps // shape.num_parts, is_tiled=shape.is_tiled),
+        )
+        words = _swap(shape.num_devices, words, number + 1, num_rounds)
+        recount = functools.partial(_totals, layout, documents, words)
+        wait = (number + 1) % (num_rounds // num_recounts)
+        totals = (
+            lax.cond(wait, lambda: state.totals, recount)
+            if num_rounds > num_recounts
+            else recount()
+        )
+        return CollapsedState(topics, documents, words, totals, sweep)
+
+    state = state._replace(words=add_seeds(layout, state.words, +1))
+    state = lax.fori_loop(0, num_rounds, one_round, state)
+    return state._replace(words=add_seeds(layout, state.words, -1))
 
 
-def chain_seed(key: Any, chain: Word) -> Seed:
-    """A token's bits are `random_bits(seed, its place in the corpus, sweep)`."""
-    return derive(key, Purpose.LDA, np.uint32(chain) if isinstance(chain, int) else chain)
+def restore(layout: Layout, topics: Array, sweep: Word) -> CollapsedState:
+    """The state that has these topics after `sweep` sweeps, on one device."""
+    shape, (*rows, sizes) = layout.shape, layout.tokens
+    filled = lax.iota(np.uint32, topics.shape[-1]) < sizes[..., None]
+    documents, words = (
+        shape.zeros(table).add(row.astype(np.uint32), topics.astype(np.uint32), filled)
+        for table, row in zip((shape.documents, shape.words), rows, strict=True)
+    )
+    totals = documents.column_sums()
+    return CollapsedState(topics, documents, words, totals, jnp.asarray(sweep, np.uint32))
 
 
 def first_topics(seed: Seed, numbers: Word, num_topics: int) -> Word:
@@ -127,19 +161,53 @@ def first_topics(seed: Seed, numbers: Word, num_topics: int) -> Word:
     return random_bits(seed, numbers, np.uint32(0)) % np.uint32(num_topics)
 
 
-def merge_totals(before: Any, after: Any) -> Any:
-    """The topic totals once the blocks of a phase, which each saw only its own changes, meet."""
-    return before + (after - before).sum(axis=0, dtype=np.int32)
+def chain_seed(key: Any, chain: Word) -> Seed:
+    """A token's bits are `threefry(seed, its slot in the layout, sweep)`."""
+    return derive(key, Purpose.LDA, np.uint32(chain) if isinstance(chain, int) else chain)
 
 
-def _count_block(tokens: Tokens, topics: Array, counts: Counts) -> tuple[Array, Counts]:
-    return topics, count_tokens(tokens, topics, counts)
+def add_seeds(layout: Layout, words: Table, sign: int) -> Table:
+    """Seeds are in the table of words only during a sweep, so nothing else ever counts them."""
+    if (seeds := layout.seeds) is None:
+        return words
+    num_rows = np.uint32(layout.shape.parts_per_device * layout.shape.words.rows_per_part)
+    is_here = seeds.words // num_rows == _device(layout.shape)
+    return words.add(seeds.words % num_rows, seeds.topics, sign * seeds.amounts * is_here)
 
 
-def _in_every_block(
-    work: Callable, counts: Counts, tokens: Tokens, topics: Array
-) -> tuple[Array, Counts]:
-    """Do one phase's blocks at once, then pass each part of the words on to its next block."""
-    topics, new = jax.vmap(work, in_axes=(0, 0, Counts(0, 0, None)))(tokens, topics, counts)
-    totals = merge_totals(counts.totals, new.totals)
-    return topics, Counts(new.documents, jnp.roll(new.words, -1, axis=0), totals)
+def on_all_devices(shape: Shape, counts: Any) -> Any:
+    """The sum of every device's `counts`."""
+    return lax.psum(counts, AXIS) if shape.is_shared else counts
+
+
+def _inverse_sizes(n_k: Array, priors: Priors) -> list[Array]:
+    """1 / (n_k + V beta), and the same without one token."""
+    sizes = ((n_k - own).astype(np.float32) for own in (0, 1))
+    return [reciprocal(size + priors.beta_sum) * _SCALE for size in sizes]
+
+
+def _swap(num_devices: int, words: Table, done: Array, num_rounds: int) -> Table:
+    """After `done` rounds, pass on the words for the next, or home again after the last."""
+    if num_devices == 1:
+        return words
+    turn, remainder = divmod(done, num_rounds // num_devices)
+    pairings = (
+        [(device, device ^ 1 << bit) for device in range(num_devices)]
+        for bit in range(num_devices.bit_length() - 1)
+    )
+    swaps = [functools.partial(lax.ppermute, axis_name=AXIS, perm=pairs) for pairs in pairings]
+    # The Gray code flips the lowest set bit of its turn. `switch` takes the last to be the highest.
+    bit = lax.population_count(~turn & turn - 1)
+    return lax.switch(jnp.where(remainder, 0, 1 + bit), [lambda same: same, *swaps], words)
+
+
+def _totals(layout: Layout, documents: Table, words: Table) -> Array:
+    is_cheaper = words.packed.size < documents.packed.size
+    totals = on_all_devices(layout.shape, (words if is_cheaper else documents).column_sums())
+    if is_cheaper and layout.seeds is not None:
+        return totals.at[layout.seeds.topics].subtract(layout.seeds.amounts)
+    return totals
+
+
+def _device(shape: Shape) -> Word:
+    return lax.axis_index(AXIS).astype(np.uint32) if shape.is_shared else np.uint32(0)

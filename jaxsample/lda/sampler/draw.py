@@ -1,129 +1,144 @@
-"""Draw one topic for each token by inverse CDF, with the same result on every device.
+"""Draw one topic for each token, with the same result on every device.
 
-A cumulative sum over the topics is slow on a CPU and has no fixed order on a GPU. So the weights
-are summed in a tree whose shape depends only on the number of topics, and the draw walks down it.
+A cumulative sum over the topics is slow on a CPU and has no fixed order on a GPU. So a draw is a
+tournament, which reads each weight once. Each group of topics adds up its weights and draws its
+own winner, whose number travels in the last bits of the sum. A second uniform number then walks
+down a tree of these sums to one group, or lets the token stay.
+
 Only float additions and multiplications occur, in the order written, which all devices round alike.
 """
 
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float32, UInt32
 
+from jaxsample.core.bits import Seed, Word, threefry
+from jaxsample.core.floats import unfused
 from jaxsample.core.indexing import take
+from jaxsample.lda.sampler.tables import Groups, Table
 
-Read: TypeAlias = Callable[[Array, Array | None], Array]
+Read: TypeAlias = Callable[[Table | Array, Array | None], Array]
 """`read(table, rows)` gives each token's row of a table, as floats, at the topics being weighed.
 
-The table has `Tree.width` columns and may be flattened. With `rows=None` it is one row for all.
+A table of floats has `Groups.width` columns. With `rows=None` it is one row for all.
 """
 
-Weigh: TypeAlias = Callable[[Read], Array]
-"""The unnormalised probability of a topic for each token. It must be 0 for a padding topic."""
+Weigh: TypeAlias = Callable[[Read, int], Array]
+"""`weigh(read, own)` is the unnormalised probability of a topic, and 0 for a padding topic.
 
-Stage: TypeAlias = Callable[[Callable], Array]
+`own` is 1 if the topic is the token's present one, whose counts include the token, and else 0.
+"""
+
+Stage: TypeAlias = Callable[[Callable[[], Any]], Any]
 """Calls a function of no arguments, and decides whether its result is stored or fused."""
 
-_FEWEST_GROUPS = 32  # LLVM unrolls a shorter row instead of vectorising it
-_WIDEST_RADIX = 8  # and it has no shuffles for a longer stride
-
-
-class Tree(NamedTuple):
-    """The order of summation. Topic k is in group k % num_groups; nodes join adjacent groups."""
-
-    num_topics: int
-
-    @property
-    def num_groups(self) -> int:
-        least = -(-self.num_topics // _WIDEST_RADIX)
-        return max(_FEWEST_GROUPS, 1 << (least - 1).bit_length())
-
-    @property
-    def group_size(self) -> int:
-        return -(-self.num_topics // self.num_groups)
-
-    @property
-    def width(self) -> int:
-        """The number of topics with padding: the columns of every table."""
-        return self.num_groups * self.group_size
-
-    @property
-    def radices(self) -> list[int]:
-        """How many children a node has, from the level above the groups up to the root."""
-        fours, twos = divmod((self.num_groups // _WIDEST_RADIX).bit_length() - 1, 2)
-        return [4] * fours + [2] * twos + [_WIDEST_RADIX]
-
-    def pad(self, table: np.ndarray) -> np.ndarray:
-        """`table` as float32, with zeros for the padding topics of its last axis."""
-        padded = np.zeros((*table.shape[:-1], self.width), np.float32)
-        padded[..., : self.num_topics] = table
-        return padded
+_ROOT_RADIX = 8  # LLVM has no shuffles for a longer stride
 
 
 def draw_topics(
-    tree: Tree,
+    groups: Groups,
     weigh: Weigh,
-    bits: UInt32[Array, " tokens"],
+    old: UInt32[Array, " tokens"],
+    uniforms: Float32[Array, "tokens 2"],
     stage: Stage = lambda compute: compute(),
 ) -> UInt32[Array, " tokens"]:
-    """A topic for each token, in proportion to `weigh`, from the top 24 of its random `bits`."""
-    token = lax.iota(np.uint32, len(bits))
-
-    def read_rows(table: Array, rows: Array | None) -> Array:
-        table = table.reshape(-1, tree.width)
-        return (table if rows is None else take(table, rows)).astype(np.float32)
-
-    def read_topic(topic: Array, table: Array, rows: Array | None) -> Array:
-        cells = topic if rows is None else rows * tree.width + topic
-        return take(table.ravel(), cells).astype(np.float32)
+    """A new topic for each token, in proportion to `weigh`."""
+    last_bits = np.uint32(2 ** (groups.size - 1).bit_length() - 1)
+    entrants = stage(lambda: _play_groups(groups, weigh, old, uniforms[:, 0], last_bits))
+    entrants = lax.optimization_barrier(entrants.ravel())
+    stay = stage(lambda: unfused(weigh(functools.partial(_read_one, groups, old), 1)))
 
     # Up the tree. A level is flat, token after token, so each sum is one long vectorised loop.
-    groups = stage(lambda: _total(jnp.split(unfused(weigh(read_rows)), tree.group_size, axis=1)))
-    levels = [lax.optimization_barrier(groups.ravel())]
-    for radix in tree.radices[:-1]:
-        levels.append(stage(functools.partial(_sum_siblings, levels[-1], radix)))
+    fours, twos = divmod((groups.count // _ROOT_RADIX).bit_length() - 1, 2)
+    radices = [4] * fours + [2] * twos
+    levels = [entrants]
+
+    def weight(nodes: Array) -> Array:
+        return _as_float(nodes & ~last_bits) if nodes.dtype == np.uint32 else nodes
+
+    def sum_siblings(radix: int) -> Array:
+        return _total(_siblings(weight(levels[-1]), radix))
+
+    for radix in radices:
+        levels.append(stage(functools.partial(sum_siblings, radix)))
 
     def leave_root() -> tuple[Array, Array]:
-        children = _siblings(levels[-1], tree.radices[-1])
-        uniform = (bits >> 8).astype(np.int32).astype(np.float32) * np.float32(2**-24)
-        child, point = _locate(unfused(uniform * _total(children)), children[:-1])
-        return token * len(children) + child, point
+        children = _siblings(weight(levels[-1]), _ROOT_RADIX)
+        return _locate(unfused(uniforms[:, 1] * _total([*children, stay])), children)
 
-    def descend(node: Array, point: Array, level: Array, radix: int) -> tuple[Array, Array]:
-        child, point = _locate(point, [take(level, node * radix + i) for i in range(radix - 1)])
-        return node * radix + child, point
-
-    node, point = stage(leave_root)
-    for level, radix in zip(levels[-2::-1], tree.radices[-2::-1], strict=True):
-        node, point = stage(functools.partial(descend, node, point, level, radix))
-
-    # Weighing one group again costs less than storing every weight.
-    group = node - token * tree.num_groups
-    members = [group + i * tree.num_groups for i in range(tree.group_size - 1)]
-    member, _ = _locate(point, [unfused(weigh(functools.partial(read_topic, k))) for k in members])
+    child, point = stage(leave_root)
+    node = lax.iota(np.uint32, len(old)) * _ROOT_RADIX + lax.min(child, np.uint32(_ROOT_RADIX - 1))
+    for level, radix in zip(levels[-2::-1], radices[::-1], strict=True):
+        children = [weight(take(level, node * radix + i)) for i in range(radix - 1)]
+        passed, point = _locate(point, children)
+        node = node * radix + passed
+    topic = (take(entrants, node) & last_bits) * groups.count + lax.rem(
+        node, np.uint32(groups.count)
+    )
     # Rounding can carry the point just past the last real topic.
-    return jnp.minimum(group + member * tree.num_groups, np.uint32(tree.num_topics - 1))
+    return lax.select(child == _ROOT_RADIX, old, lax.min(topic, np.uint32(groups.num_topics - 1)))
 
 
-def unfused(product: Float32[Array, "..."]) -> Float32[Array, "..."]:
-    """Clear a product's last bit, so that no compiler can fuse it into the sum that follows."""
-    bits = lax.bitcast_convert_type(product, np.int32)
-    return lax.bitcast_convert_type(bits & np.int32(-2), np.float32)
+def two_uniforms(seed: Seed, tokens: UInt32[Array, " tokens"], sweep: Word) -> Array:
+    """Numbers in [0, 1) of 24 bits. Stacking the two words would run the generator twice."""
+    first, second = (word[:, None] for word in threefry(seed, tokens, sweep))
+    bits = jnp.where(lax.iota(np.uint32, 2) == 0, first, second)
+    return (bits >> 8).astype(np.int32).astype(np.float32) * np.float32(2**-24)
 
 
 def reciprocal(value: Float32[Array, "..."]) -> Float32[Array, "..."]:
     """1 / value to about 2e-7, by Newton's method: a GPU's own division rounds differently."""
     # Negating the exponent field gives a first guess within an eighth.
-    bits = np.int32(0x7EF311C7) - lax.bitcast_convert_type(value, np.int32)
-    guess = lax.bitcast_convert_type(bits, np.float32)
+    guess = _as_float(np.uint32(0x7EF311C7) - _as_bits(value))
     for _ in range(3):
         guess = guess * (np.float32(2) - unfused(value * guess))
     return guess
+
+
+def _play_groups(
+    groups: Groups, weigh: Weigh, old: Array, uniform: Array, last_bits: np.uint32
+) -> UInt32[Array, "tokens groups"]:
+    """Each group's weight without the token's old topic, with its winner in the last bits."""
+    shape = len(old), groups.count
+    own = lax.broadcast_in_dim(old, shape, [0]) - lax.broadcasted_iota(np.uint32, shape, 1)
+
+    def weight(member: int) -> Array:
+        weights = unfused(weigh(functools.partial(_read_members, groups, member), 0))
+        is_own = lax.eq(own, np.uint32(member * groups.count))
+        return lax.select(is_own, lax.full_like(weights, 0), weights)
+
+    weights = [weight(member) for member in range(groups.size)]
+    total = _total(weights)
+    winner, _ = _locate(unfused(uniform[:, None] * total), weights[:-1])
+    return _as_bits(total) & ~last_bits | winner
+
+
+def _read_members(groups: Groups, member: int, table: Table | Array, rows: Any) -> Array:
+    if isinstance(table, Table):
+        return table.members(rows, member)
+    table = table.reshape(-1, groups.width)
+    whole = table if rows is None else take(table, rows)
+    return lax.slice_in_dim(whole, member * groups.count, (member + 1) * groups.count, axis=1)
+
+
+def _read_one(groups: Groups, topics: Array, table: Table | Array, rows: Any) -> Array:
+    if isinstance(table, Table):
+        return table.at(rows, topics)
+    return take(table.ravel(), topics if rows is None else rows * groups.width + topics)
+
+
+def _as_bits(value: Array) -> Array:
+    return lax.bitcast_convert_type(value, np.uint32)
+
+
+def _as_float(bits: Array) -> Array:
+    return lax.bitcast_convert_type(bits, np.float32)
 
 
 def _total(terms: Sequence[Array]) -> Array:
@@ -134,10 +149,6 @@ def _siblings(level: Array, radix: int) -> list[Array]:
     """The first child of every node, then the second child of every node, and so on."""
     families = level.reshape(-1, radix)
     return [lax.index_in_dim(families, i, axis=1, keepdims=False) for i in range(radix)]
-
-
-def _sum_siblings(level: Array, radix: int) -> Array:
-    return _total(_siblings(level, radix))
 
 
 def _locate(point: Array, weights: Sequence[Array]) -> tuple[Array, Array]:

@@ -3,13 +3,13 @@
 A token of word w in document d takes topic k in proportion to (n_dk + alpha_k) phi_kw, and the
 answer is the mean of E[proportions | assignments] over the sweeps after a burn-in. A document's
 steps and random bits come from its own words alone, so its neighbours cannot change its answer.
+One of up to 32 tokens has a token a step, which is exact.
 """
 
 import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -18,20 +18,21 @@ from jaxtyping import Float, Float64
 from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key, random_bits
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
+from jaxsample.core.indexing import take
 from jaxsample.lda.sampler.collapsed import first_topics
-from jaxsample.lda.sampler.draw import Read, Tree
-from jaxsample.lda.sampler.layout import step_work
-from jaxsample.lda.sampler.steps import TILE, Counts, Tokens, count_tokens, sweep_steps
+from jaxsample.lda.sampler.draw import Read, Stage, draw_topics, two_uniforms
+from jaxsample.lda.sampler.layout import STEPS_PER_SWEEP, sweep_work
+from jaxsample.lda.sampler.steps import TILE, Batch, Counts, Steps, Tokens, run_steps
+from jaxsample.lda.sampler.tables import Groups, Table
 from jaxsample.lda.training.arguments import MOST_SWEEPS, require_prior
 from jaxsample.runtime.devices import alone
-from jaxsample.runtime.shards import fetch
+from jaxsample.runtime.shards import fetch, place
 from jaxsample.runtime.workers import in_order, mesh_for_steps, progress_bar
-from jaxsample.runtime.xla import as_one_kernel, compiled
+from jaxsample.runtime.xla import compiled
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_NUM_STEPS = 128  # a document up to this long has one token a step, which is exact
 _SHORTEST_DOCUMENT = 16  # shorter ones count as this long, which bounds the rows of a batch
 _LEAST_PROBABILITY = 2.0**-100
 _SCALE = 2.0**56  # with the floor above, this keeps every weight a normal float32
@@ -52,30 +53,34 @@ def infer_counts(
     burn_in = require_count("burn_in", num_sweeps // 5 if burn_in is None else burn_in)
     if burn_in >= num_sweeps:
         raise ArgumentError(f"burn_in is {burn_in}, but there are only {num_sweeps} sweeps.")
-    (num_documents, _), tree = counts.shape, Tree(len(topic_word))
-    alpha = require_prior("alpha", alpha, tree.num_topics)
+    (num_documents, _), groups = counts.shape, Groups(len(topic_word))
+    alpha = require_prior("alpha", alpha, groups.num_topics)
     require_memory(
-        8 * num_documents * tree.num_topics + 8 * topic_word.shape[1] * tree.width,
+        8 * num_documents * groups.num_topics + 8 * topic_word.shape[1] * groups.width,
         f"The proportions of {num_documents:,} documents",
         "Infer them in batches.",
     )
 
-    word_topic = tree.pad(topic_word.T)
+    word_topic = groups.pad(topic_word.T)
     np.maximum(word_topic, _LEAST_PROBABILITY, out=word_topic)
     word_topic *= _SCALE
     lengths = counts.sum(axis=1)
-    device = mesh_for_steps(step_work(lengths.sum(), _NUM_STEPS, tree)).local_devices[0]
-    model = jax.device_put((tree.pad(alpha), word_topic), device)
+    device = mesh_for_steps(
+        sweep_work(lengths.sum(), groups.num_topics) / STEPS_PER_SWEEP
+    ).local_devices[0]
+    model = place(alone(device), (groups.pad(alpha), word_topic))
     tiled, num_lanes = _tiling(device)
-    capacity = _NUM_STEPS * num_lanes * 3 // 4  # leaves room for uneven steps
-    proportions = np.empty((num_documents, tree.num_topics))
+    capacity = STEPS_PER_SWEEP * num_lanes * 3 // 4  # leaves room for uneven steps
+    proportions = np.empty((num_documents, groups.num_topics))
 
     def infer(batch: slice) -> int:
-        tokens = _deal(counts[batch], num_lanes)
-        rows = capacity // _SHORTEST_DOCUMENT + 1
-        sweeps = np.uint32(burn_in), np.uint32(num_sweeps)
-        sums = fetch(alone(device), _fold_in(seed, tokens, *model, *sweeps, tree, rows, tiled))
-        mean = sums[: batch.stop - batch.start, : tree.num_topics].astype(np.float64)
+        tokens, sweeps = _in_steps(counts[batch], num_lanes), np.uint32([burn_in, num_sweeps])
+        longest = 2**16 - 1 if lengths[batch].max() < 2**16 else 2**31 - 1  # few compiled shapes
+        shape = groups, capacity // _SHORTEST_DOCUMENT + 1, longest
+        sums = fetch(
+            alone(device), _fold_in(seed, *tokens, *model, sweeps, shape=shape, tiled=tiled)
+        )
+        mean = sums[: batch.stop - batch.start, : groups.num_topics].astype(np.float64)
         mean = mean / (num_sweeps - burn_in) + alpha
         proportions[batch] = mean / mean.sum(axis=1, keepdims=True)
         return len(mean)
@@ -88,7 +93,7 @@ def infer_counts(
 
 def _tiling(device: Any) -> tuple[bool, int]:
     """Whether to use the tiled sweep, and the lanes of a step. Neither changes a draw."""
-    return (True, 4 * TILE) if device.platform == "cpu" else (False, 1024 * TILE)
+    return (True, 8 * TILE) if device.platform == "cpu" else (False, 1024 * TILE)
 
 
 def _batches(lengths: np.ndarray, capacity: int) -> list[slice]:
@@ -99,8 +104,8 @@ def _batches(lengths: np.ndarray, capacity: int) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
-def _deal(counts: "csr_array", num_lanes: int) -> Tokens:
-    """Send each document round the steps, from a step that a hash of its counts picks."""
+def _in_steps(counts: "csr_array", num_lanes: int) -> tuple[Tokens, np.ndarray]:
+    """Tokens, and their counters for random bits. A hash of a document picks its first step."""
     lengths = counts.sum(axis=1)
     fixed = np.uint32(0), np.uint32(0)
     hashes = random_bits(fixed, counts.indices.astype(np.uint32), counts.data.astype(np.uint32))
@@ -108,53 +113,62 @@ def _deal(counts: "csr_array", num_lanes: int) -> Tokens:
     offsets = hashes - (lengths.cumsum() - lengths).astype(np.uint32)
     numbers = np.arange(lengths.sum(), dtype=np.uint32) + offsets.repeat(lengths)
 
-    step = (numbers % _NUM_STEPS).astype(np.uint8)
-    sizes = np.bincount(step, minlength=_NUM_STEPS).astype(np.uint32)
+    step = (numbers % STEPS_PER_SWEEP).astype(np.uint8)
+    sizes = np.bincount(step, minlength=STEPS_PER_SWEEP).astype(np.uint32)
     while num_lanes < sizes.max():  # doubling keeps the number of compiled shapes small
         num_lanes *= 2
     order, filled = np.argsort(step, kind="stable"), np.arange(num_lanes) < sizes[:, None]
-    fields = np.zeros((3, _NUM_STEPS, num_lanes), np.uint32)
+    fields = np.zeros((3, STEPS_PER_SWEEP, num_lanes), np.uint32)
     documents, words = np.arange(len(lengths)).repeat(lengths), counts.indices.repeat(counts.data)
     columns: list[np.ndarray] = [documents, words, numbers]
     for field, values in zip(fields, columns, strict=True):
         field[filled] = values[order]
-    return Tokens(fields[0], fields[1], fields[2], sizes)
+    return Tokens(fields[None, 0], fields[None, 1], sizes[None]), fields[None, 2]
 
 
 def fold_in(
     seed: Array,
     tokens: Tokens,
+    numbers: Array,
     alpha: Array,
     word_topic: Array,
-    burn_in: Array,
-    num_sweeps: Array,
-    tree: Tree,
-    num_documents: int,
+    sweeps: Array,
+    *,
+    shape: tuple[Groups, int, int],
     tiled: bool,
 ) -> Array:
-    """Each document's topic counts, summed over the sweeps after the burn-in."""
+    """Each document's topic counts, summed over the sweeps after `sweeps[0]` up to `sweeps[1]`.
 
-    def conditional(counts: Counts) -> Callable[[Array, Array, Read], Array]:
-        def weigh(documents: Array, words: Array, read: Read) -> Array:
-            return (read(counts.documents, documents) + read(alpha, None)) * read(word_topic, words)
-
-        return weigh
+    `shape` is the topics, the most documents, and the most tokens in one.
+    """
+    (groups, num_documents, longest), key = shape, (seed[0], seed[1])
 
     def sweep(number: Array, carry: tuple[Array, Counts, Array]) -> tuple[Array, Counts, Array]:
-        topics, counts, sums = carry
-        topics, counts = sweep_steps(
-            (seed[0], seed[1]), number, tokens, topics, counts, conditional, tree, tiled=tiled
+        def conditional(counts: Counts) -> Callable[[Batch, Stage], Array]:
+            def draw(batch: Batch, stage: Stage) -> Array:
+                def weigh(read: Read, own: int) -> Array:
+                    n_dk = read(counts.documents, batch.documents) - own
+                    return (n_dk + read(alpha, None)) * read(word_topic, batch.words)
+
+                counters = stage(lambda: take(numbers.ravel(), batch.slots))
+                uniforms = stage(lambda: two_uniforms(key, counters, number))
+                return draw_topics(groups, weigh, batch.topics, uniforms, stage)
+
+            return draw
+
+        steps = Steps(np.uint32(0), STEPS_PER_SWEEP, STEPS_PER_SWEEP, tiled)
+        topics, counts = run_steps(conditional, tokens, *carry[:2], steps)
+        return (
+            topics,
+            counts,
+            carry[2] + jnp.where(number > sweeps[0], counts.documents.unpack(), 0),
         )
-        return topics, counts, sums + jnp.where(number > burn_in, counts.documents, 0)
 
-    topics = first_topics((seed[0], seed[1]), tokens.numbers, tree.num_topics)
-    counts = count_tokens(tokens, topics, Counts(jnp.zeros((num_documents, tree.width), np.int32)))
-    start = topics, counts, jnp.zeros(counts.documents.shape, np.float32)
-
-    def run() -> Array:
-        return lax.fori_loop(np.uint32(1), num_sweeps + 1, sweep, start)[2]
-
-    return as_one_kernel(run)() if tiled else run()
+    topics = first_topics(key, numbers, groups.num_topics)
+    filled = lax.iota(np.uint32, topics.shape[-1]) < tokens.sizes[..., None]
+    table = Table.zeros(num_documents, longest, groups).add(tokens.documents, topics, filled)
+    start = topics, Counts(table), jnp.zeros((num_documents, groups.width), np.float32)
+    return lax.fori_loop(np.uint32(1), sweeps[1] + 1, sweep, start)[2]
 
 
-_fold_in = compiled(fold_in, static_argnames=["tree", "num_documents", "tiled"])
+_fold_in = compiled(fold_in, static_argnames=["shape", "tiled"])

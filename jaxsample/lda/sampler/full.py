@@ -13,9 +13,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float32, UInt32
 
-from jaxsample.core.bits import Word, random_bits, threefry
+from jaxsample.core.bits import Word, threefry
+from jaxsample.core.tracing import numpy_promotion
 from jaxsample.lda.sampler.collapsed import chain_seed, first_topics
-from jaxsample.lda.sampler.draw import Tree, draw_topics
+from jaxsample.lda.sampler.draw import draw_topics, two_uniforms
+from jaxsample.lda.sampler.tables import Groups
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -49,6 +51,7 @@ class FullInfo(NamedTuple):
     topic_word: Float32[Array, "topics words"]
 
 
+@numpy_promotion()
 def init(
     key: Any, tokens: TokenList, shape: tuple[int, int], num_topics: int, chain: Word = 0
 ) -> FullState:
@@ -69,13 +72,14 @@ def restore(
     return FullState(topics, by_document, by_word, jnp.asarray(sweep, np.uint32))
 
 
+@numpy_promotion()
 def step(
     key: Any, state: FullState, tokens: TokenList, alpha: Any, beta: Any, chain: Word = 0
 ) -> tuple[FullState, FullInfo]:
     """One sweep. Pass the same key every time: the state counts the sweeps."""
     num_documents, num_topics = state.doc_topic_counts.shape
     num_words = len(state.word_topic_counts)
-    seed, sweep, tree = chain_seed(key, chain), state.sweep + 1, Tree(num_topics)
+    seed, sweep, groups = chain_seed(key, chain), state.sweep + 1, Groups(num_topics)
 
     # No token has the last number, so these bits are used nowhere else.
     words = jnp.stack(threefry(seed, np.uint32(2**32 - 1), sweep))
@@ -83,18 +87,20 @@ def step(
     doc_topic = jax.random.dirichlet(keys[0], state.doc_topic_counts + alpha, dtype=np.float32)
     topic_word = jax.random.dirichlet(keys[1], state.word_topic_counts.T + beta, dtype=np.float32)
 
-    padding = ((0, 0), (0, tree.width - num_topics))
+    padding = ((0, 0), (0, groups.width - num_topics))
     theta, phi = jnp.pad(doc_topic, padding), jnp.pad(topic_word.T, padding)
 
     def redraw(batch: Array) -> Array:
-        documents, words, numbers = batch
-        bits = random_bits(seed, numbers, sweep)
-        return draw_topics(tree, lambda read: read(theta, documents) * read(phi, words), bits)
+        documents, words, old, numbers = batch
+        uniforms = two_uniforms(seed, numbers, sweep)
+        return draw_topics(
+            groups, lambda read, _: read(theta, documents) * read(phi, words), old, uniforms
+        )
 
     num_tokens = len(state.topics)
     size = min(num_tokens, _TOKENS_AT_ONCE)
-    fields = jnp.stack([*tokens, lax.iota(np.uint32, num_tokens)])
-    batches = jnp.pad(fields, ((0, 0), (0, -num_tokens % size))).reshape(3, -1, size)
+    fields = jnp.stack([*tokens, state.topics, lax.iota(np.uint32, num_tokens)])
+    batches = jnp.pad(fields, ((0, 0), (0, -num_tokens % size))).reshape(4, -1, size)
     topics = lax.map(redraw, batches.swapaxes(0, 1)).ravel()[:num_tokens]
     state = restore(tokens, (num_documents, num_words), num_topics, topics, sweep)
     return state, FullInfo(doc_topic, topic_word)

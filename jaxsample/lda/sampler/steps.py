@@ -1,177 +1,196 @@
-"""The stepped sweep: take some tokens out of the counts, redraw them all, and put them back.
+"""Wide steps: redraw many tokens while the counts stand still, and then move them in the counts.
 
-Training and inference both run this loop, each with its own conditional. It has two shapes that
-draw the same topics. The wide one treats a step as whole arrays, which suits a GPU and `vmap`.
-The tiled one is for `as_one_kernel` on a CPU: it draws a few tokens at a time, so that their
-weights stay in the first-level cache, and changes one count at a time.
+Training and inference both run these steps, each with its own conditional. In NumPy a step is
+
+    new = [draw(weights(token, counts)) for token in step]
+    for table, rows in (n_dk, documents), (n_wk, words):
+        np.add.at(table, (rows, old), -1)
+        np.add.at(table, (rows, new), +1)
+
+A GPU treats it as whole arrays, over all parts at once. A CPU draws the same topics a tile of
+tokens at a time, so that their weights stay in the first-level cache.
 """
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import UInt, UInt32
 
-from jaxsample.core.bits import Seed, Word, random_bits
-from jaxsample.core.indexing import at, put
-from jaxsample.lda.sampler.draw import Read, Tree, draw_topics
+from jaxsample.core.indexing import at, put, stored
+from jaxsample.lda.sampler.draw import Stage
+from jaxsample.lda.sampler.tables import Table
+from jaxsample.runtime.xla import as_one_kernel
 
-TILE = 32
-"""How many tokens the tiled sweep draws at once. A step has one lane, or a multiple of this."""
+TILE = 64
+"""How many tokens a CPU draws at once. A step has one lane, or a multiple of this."""
 
 
 class Tokens(NamedTuple):
-    """Tokens dealt into steps. Step s fills its first `sizes[s]` lanes; the rest hold zeros."""
+    """A part's tokens fill the first `sizes` lanes of each step. The other lanes hold zeros."""
 
-    documents: UInt[Any, "*blocks steps lanes"]
+    documents: UInt[Any, "parts steps lanes"]
     """Each token's row in the table of documents."""
-    words: UInt[Any, "*blocks steps lanes"]
-    """Each token's row in the table of words."""
-    numbers: UInt32[Any, "*blocks steps lanes"]
-    """Each token's counter for its random bits."""
-    sizes: UInt32[Any, "*blocks steps"]
+    words: UInt[Any, "parts steps lanes"]
+    sizes: UInt32[Any, "parts steps"]
 
 
 class Counts(NamedTuple):
-    """Tokens by topic: in each document, of each word, and in all. None is a table not kept."""
+    """Tokens by topic: in each document, of each word, and in all. None is a table not moved."""
 
     documents: Any
     words: Any = None
     totals: Any = None
 
 
-Conditional: TypeAlias = Callable[[Counts], Callable[[Array, Array, Read], Array]]
-"""From the counts of all other tokens to `weigh(documents, words, read)`."""
+class Batch(NamedTuple):
+    """Tokens that are drawn together."""
+
+    documents: UInt32[Array, " tokens"]
+    words: UInt32[Array, " tokens"]
+    topics: UInt32[Array, " tokens"]
+    slots: UInt32[Array, " tokens"]
+    """Their places in the flattened `Tokens`."""
 
 
-def sweep_steps(
-    seed: Seed,
-    sweep: Word,
-    tokens: Tokens,
-    topics: UInt[Array, "steps lanes"],
-    counts: Counts,
-    conditional: Conditional,
-    tree: Tree,
-    *,
-    tiled: bool,
-) -> tuple[UInt[Array, "steps lanes"], Counts]:
-    """Redraw the topic of every token once, and return the new topics and counts."""
-    num_steps, num_lanes = topics.shape
-    tile = min(TILE, num_lanes) if tiled else num_lanes
-    flat = jax.tree.map(_flatten, tokens)
+Conditional: TypeAlias = Callable[[Counts], Callable[[Batch, Stage], Array]]
+"""From the counts at the start of a step to a function that draws new topics for its tokens."""
 
-    def step(number: Array, carry: tuple[Array, Counts]) -> tuple[Array, Counts]:
-        topics, counts = carry
+
+class Steps(NamedTuple):
+    """`length` steps of every part, from the `first` on. They are whole blocks, or lie in one."""
+
+    first: UInt32[Any, ""]
+    length: int
+    per_block: int
+    is_tiled: bool
+
+
+def run_steps(
+    conditional: Conditional, tokens: Tokens, topics: Array, counts: Counts, steps: Steps
+) -> tuple[UInt[Array, "parts steps lanes"], Counts]:
+    """Redraw the tokens of some steps, and return the new topics and counts."""
+    return (_run_tiled if steps.is_tiled else _run_wide)(conditional, tokens, topics, counts, steps)
+
+
+def _run_wide(
+    conditional: Conditional, tokens: Tokens, topics: Array, counts: Counts, steps: Steps
+) -> tuple[Array, Counts]:
+    num_parts, num_steps, num_lanes = topics.shape
+    part, lane = (lax.broadcasted_iota(np.uint32, (num_parts, num_lanes), axis) for axis in (0, 1))
+
+    def step(turn: Array, carry: tuple[Array, Counts]) -> tuple[Array, Counts]:
+        (topics, counts), number = carry, steps.first + turn.astype(np.uint32)
+        *fields, sizes, old = (
+            lax.dynamic_index_in_dim(field, number, 1, keepdims=False)
+            for field in (*tokens, topics)
+        )
+        slots = (part * num_steps + number) * num_lanes + lane
+        batch = Batch(*(field.ravel().astype(np.uint32) for field in (*fields, old, slots)))
+        new = conditional(counts)(batch, lambda compute: compute())
+        new = lax.optimization_barrier(
+            jnp.where((lane < sizes[:, None]).ravel(), new, batch.topics)
+        )
+        counts = _each_table(
+            lambda table, moves: table.apply(*map(jnp.concatenate, zip(*moves, strict=True))),
+            counts,
+            _moves(counts, batch, new),
+        )
+        new = new.reshape(old.shape).astype(old.dtype)
+        return lax.dynamic_update_index_in_dim(topics, new, number, 1), counts
+
+    return lax.fori_loop(0, steps.length, step, (topics, counts))
+
+
+def _run_tiled(
+    conditional: Conditional, tokens: Tokens, topics: Array, counts: Counts, steps: Steps
+) -> tuple[Array, Counts]:
+    num_parts, num_steps, num_lanes = topics.shape
+    run = np.uint32(min(steps.per_block, steps.length))
+    part, phase = _z_order(num_parts, steps.length // int(run))
+    blocks = (part * num_steps + phase * run).astype(np.uint32)
+    tile, (flat, old) = min(TILE, num_lanes), jax.tree.map(jnp.ravel, (tokens, topics))
+
+    def step(turn: Array, carry: tuple[Array, Counts]) -> tuple[Array, Counts]:
+        number = steps.first + at(blocks, lax.div(turn, run)) + lax.rem(turn, run)
         first, size = number * num_lanes, at(flat.sizes, number)
-        current = _Step(tree, flat, num_lanes, first, size)
-        move = current.move_singly if tiled else current.move_together
-        counts = move(topics, counts, lax.sub)
-        weigh = conditional(counts)
-        stage = functools.partial(_stored, size > 0) if tiled else lambda compute: compute()
+        num_tiles, stage = (
+            lax.div(size + (tile - 1), np.uint32(tile)),
+            functools.partial(stored, size > 0),
+        )
+        draw = conditional(carry[1])
 
-        def redraw(turn: Word, topics: Array) -> Array:
-            start = first + turn * tile
-            documents, words, numbers = (_window(field, start, tile) for field in flat[:3])
-            bits = stage(lambda: random_bits(seed, numbers, sweep))
-            drawn = draw_topics(tree, functools.partial(weigh, documents, words), bits, stage)
-            return put(topics, start, drawn.astype(topics.dtype))
+        def batch_at(slot: Array) -> Batch:
+            fields = (_window(field, slot, tile) for field in (*flat[:2], old))
+            return Batch(*fields, slot + lax.iota(np.uint32, tile))
 
-        if tiled:
-            topics = _loop(0, lax.div(size + (tile - 1), np.uint32(tile)), redraw, topics)
-        else:
-            topics = redraw(np.uint32(0), topics)
-        return topics, move(topics, counts, lax.add)
+        def draw_tile(number: Array, new: Array) -> Array:
+            batch = stage(lambda: batch_at(first + number * tile))
+            drawn = lax.select(batch.slots < first + size, draw(batch, stage), batch.topics)
+            return put(new, first + number * tile, drawn.astype(new.dtype))
 
-    result = _loop(0, num_steps, step, jax.tree.map(_flatten, (topics, counts)))
-    return jax.tree.map(lambda new, old: new.reshape(old.shape), result, (topics, counts))
+        def move_tile(number: Array, counts: Counts) -> Counts:
+            slot = first + number * tile
+            moves = stage(lambda: _moves(counts, batch_at(slot), _window(new, slot, tile)))
 
+            def move(token: Array, counts: Counts) -> Counts:
+                return _each_table(functools.partial(_apply_in_place, token), counts, moves)
 
-def count_tokens(tokens: Tokens, topics: UInt[Array, "steps lanes"], counts: Counts) -> Counts:
-    """`counts` with all of `tokens` added."""
-    filled = lax.broadcasted_iota(np.uint32, topics.shape, 1) < tokens.sizes[:, None]
-    rows = Counts(tokens.documents, tokens.words, np.zeros((), np.uint32))
+            return _loop(tile, move, counts)
 
-    def add(table: Array, row: Array) -> Array:
-        table_rows = table.reshape(-1, table.shape[-1])
-        return table_rows.at[row, topics].add(filled.astype(table.dtype)).reshape(table.shape)
+        new = _loop(num_tiles, draw_tile, carry[0])
+        return new, _loop(num_tiles, move_tile, carry[1])
 
-    return _for_tables(add, counts, rows)
+    loop = as_one_kernel(_loop, in_place=counts)
+    new, counts = loop(num_parts * steps.length, step, (old, counts))
+    return new.reshape(topics.shape), counts
 
 
-class _Step(NamedTuple):
-    """The `size` tokens of one step, which lie in the flattened `tokens` from `first` on."""
-
-    tree: Tree
-    tokens: Tokens
-    num_lanes: int
-    first: Array
-    size: Array
-
-    def move_together(self, topics: Array, counts: Counts, change: Callable) -> Counts:
-        """Add or subtract the tokens by a scatter, whose order cannot matter in integers."""
-        filled = lax.iota(np.uint32, self.num_lanes) < self.size
-
-        def update(table: Array, cells: Array) -> Array:
-            amounts = change(np.zeros((), table.dtype), filled.astype(table.dtype))
-            return table.at[cells].add(
-                amounts, mode="promise_in_bounds", wrap_negative_indices=False
-            )
-
-        return _for_tables(update, counts, self._cells(topics, self.first, self.num_lanes))
-
-    def move_singly(self, topics: Array, counts: Counts, change: Callable) -> Counts:
-        """The same, token by token. Inside one kernel these updates are in place."""
-
-        def update(table: Array, cell: Array) -> Array:
-            count = lax.dynamic_slice_in_dim(table, cell[0], 1)
-            return put(table, cell[0], change(count, np.ones((), table.dtype)))
-
-        def move(slot: Array, counts: Counts) -> Counts:
-            return _for_tables(update, counts, self._cells(topics, slot, 1))
-
-        return _loop(self.first, self.first + self.size, move, counts)
-
-    def _cells(self, topics: Array, start: Array, length: int) -> Counts:
-        """Where in each flattened table some consecutive tokens are counted."""
-        document, word, topic = (_window(f, start, length) for f in (*self.tokens[:2], topics))
-        return Counts(document * self.tree.width + topic, word * self.tree.width + topic, topic)
+def _z_order(num_parts: int, num_phases: int) -> tuple[np.ndarray, np.ndarray]:
+    """The parts and phases of some blocks, along a curve that keeps their rows in cache."""
+    part, phase = np.indices((num_parts, num_phases)).reshape(2, -1)
+    bits = [number >> bit & 1 for bit in range(num_parts.bit_length()) for number in (part, phase)]
+    order = np.lexsort(bits)
+    return part[order], phase[order]
 
 
-def _for_tables(update: Callable[[Array, Array], Array], counts: Counts, where: Counts) -> Counts:
-    pairs = zip(counts, where, strict=True)
-    return Counts(*(None if table is None else update(table, cells) for table, cells in pairs))
+def _moves(counts: Counts, batch: Batch, new: Array) -> Counts:
+    """For each table, the changes that take the tokens out and those that put them back."""
+    moved = (new != batch.topics).astype(np.int32)
+
+    def of_table(table: Table, rows: Array) -> Any:
+        return table.changes(rows, batch.topics, -moved), table.changes(rows, new, moved)
+
+    return _each_table(of_table, counts, Counts(batch.documents, batch.words, np.uint32(0)))
 
 
-def _stored(always: Array, compute: Callable) -> Any:
-    """`compute()`, written to memory. `always` is true, but only at run time.
-
-    XLA's CPU compiler would otherwise fuse the stages of a draw and repeat their work many times
-    over. Before JAX 0.11.2 only a conditional stops it.
-    """
-    compute = jax.jit(compute)  # traced once for both uses
-
-    def never() -> Any:
-        return jax.tree.map(lambda like: lax.full(like.shape, 0, like.dtype), compute.eval_shape())
-
-    return lax.cond(always, compute, never)
+def _apply_in_place(token: Array, table: Table, moves: Any) -> Table:
+    packed = table.packed
+    for cells, additions in moves:
+        cell = at(cells, token)
+        packed = put(packed, cell, _window(packed, cell, 1) + at(additions, token))
+    return dataclasses.replace(table, packed=packed)
 
 
-def _loop(start: Any, stop: Any, body: Callable, carry: Any) -> Any:
+def _each_table(function: Callable[[Table, Any], Any], counts: Counts, others: Counts) -> Counts:
+    pairs = zip(counts, others, strict=True)
+    return Counts(*(None if table is None else function(table, other) for table, other in pairs))
+
+
+def _loop(count: Any, body: Callable, carry: Any) -> Any:
     """A loop with an unsigned counter. XLA clamps every index, and these need half the clamp."""
-    start, stop = (lax.convert_element_type(end, np.uint32) for end in (start, stop))
+    count = lax.convert_element_type(count, np.uint32)
 
     def turn(state: tuple[Array, Any]) -> tuple[Array, Any]:
         return state[0] + 1, body(*state)
 
-    return lax.while_loop(lambda state: state[0] < stop, turn, (start, carry))[1]
+    return lax.while_loop(lambda state: state[0] < count, turn, (np.uint32(0), carry))[1]
 
 
 def _window(array: Array, start: Array, length: int) -> Array:
     return lax.dynamic_slice_in_dim(array, start, length).astype(np.uint32)
-
-
-def _flatten(array: Array) -> Array:
-    return array.ravel()

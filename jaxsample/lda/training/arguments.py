@@ -9,7 +9,7 @@ from jaxsample.core.bits import NUM_COUNTERS
 from jaxsample.core.checks import require_array, require_choice, require_count, require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.lda.sampler.collapsed import PRIOR_RANGE
-from jaxsample.lda.sampler.draw import Tree
+from jaxsample.lda.sampler.tables import Groups
 from jaxsample.lda.training.state import Sampler, Settings
 
 if TYPE_CHECKING:
@@ -94,7 +94,7 @@ def require_prior(name: str, value: Any, size: int | None = None) -> Float64[np.
 def require_room(counts: "csr_array", settings: Settings, num_chains: int) -> None:
     """Refuse a model that would not fit in memory, before anything is allocated."""
     num_documents, num_words = counts.shape
-    num_tokens, width = int(counts.sum()), Tree(settings.num_topics).width
+    num_tokens, width = int(counts.data.sum()), Groups(settings.num_topics).width
     # Each chain keeps its counts and their sums. The running one has three more tables at most.
     num_tables = 2 * num_chains + (12 if settings.sampler == "full" else 3)
     require_memory(

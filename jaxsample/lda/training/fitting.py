@@ -1,7 +1,7 @@
 """Fit a topic model to a corpus, or carry on with one."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,7 +12,8 @@ from jaxsample.lda.corpus.corpus import Corpus, require_corpus
 from jaxsample.lda.model.model import TopicModel, require_model
 from jaxsample.lda.training import training
 from jaxsample.lda.training.arguments import choose_settings
-from jaxsample.lda.training.ledger import Saving
+from jaxsample.lda.training.checkpoint import Saving
+from jaxsample.lda.training.seeds import SEED_STRENGTH, seed_topics
 from jaxsample.lda.training.state import Sampler
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS
 from jaxsample.runtime.devices import using
@@ -27,6 +28,8 @@ def fit(
     alpha: float | Sequence[float] | np.ndarray = 0.1,
     beta: float = 0.01,
     learn_priors: bool = True,
+    seeds: Mapping[str, Iterable[Hashable]] | None = None,
+    seed_strength: float = SEED_STRENGTH,
     sampler: Literal["auto"] | Sampler = "auto",
     num_chains: int = 1,
     warm_up: int | None = None,
@@ -48,11 +51,15 @@ def fit(
         num_topics: K.
         num_sweeps: How many times each token is redrawn, warm-up and burn-in included.
         alpha: The prior count of each topic in a document, not the sum over topics. One number,
-            or one for each topic.
-        beta: The prior count of each word in a topic.
+            or one for each topic. It is only a starting value, unless `learn_priors` is False.
+        beta: The prior count of each word in a topic, and likewise a starting value.
         learn_priors: Start from `alpha` and `beta`, and move them towards the maximum of the
             collapsed likelihood every ten sweeps. False keeps them fixed.
-        sampler: "exact" is the textbook collapsed sampler. "stepped" redraws 1/512 of the tokens
+        seeds: Names for the first topics, in order, each with keywords that draw it towards a
+            theme. The other topics are free. A word that the corpus lacks gives a warning.
+        seed_strength: The sampler sees this many more tokens of a seed word in its topic for each
+            one in the corpus. No count, estimate or score includes them.
+        sampler: "exact" is the textbook collapsed sampler. "stepped" redraws 1/32 of the tokens
             at once, which is a close approximation and far faster. "full" also draws the
             proportions and the topics. "auto" is "exact" up to 50,000 tokens, and then "stepped".
         num_chains: Independent chains. The model's estimates come from the first.
@@ -79,6 +86,7 @@ def fit(
         trace_every=trace_every,
         learn_priors=learn_priors,
     )
+    seeded = seed_topics({} if seeds is None else seeds, seed_strength, corpus, settings.num_topics)
     with using(mesh):
         state = training.train(
             key,
@@ -86,6 +94,7 @@ def fit(
             settings,
             alpha,
             beta,
+            seeds=seeded,
             num_chains=num_chains,
             stop_after=stop_after,
             saving=Saving(checkpoint, checkpoint_seconds),

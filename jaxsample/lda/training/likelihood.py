@@ -11,10 +11,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float64, Int64, Integer
 
-from jaxsample.runtime.workers import spans
-
-_CELLS_AT_ONCE = 2**20
-
 # Importing scipy.special would add a tenth to the time of a small fit.
 _log_gamma = np.vectorize(math.lgamma, otypes=[np.float64])
 
@@ -27,17 +23,23 @@ class Tally(NamedTuple):
     times: Float64[np.ndarray, " kinds"]
 
     @classmethod
-    def of(cls, table: Integer[np.ndarray, "rows columns"]) -> Self:
-        num_rows, num_columns = table.shape
-        found = []
-        for rows in spans(0, num_rows, max(1, _CELLS_AT_ONCE // num_columns)):
-            slab = table[rows.start : rows.stop].ravel()
-            cells = np.flatnonzero(slab != 0)
-            kinds = slab[cells].astype(np.int64) * num_columns + cells % num_columns
-            found.append(np.unique(kinds, return_counts=True))
-        kinds, times = map(np.concatenate, zip(*found, strict=True))
-        kinds, which = np.unique(kinds, return_inverse=True)
-        return cls(kinds % num_columns, kinds // num_columns, np.bincount(which, times))
+    def of(
+        cls,
+        table: Integer[np.ndarray, "rows columns"],
+        histogram: Integer[np.ndarray, "values columns"] | None = None,
+    ) -> Self:
+        """The tally of `table`, and of more rows, which hold each value so often in each column."""
+        row, column = table.nonzero()
+        parts = [(column, table[row, column], np.ones(len(row)))]
+        if histogram is not None:
+            value, column = histogram.nonzero()
+            parts.append((column, value, histogram[value, column]))
+        return cls(*map(np.concatenate, zip(*parts, strict=True))).merged()
+
+    def merged(self) -> Self:
+        """With each pair of a column and a value listed once."""
+        kinds, which = np.unique(self.column << 32 | self.value, return_inverse=True)
+        return type(self)(kinds >> 32, kinds % 2**32, np.bincount(which, self.times))
 
     def rise(self, function: Callable, prior: np.ndarray) -> Float64[np.ndarray, " columns"]:
         """For each column, the sum over its cells of function(value + prior) - function(prior)."""
@@ -78,22 +80,14 @@ class Census(NamedTuple):
     """Its prior is `[beta]`."""
 
     @classmethod
-    def of(
-        cls,
-        doc_topic: Integer[np.ndarray, "documents topics"],
-        word_topic: Integer[np.ndarray, "words topics"],
-    ) -> Self:
-        by_topic = Tally.of(doc_topic)
-        lengths = doc_topic.sum(axis=1, dtype=np.int32)
-        sizes = np.bincount(by_topic.column, by_topic.value * by_topic.times).astype(np.int64)
+    def of(cls, by_document: Tally, by_word: Tally, lengths: Tally, num_words: int) -> Self:
+        """From the tallies of n_dk, of n_wk, and of the documents' lengths."""
+        sizes = np.bincount(by_word.column, by_word.value * by_word.times).astype(np.int64)
+        pooled = by_word._replace(column=np.zeros_like(by_word.column)).merged()
         return cls(
-            DirichletMultinomial(by_topic, _pooled(lengths), 1),
-            DirichletMultinomial(_pooled(word_topic), _pooled(sizes), len(word_topic)),
+            DirichletMultinomial(by_document, lengths, 1),
+            DirichletMultinomial(pooled, Tally.of(sizes[:, None]), num_words),
         )
 
     def log_joint(self, alpha: np.ndarray, beta: float) -> float:
         return self.documents.log_likelihood(alpha) + self.topics.log_likelihood(np.array([beta]))
-
-
-def _pooled(counts: np.ndarray) -> Tally:
-    return Tally.of(counts.reshape(-1, 1))

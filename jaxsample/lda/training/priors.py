@@ -15,8 +15,6 @@ from jaxsample.lda.sampler.collapsed import PRIOR_RANGE
 from jaxsample.lda.training.likelihood import Census, DirichletMultinomial
 from jaxsample.runtime.devices import cpu_device
 
-LEARN_EVERY = 10
-
 _LARGEST_FIRST_BETA = 2.0
 _GRID_BITS = 8  # neighbouring values differ by 0.4% to 0.8%
 _LEARNED_RANGE = (1e-6, 1e3)  # a dead topic's alpha would otherwise sink to 0

@@ -12,10 +12,14 @@ from typing import TYPE_CHECKING, Literal, Self
 import numpy as np
 from jaxtyping import Float32, Float64, Int32, Int64, Integer, UInt32
 
+from jaxsample.lda.training.seeds import SeededTopics
+
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 Sampler = Literal["stepped", "exact", "full"]
+
+_LEARN_EVERY = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +47,15 @@ class Settings:
         """Whether `sweep` counts towards the averaged estimates."""
         return sweep > self.burn_in and (sweep - self.num_sweeps) % self.thin == 0
 
+    def learns(self, sweep: int) -> bool:
+        """Whether the priors are learned anew after `sweep`."""
+        return self.learn_priors and sweep % _LEARN_EVERY == 0
+
+    def next_tally(self, sweep: int) -> int:
+        """The first sweep after this one whose counts the trace or the priors need."""
+        periods = [self.trace_every] + [_LEARN_EVERY] * self.learn_priors
+        return min(sweep + period - sweep % period for period in periods)
+
     def traced(self, last: int) -> Int64[np.ndarray, " records"]:
         """The sweeps up to `last` at which the log joint is recorded."""
         return np.arange(self.trace_every, last + 1, self.trace_every)
@@ -67,6 +80,16 @@ class Chain:
     log_joint: Float64[np.ndarray, " records"]
     """log p(words, assignments | alpha, beta) at each of `State.traced_sweeps`."""
 
+    @classmethod
+    def unstarted(cls, counts: "csr_array", alpha: np.ndarray, beta: float) -> Self:
+        """A chain at sweep 0. Its arrays are placeholders that take no memory."""
+        (num_documents, num_words), num_topics = counts.shape, len(alpha)
+        assignments = np.broadcast_to(np.uint8(0), counts.data.sum())
+        by_word = np.broadcast_to(np.int32(0), (num_topics, num_words))
+        by_document = np.broadcast_to(np.int32(0), (num_documents, num_topics))
+        sums = by_word.view(np.float32), by_document.view(np.float32)
+        return cls(assignments, by_word, by_document, alpha, beta, *sums, np.empty(0))
+
     def topic_word(self) -> Float64[np.ndarray, "topics words"]:
         """The posterior mean of the topics: over the kept sweeps, or else given the last one."""
         return _estimate(self.topic_word_sum, self.topic_word_counts, self.beta)
@@ -90,7 +113,7 @@ class Chain:
         """The inverse of `to_arrays`. The kernels check no index, so a misfit is a ValueError."""
         (num_documents, num_words), num_topics = counts.shape, settings.num_topics
         shapes = {
-            "assignments": (counts.sum(dtype=np.int64),),
+            "assignments": (counts.data.sum(),),
             "topic_word_counts": (num_topics, num_words),
             "topic_word_sum": (num_topics, num_words),
             "doc_topic_counts": (num_documents, num_topics),
@@ -121,6 +144,7 @@ class State:
     counts: "csr_array"
     """The training corpus, documents by words."""
     chains: tuple[Chain, ...]
+    seeds: SeededTopics | None = None
 
     @property
     def traced_sweeps(self) -> Int64[np.ndarray, " records"]:
@@ -139,6 +163,7 @@ class State:
             "sweep": np.array(self.sweep),
             "num_chains": np.array(len(self.chains)),
             **{f"counts.{part}": np.asarray(getattr(self.counts, part)) for part in _SPARSE_PARTS},
+            **(self.seeds.to_arrays() if self.seeds else {}),
         }
         for number, chain in enumerate(self.chains):
             arrays |= chain.to_arrays(number)
@@ -155,7 +180,8 @@ class State:
         settings, sweep = Settings(**json.loads(str(arrays["settings"]))), int(arrays["sweep"])
         numbers = range(int(arrays["num_chains"]))
         chains = tuple(Chain.from_arrays(arrays, n, counts, settings, sweep) for n in numbers)
-        return cls(settings, arrays["key"], sweep, counts, chains)
+        seeds = SeededTopics.from_arrays(arrays, counts.shape[1], settings.num_topics)
+        return cls(settings, arrays["key"], sweep, counts, chains, seeds)
 
 
 _SPARSE_PARTS = ("data", "indices", "indptr", "shape")

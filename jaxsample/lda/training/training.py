@@ -1,25 +1,40 @@
-"""Train LDA on a matrix of counts: run each chain through its schedule, and keep its results."""
+"""Train LDA on a matrix of counts: run each chain through its schedule, and keep its results.
+
+The sweeps run on the devices, a stretch at a time. Between stretches the host learns the priors,
+records the trace, shows progress, hears Ctrl-C and writes checkpoints.
+"""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
+from jax.sharding import Mesh
 
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
-from jaxsample.lda.sampler.collapsed import chain_seed, first_topics
-from jaxsample.lda.training import priors
+from jaxsample.lda.sampler.collapsed import CollapsedState, Priors, chain_seed, first_topics
+from jaxsample.lda.sampler.layout import STEPS_PER_SWEEP, lay_out, on_all_cores, sweep_work
+from jaxsample.lda.training import priors, stretches
 from jaxsample.lda.training.arguments import MOST_SWEEPS, require_prior, require_room
-from jaxsample.lda.training.ledger import Ledger, Saving
-from jaxsample.lda.training.likelihood import Census
+from jaxsample.lda.training.checkpoint import Progress, Saving
+from jaxsample.lda.training.likelihood import Census, Tally
+from jaxsample.lda.training.seeds import SeededTopics
 from jaxsample.lda.training.state import Chain, Settings, State
-from jaxsample.lda.training.sweepers import Sweeper, sweepers
-from jaxsample.runtime.workers import progress_bar, spans
+from jaxsample.lda.training.stretches import PARTS, RUNNING, Running, Stretch
+from jaxsample.runtime.devices import alone, cpu_device, current_device, using
+from jaxsample.runtime.shards import fetch, place
+from jaxsample.runtime.tiling import current_tiling
+from jaxsample.runtime.workers import mesh_for_steps, num_cores, progress_bar, spans
+from jaxsample.runtime.xla import cores_as_devices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-_CELLS_AT_ONCE = 2**16  # temporaries of this size stay in cache
+_SLOTS_AT_ONCE = 2**17  # temporaries of this size stay in cache
+_CHUNKS_PER_STRETCH = 256  # under a second
+_LEAST_ROUND = 2e5  # in table lookups: a core's share of a round must repay the meeting after it
 
 
 def train(
@@ -29,6 +44,7 @@ def train(
     alpha: Any,
     beta: float,
     *,
+    seeds: SeededTopics | None,
     num_chains: int,
     stop_after: int | None,
     saving: Saving,
@@ -41,9 +57,8 @@ def train(
         last = min(last, require_count("stop_after", stop_after, least=1))
     require_room(counts, settings, num_chains)
     alpha = require_prior("alpha", alpha, settings.num_topics)
-    beta = float(require_prior("beta", beta))
-    chains = (_new_chain(key, c, counts, alpha, beta) for c in range(num_chains))
-    return _advance(State(settings, key, 0, counts, tuple(chains)), last, saving)
+    chain = Chain.unstarted(counts, alpha, float(require_prior("beta", beta)))
+    return _advance(State(settings, key, 0, counts, (chain,) * num_chains, seeds), last, saving)
 
 
 def resume(state: State, num_sweeps: int | None, saving: Saving) -> State:
@@ -62,95 +77,128 @@ def resume(state: State, num_sweeps: int | None, saving: Saving) -> State:
     return _advance(state, last, saving)
 
 
-def _new_chain(
-    key: np.ndarray, number: int, counts: "csr_array", alpha: np.ndarray, beta: float
-) -> Chain:
-    """A chain at sweep 0. Its tables are placeholders that take no memory."""
-    (num_documents, num_words), num_topics = counts.shape, len(alpha)
-    assignments = np.empty(counts.sum(), np.min_scalar_type(num_topics - 1))
-    seed = chain_seed(key, number)
-    for span in spans(0, len(assignments), _CELLS_AT_ONCE):
-        numbers = np.arange(span.start, span.stop, dtype=np.uint32)
-        assignments[span.start : span.stop] = first_topics(seed, numbers, num_topics)
-    by_word = np.broadcast_to(np.int32(0), (num_topics, num_words))
-    by_document = np.broadcast_to(np.int32(0), (num_documents, num_topics))
-    sums = by_word.view(np.float32), by_document.view(np.float32)
-    return Chain(assignments, by_word, by_document, alpha, beta, *sums, np.empty(0))
-
-
 def _advance(state: State, last: int, saving: Saving) -> State:
-    ledger = Ledger(state, last, saving)
-    remaining = sum(last - done for done in ledger.sweeps)
-    with (
-        sweepers(state.counts, state.settings) as start,
-        progress_bar("LDA", remaining, "sweeps") as bar,
-    ):
-        for number, done in enumerate(ledger.sweeps):
-            if done == last:
-                continue
-            chain = ledger.chains[number]
-            run = _Run(start(state.key, number, done, chain.assignments), chain, state.settings)
-            for sweep in range(done + 1, last + 1):
-                run.sweep(sweep)
-                bar.update()
-                if sweep == last or ledger.is_due():
-                    ledger.enter(number, sweep, run.chain())
-    return dataclasses.replace(state, sweep=last, chains=tuple(ledger.chains))
+    progress, trainer = Progress(state, last, saving), Trainer(state)
+    with progress_bar("LDA", sum(last - done for done in progress.sweeps), "sweeps") as bar:
+        for number, done in enumerate(progress.sweeps):
+            for sweep, running, chain in trainer.run(number, progress.chains[number], done, last):
+                bar.update(sweep - done)
+                if (done := sweep) == last or progress.is_due():
+                    progress.record(number, sweep, trainer.fetched(running, chain))
+    return dataclasses.replace(state, sweep=last, chains=tuple(progress.chains))
 
 
-class _Run:
-    """A chain that is following its schedule."""
+class Trainer:
+    """A corpus on the devices, which its chains use one after another."""
 
-    def __init__(self, sweeper: Sweeper, chain: Chain, settings: Settings) -> None:
-        self._sweeper, self._settings = sweeper, settings
-        self._alpha, self._beta, self._log_joint = chain.alpha, chain.beta, list(chain.log_joint)
-        self._doc_topic_sum = chain.doc_topic_sum.copy()
-        self._word_topic_sum = chain.topic_word_sum.T.copy()
-        self._mean_count = len(chain.assignments) / chain.topic_word_sum.size
+    def __init__(self, state: State) -> None:
+        self._key, self._settings = state.key, state.settings
+        settings, lengths = state.settings, state.counts @ np.ones(state.counts.shape[1], np.int32)
+        self._lengths, self._num_tokens = Tally.of(lengths[:, None]), int(lengths.sum())
+        work = sweep_work(self._num_tokens, settings.num_topics)
+        self._mesh = _choose_mesh(settings, work)
+        with using(alone(self._mesh.local_devices[0])):
+            self._layout = lay_out(
+                state.counts,
+                settings.num_topics,
+                num_steps=STEPS_PER_SWEEP if settings.sampler == "stepped" else None,
+                seeds=state.seeds and state.seeds.counts,
+                num_devices=self._mesh.size,
+            )
+            affordable = _CHUNKS_PER_STRETCH * current_tiling().chunk_size / work
+        self._longest = int(np.clip(affordable, 1, stretches.LONGEST))
+        tokens = dataclasses.replace(self._layout.for_kernels(), seeds=None)
+        self._tokens = place(self._mesh, tokens, PARTS)
 
-    def sweep(self, number: int) -> None:
-        settings = self._settings
-        beta = priors.warm_beta(self._beta, number, settings.warm_up, self._mean_count)
-        self._sweeper.sweep(self._alpha, beta)
-        learns = settings.learn_priors and number % priors.LEARN_EVERY == 0
-        traces, keeps = number % settings.trace_every == 0, settings.keeps(number)
-        if not (learns or traces or keeps):
+    def run(
+        self, number: int, chain: Chain, done: int, last: int
+    ) -> Iterator[tuple[int, Running, Chain]]:
+        """After each stretch: its last sweep, the chain's arrays, and its priors and trace."""
+        if done == last:
             return
-        doc_topic, word_topic = self._sweeper.counts()
-        if learns or traces:
-            census = Census.of(doc_topic, word_topic)
-        if learns:
-            self._alpha, self._beta = priors.learn_priors(census, self._alpha, self._beta)
-        if traces:
-            self._log_joint.append(census.log_joint(self._alpha, self._beta))
-        if keeps:
-            betas = np.full(settings.num_topics, self._beta)
-            _add_posterior_mean(self._doc_topic_sum, doc_topic, self._alpha, axis=1)
-            _add_posterior_mean(self._word_topic_sum, word_topic, betas, axis=0)
+        settings, fixed = self._settings, (self._mesh, self._key, np.uint32(number), self._tokens)
+        running = self._started(number, chain, done)
+        while done < last:
+            sweeps = range(done + 1, min(done + self._longest, settings.next_tally(done), last) + 1)
+            done, stretch = sweeps[-1], self._stretch(chain, sweeps)
+            running, histograms = stretches.advance(
+                *fixed, self._layout.seeds, running, stretch, is_full=settings.sampler == "full"
+            )
+            by_document, by_word = fetch(self._mesh, histograms)  # which waits for the sweeps
+            if done == settings.next_tally(done - 1):
+                num_words = self._layout.shape.words.num_items
+                tallies = Tally.of(*by_document), Tally.of(*by_word), self._lengths
+                chain = self._tallied(chain, Census.of(*tallies, num_words), done)
+            yield done, running, chain
 
-    def chain(self) -> Chain:
-        """The chain as it stands. Its sums are shared, and change with the next kept sweep."""
-        doc_topic, word_topic = self._sweeper.counts()
-        return Chain(
-            assignments=self._sweeper.assignments(),
-            topic_word_counts=word_topic.astype(np.int32).T,
-            doc_topic_counts=doc_topic.astype(np.int32),
-            alpha=self._alpha,
-            beta=self._beta,
-            topic_word_sum=self._word_topic_sum.T,
-            doc_topic_sum=self._doc_topic_sum,
-            log_joint=np.array(self._log_joint, np.float64),
+    def fetched(self, running: Running, chain: Chain) -> Chain:
+        """The whole chain on the host, in the caller's order of documents and words."""
+        layout, num_topics = self._layout, self._settings.num_topics
+        state, doc_topic_sum, word_topic_sum = fetch(self._mesh, running)
+        documents, words = layout.documents.rows(), layout.words.rows()
+        return dataclasses.replace(
+            chain,
+            assignments=layout.collect(state.topics),
+            doc_topic_counts=state.documents.unpack()[documents, :num_topics],
+            topic_word_counts=state.words.unpack()[words, :num_topics].T,
+            doc_topic_sum=doc_topic_sum[documents, :num_topics],
+            topic_word_sum=word_topic_sum[words, :num_topics].T,
         )
 
+    def _started(self, number: int, chain: Chain, done: int) -> Running:
+        """The inverse of `fetched`. At sweep 0 it is what `collapsed.init` gives."""
+        layout, groups = self._layout, self._layout.shape.groups
+        topics = layout.spread(chain.assignments) if done else self._random_topics(number)
+        tables = layout.count(topics)
+        sums = []
+        for partition, shape, values in (
+            (layout.documents, layout.shape.documents, chain.doc_topic_sum),
+            (layout.words, layout.shape.words, chain.topic_word_sum.T),
+        ):
+            sums.append(np.zeros((len(topics) * shape.rows_per_part, groups.width), np.float32))
+            if done > self._settings.burn_in:
+                sums[-1][partition.rows(), : groups.num_topics] = values
+        totals = min(tables, key=lambda table: table.packed.size).column_sums()
+        running = Running(CollapsedState(topics, *tables, totals, np.uint32(done)), *sums)
+        return jax.tree.map(lambda spec, part: place(self._mesh, part, spec), RUNNING, running)
 
-def _add_posterior_mean(
-    total: np.ndarray, counts: np.ndarray, prior: np.ndarray, axis: int
-) -> None:
-    """Add `counts + prior`, normalised along `axis`, without a temporary as large as the table."""
-    prior = np.broadcast_to(prior.astype(np.float32), counts.shape)
-    prior_sum = prior[0].sum() if axis else len(counts) * prior[0]
-    sums = counts.sum(axis, np.uint32, keepdims=True) + prior_sum
-    scale = np.broadcast_to((1 / sums).astype(np.float32), counts.shape)
-    for span in spans(0, len(counts), max(1, _CELLS_AT_ONCE // counts.shape[1])):
-        rows = slice(span.start, span.stop)
-        total[rows] += (counts[rows].astype(np.float32) + prior[rows]) * scale[rows]
+    def _random_topics(self, number: int) -> np.ndarray:
+        topics = np.empty(self._layout.numbers.shape, self._layout.topic_dtype)
+        seed, flat = chain_seed(self._key, number), topics.ravel()
+
+        def draw(span: range) -> None:
+            slots = np.arange(span.start, span.stop, dtype=np.uint32)
+            flat[span.start : span.stop] = first_topics(seed, slots, self._settings.num_topics)
+
+        on_all_cores(draw, spans(0, len(flat), _SLOTS_AT_ONCE))
+        return topics
+
+    def _stretch(self, chain: Chain, sweeps: range) -> Stretch:
+        settings, mean_count = self._settings, self._num_tokens / chain.topic_word_sum.size
+        betas = (priors.warm_beta(chain.beta, n, settings.warm_up, mean_count) for n in sweeps)
+        each = [Priors.of(self._layout, chain.alpha, beta) for beta in betas]
+        padded = np.arange(stretches.LONGEST).clip(max=len(sweeps) - 1)
+        return Stretch(
+            length=np.int32(len(sweeps)),
+            priors=jax.tree.map(lambda *values: np.stack(values)[padded], *each),
+            is_kept=np.array([settings.keeps(sweep) for sweep in sweeps])[padded],
+            alpha_sum=np.float32(chain.alpha.sum()),
+        )
+
+    def _tallied(self, chain: Chain, census: Census, sweep: int) -> Chain:
+        alpha, beta, log_joint = chain.alpha, chain.beta, chain.log_joint
+        if self._settings.learns(sweep):
+            alpha, beta = priors.learn_priors(census, alpha, beta)
+        if sweep % self._settings.trace_every == 0:
+            log_joint = np.append(log_joint, census.log_joint(alpha, beta))
+        return dataclasses.replace(chain, alpha=alpha, beta=beta, log_joint=log_joint)
+
+
+def _choose_mesh(settings: Settings, work: float) -> Mesh:
+    if settings.sampler != "stepped":  # one token at a time would starve a GPU
+        return alone(cpu_device() if settings.sampler == "exact" else current_device())
+    mesh = mesh_for_steps(work / STEPS_PER_SWEEP)
+    if mesh.size > 1 or mesh.devices[0].platform != "cpu":
+        return mesh
+    cores = int(np.clip(np.sqrt(work / _LEAST_ROUND), 1, num_cores()))
+    return cores_as_devices(1 << cores.bit_length() - 1) or mesh if cores > 1 else mesh

@@ -24,7 +24,7 @@ class Saving(NamedTuple):
     seconds: float
 
 
-class Ledger:
+class Progress:
     """The chains of a run from `start` to sweep `last`, each as it stood after its `sweeps`.
 
     Chains run one after another, so they need not have come equally far.
@@ -47,10 +47,10 @@ class Ledger:
             )
 
     def is_due(self) -> bool:
-        """Whether it is time to `enter` the running chain, though it is not finished."""
+        """Whether it is time to `record` the running chain, though it is not finished."""
         return self._checkpoint is not None and self._checkpoint.is_due()
 
-    def enter(self, number: int, sweep: int, chain: Chain) -> None:
+    def record(self, number: int, sweep: int, chain: Chain) -> None:
         self.sweeps[number], self.chains[number] = sweep, chain
         if self._checkpoint:
             arrays = {"sweeps": np.array(self.sweeps)}
@@ -77,6 +77,7 @@ def _identity(start: State) -> dict[str, Any]:
         **dataclasses.asdict(start.settings),
         "alpha": fingerprint(first.alpha) if np.ptp(first.alpha) else float(first.alpha[0]),
         "beta": first.beta,
+        "seeds": start.seeds and fingerprint(*start.seeds.counts),
         "num_chains": len(start.chains),
         "start": f"sweep {start.sweep} of the model {resumed}" if resumed else "random",
     }

@@ -1,0 +1,126 @@
+"""Tables of counts by row and topic, with as many counts in each 32-bit word as will fit.
+
+Time goes into reading rows, so counts should be narrow, yet a GPU adds natively only to whole
+words. No count can overflow its field, because a table's width is chosen from its largest row sum.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Float32, Integer, UInt32
+
+from jaxsample.core.indexing import take
+
+_FEWEST_GROUPS = 8
+_LARGEST_GROUP = 8
+
+
+class Groups(NamedTuple):
+    """How the topics are grouped: topic k is member `k // count` of group `k % count`."""
+
+    num_topics: int
+
+    @property
+    def count(self) -> int:
+        least = -(-self.num_topics // _LARGEST_GROUP)
+        return max(_FEWEST_GROUPS, 1 << (least - 1).bit_length())
+
+    @property
+    def size(self) -> int:
+        return -(-self.num_topics // self.count)
+
+    @property
+    def width(self) -> int:
+        """The number of topics with padding."""
+        return self.count * self.size
+
+    def pad(self, table: np.ndarray) -> np.ndarray:
+        """`table` as float32, with zeros for the padding topics of its last axis."""
+        padded = np.zeros((*table.shape[:-1], self.width), np.float32)
+        padded[..., : self.num_topics] = table
+        return padded
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """A word holds the counts of consecutive members of one group, each in a field of `bits`."""
+
+    packed: UInt32[Any, " cells"]
+    bits: int = dataclasses.field(metadata={"static": True})
+    groups: Groups = dataclasses.field(metadata={"static": True})
+
+    @classmethod
+    def zeros(cls, num_rows: int, largest: int, groups: Groups, xp: Any = jnp) -> Self:
+        """A table for counts up to `largest`, in JAX or, with `xp=np`, in NumPy."""
+        bits = 8 * np.min_scalar_type(largest).itemsize
+        return cls(xp.zeros(num_rows * _row_length(bits, groups), np.uint32), bits, groups)
+
+    def members(self, rows: Array, member: int) -> Float32[Array, "tokens groups"]:
+        """The counts of one member of every group."""
+        word, field = divmod(member, 32 // self.bits)
+        whole = take(self.packed.reshape(-1, _row_length(self.bits, self.groups)), rows)
+        words = lax.slice_in_dim(
+            whole, word * self.groups.count, (word + 1) * self.groups.count, axis=1
+        )
+        return self._field(words, np.uint32(field * self.bits))
+
+    def at(self, rows: Array, topics: Array) -> Float32[Array, " tokens"]:
+        cells, shifts = self._locate(rows, topics)
+        return self._field(take(self.packed, cells), shifts)
+
+    def changes(self, rows: Array, topics: Array, amounts: Any) -> tuple[Array, Array]:
+        """Which words to add what to, so as to add `amounts`, which may be negative, to counts."""
+        cells, shifts = self._locate(rows, topics)
+        return cells, amounts.astype(np.uint32) << shifts
+
+    def apply(self, cells: Array, additions: Array) -> Self:
+        """Make some `changes`. In integers their order cannot matter."""
+        cells = jnp.where(additions == 0, np.uint32(len(self.packed)), cells)  # past the end
+        packed = self.packed.at[cells].add(additions, mode="drop", wrap_negative_indices=False)
+        return dataclasses.replace(self, packed=packed)
+
+    def add(self, rows: Array, topics: Array, amounts: Any) -> Self:
+        return self.apply(*self.changes(rows, topics, amounts))
+
+    def unpack(self) -> Integer[Any, "rows width"]:
+        """The counts as a plain array of JAX or of NumPy, whichever `packed` is."""
+        length = _row_length(self.bits, self.groups)
+        words = self.packed.reshape(-1, length // self.groups.count, 1, self.groups.count)
+        shifts = np.arange(0, 32, self.bits, dtype=np.uint32)[:, None]
+        counts = words >> shifts & np.uint32(2**self.bits - 1)
+        return counts.reshape(-1, length * len(shifts))[:, : self.groups.width].view(np.int32)
+
+    def column_sums(self) -> Integer[Array, " width"]:
+        words = self.packed.reshape(-1, _row_length(self.bits, self.groups))
+        mask = np.uint32(2**self.bits - 1)
+        sums = [(words >> shift & mask).sum(0, np.uint32) for shift in range(0, 32, self.bits)]
+        by_field = words.__array_namespace__().stack(
+            [each.reshape(-1, self.groups.count) for each in sums], axis=1
+        )
+        return by_field.ravel()[: self.groups.width].astype(np.int32)
+
+    def _locate(self, rows: Array, topics: Array) -> tuple[Array, Array]:
+        group_bits, field_bits = (n.bit_length() - 1 for n in (self.groups.count, 32 // self.bits))
+        member, group = topics >> group_bits, topics & self.groups.count - 1
+        word, field = member >> field_bits, member & 32 // self.bits - 1
+        first = rows * _row_length(self.bits, self.groups)
+        return first + word * self.groups.count + group, field * self.bits
+
+    def _field(self, words: Array, shifts: Any) -> Array:
+        if self.bits == 32:
+            return words.astype(np.int32).astype(np.float32)
+        # A GPU's own conversion is several times slower than making the count the end of 2**23.
+        counts = lax.bitwise_and(
+            lax.shift_right_logical(words, shifts), np.uint32(2**self.bits - 1)
+        )
+        offset = lax.bitwise_or(counts, np.float32(2**23).view(np.uint32))
+        return lax.sub(lax.bitcast_convert_type(offset, np.float32), np.float32(2**23))
+
+
+def _row_length(bits: int, groups: Groups) -> int:
+    return -(-groups.size * bits // 32) * groups.count
