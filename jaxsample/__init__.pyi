@@ -29,6 +29,8 @@ from .formats import from_pyagrum as from_pyagrum
 from .formats import load as load
 from .formats import load_cases as load_cases
 from .formats import load_evidence as load_evidence
+from .formats import load_gset as load_gset
+from .formats import load_qubo as load_qubo
 from .formats import save as save
 from .formats import save_evidence as save_evidence
 from .formats import to_pgmpy as to_pgmpy
@@ -42,6 +44,7 @@ from .models.bayes import Node as Node
 from .models.energy.binary import RBM as RBM
 from .models.energy.binary import Ising as Ising
 from .models.energy.factor_graph import FactorGraph as FactorGraph
+from .models.generators import grid_edges as grid_edges
 from .models.generators import ising_grid as ising_grid
 from .models.generators import potts_grid as potts_grid
 from .models.generators import random_dag as random_dag
@@ -49,8 +52,10 @@ from .models.markov import Factor as Factor
 from .models.markov import MarkovNet as MarkovNet
 from .models.noisy import NoisyMax as NoisyMax
 from .models.noisy import NoisyOr as NoisyOr
+from .networks.energy.annealing import Annealed as Annealed
 from .networks.energy.annealing import anneal as anneal
 from .networks.energy.conversion import to_factor_graph as to_factor_graph
+from .networks.energy.training import contrastive_gradient as contrastive_gradient
 from .networks.gibbs.sampler import gibbs as gibbs
 from .networks.independent.samplers import rejection as rejection
 from .networks.independent.univariate import inverse_cdf as inverse_cdf

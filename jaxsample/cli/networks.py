@@ -4,7 +4,7 @@ import json
 import re
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -59,6 +59,7 @@ Cases = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _WIDEST_COLUMN = 40
+_EDGE_LISTS = {"": "gset", ".txt": "gset", ".gset": "gset", ".qubo": "qubo", ".coo": "qubo"}
 
 
 @app.command()
@@ -207,6 +208,49 @@ def explain(
 
 
 @app.command()
+def anneal(
+    model: Model,
+    edge_list: Annotated[
+        str | None,
+        typer.Option("--format", help="gset, qubo or symmetric-qubo, for an edge list."),
+    ] = None,
+    evidence: Findings = None,
+    evidence_file: EvidenceFiles = None,
+    do: Interventions = None,
+    num_chains: Annotated[int, count_option(help="Independent searches.")] = 16,
+    num_sweeps: Annotated[int, count_option(help="For each of them.")] = 1000,
+    beta: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="FIRST LAST", help="Inverse temperatures; by default the model's."),
+    ] = None,
+    seed: Seed = None,
+    as_json: AsJson = False,
+    output: Output = None,
+) -> None:
+    """Search for the likeliest joint state, the largest cut or a QUBO's minimum.
+
+    With --output, write each chain's best state.
+    """
+    _require_one_output(as_json, output)
+    net, objective = _load_problem(model, edge_list)
+    findings = _evidence(net, evidence, evidence_file) if evidence or evidence_file else None
+    found = js.anneal(
+        key_from_seed(seed), net, num_chains=num_chains, num_sweeps=num_sweeps, beta=beta,
+        evidence=findings, do=_assignments(net, do, {}) if do else None,
+    )  # fmt: skip
+    totals = {"log_weight": found.log_weight, **objective(found.log_weight)}
+    if as_json:
+        typer.echo(json.dumps(totals | {"states": found.states}))
+        return
+    lines = [f"{name}: {value:.12g}" for name, value in totals.items()]
+    if output:
+        _write_table(found.to_pandas().assign(**objective(found.log_weights)), output)
+    else:
+        lines += (printable(f"{name} = {state}") for name, state in found.states.items())
+    typer.echo("\n".join(lines))
+
+
+@app.command()
 def info(model: Model) -> None:
     """List a model's variables, their states and their parents."""
     net = js.load(model)
@@ -244,6 +288,21 @@ def _load(model: str, interventions: list[str] | None) -> "Network":
     if not isinstance(net, js.BayesNet):
         raise ArgumentError("--do needs a Bayesian network.")
     return net.intervene(_assignments(net, interventions, {}))
+
+
+def _load_problem(model: str, kind: str | None) -> tuple[Any, Callable[[Any], dict[str, Any]]]:
+    """A model, and what a log weight means for the problem that its file poses."""
+    from jaxsample.core.checks import require_choice
+    from jaxsample.core.files import format_suffix
+    from jaxsample.models.examples import EXAMPLES
+
+    symmetric = None if kind is None else kind == "symmetric-qubo"
+    if model in EXAMPLES or not (kind := kind or _EDGE_LISTS.get(format_suffix(model))):
+        return js.load(model), lambda _: {}
+    require_choice("--format", kind, ("gset", "qubo", "symmetric-qubo"))
+    net = js.load_gset(model) if kind == "gset" else js.load_qubo(model, symmetric=symmetric)
+    zero = net.log_weight([0] * len(net))
+    return net, lambda logs: {"cut": (logs - zero) / 2} if kind == "gset" else {"qubo": zero - logs}
 
 
 def _evidence(net: "Network", pairs: list[str] | None, files: list[Path] | None) -> dict[str, Any]:

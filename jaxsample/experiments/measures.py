@@ -27,6 +27,8 @@ MEASURES = {
     "tries_per_draw": "tries for each accepted draw",
     "evidence_probability": "P(e)",
     "error": "worst error of a marginal",
+    "best_log_weight": "best log weight",
+    "mean_log_weight": "mean of the chains' best log weights",
     "perplexity": "held-out perplexity",
 }
 """The numeric columns of the results, and their labels in a plot."""

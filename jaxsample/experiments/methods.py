@@ -149,6 +149,26 @@ class Gibbs(NetworkSampler):
         return len(draws) * self.thin + self.num_chains * self.burn_in
 
 
+class Anneal(Method):
+    calls = "anneal"
+
+    num_chains: Size | None = None
+    num_sweeps: Size | None = None
+    evidence: dict[str, Any] | None = None
+
+    def check(self, net: Network) -> None:
+        parse_evidence(net.domain, self.evidence)
+
+    def num_values(self, found: "js.Annealed") -> int:
+        return found.values.size * len(found.betas)
+
+    def scorer(self, net: Network) -> Callable[["js.Annealed"], Measures]:
+        return lambda found: {
+            "best_log_weight": found.log_weight,
+            "mean_log_weight": float(found.log_weights.mean(where=found.log_weights > -np.inf)),
+        }
+
+
 class Lda(Method):
     calls = "lda.fit"
     takes = "corpus"
@@ -193,5 +213,6 @@ METHODS: dict[str, type[Method]] = {
     "rejection": Rejection,
     "importance": Importance,
     "gibbs": Gibbs,
+    "anneal": Anneal,
     "lda": Lda,
 }

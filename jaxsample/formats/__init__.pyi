@@ -1,6 +1,8 @@
 from .cases import cases_from_frame as cases_from_frame
 from .cases import load_cases as load_cases
 from .cases import stream_cases as stream_cases
+from .edge_lists import load_gset as load_gset
+from .edge_lists import load_qubo as load_qubo
 from .evidence_files import load_evidence as load_evidence
 from .evidence_files import save_evidence as save_evidence
 from .model_files import load as load

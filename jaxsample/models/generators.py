@@ -1,5 +1,7 @@
 """Models of any size, for scaling work. The same key gives the same model on any machine."""
 
+import itertools
+import math
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from jaxsample.models.factors import as_floats
 from jaxsample.models.markov import MarkovNet
 
 _BYTES_PER_VARIABLE = 400  # names, graph and indices, while the model is built
-_LARGEST_LOG_POTENTIAL = 700  # exp of it is still a normal float64
+_BYTES_PER_SITE, _MOST_SIDES = 100, 16
 
 
 def random_dag(
@@ -61,7 +63,7 @@ def random_dag(
 
 
 def ising_grid(
-    shape: int | tuple[int, int],
+    shape: int | tuple[int, ...],
     coupling: Any = 0.3,
     field: Any = 0.0,
     *,
@@ -71,8 +73,10 @@ def ising_grid(
 ) -> MarkovNet:
     """Spins in {-1, 1} with log-weight sum_edges J s_i s_j + sum_i h s_i.
 
-    Spins are named `s{row}_{column}`. `field` is one number or one for each spin. With `disorder`
-    and a `key`, each edge's J is uniform within `coupling` plus or minus `disorder`.
+    `shape` is the side of a square, or the sides in any number of dimensions. Spins are named
+    `s{row}_{column}`. `coupling` is one number or one for each of `grid_edges`, and `field` one
+    number or one for each spin. With `disorder` and a `key`, each edge's J is uniform within
+    `coupling` plus or minus `disorder`.
     """
     spins = np.array([-1, 1])
     return _grid(
@@ -82,7 +86,7 @@ def ising_grid(
 
 
 def potts_grid(
-    shape: int | tuple[int, int],
+    shape: int | tuple[int, ...],
     num_states: int,
     coupling: Any = 0.3,
     field: Any = 0.0,
@@ -93,7 +97,7 @@ def potts_grid(
 ) -> MarkovNet:
     """Spins in 0..q-1 with log-weight sum_edges J [s_i = s_j] + sum_i h[s_i].
 
-    `field` broadcasts to `(rows, columns, q)`. The rest is as in `ising_grid`.
+    `field` broadcasts to `(*shape, q)`. The rest is as in `ising_grid`.
     """
     num_states = require_count("num_states", num_states, least=1, most=4096)
     return _grid(
@@ -103,7 +107,7 @@ def potts_grid(
 
 
 def _grid(
-    shape: int | tuple[int, int],
+    shape: int | tuple[int, ...],
     states: list[int],
     interaction: np.ndarray,
     coupling: Any,
@@ -112,49 +116,65 @@ def _grid(
     periodic: bool,
     fields: np.ndarray,
 ) -> MarkovNet:
-    sides = shape if isinstance(shape, tuple | list) else (shape, shape)
-    if len(sides) != 2:
-        raise ArgumentError(f"shape must be a side or (rows, columns), not {shape!r}.")
-    rows, columns = (require_count("A side of the grid", side, least=1) for side in sides)
-    require_memory(
-        rows * columns * (_BYTES_PER_VARIABLE + 32 * interaction.size),
-        f"A grid of {rows:,} by {columns:,}",
-        "Ask for a smaller one.",
-    )
-    sites = np.arange(rows * columns).reshape(rows, columns)
-    edges = np.concatenate([_edges_along_rows(grid, periodic) for grid in (sites, sites.T)])
-
+    sides = _sides(shape, _BYTES_PER_VARIABLE + 32 * interaction.size)
+    edges, count = grid_edges(sides, periodic=periodic), math.prod(sides)
     couplings = as_floats(coupling, "coupling")
-    if couplings.ndim:
-        raise ArgumentError("coupling must be one number; for more, use MarkovNet.from_arrays.")
+    if couplings.shape not in ((), (len(edges),)):
+        raise ArgumentError(
+            f"coupling must be one number, or one for each of the {len(edges):,} edges that "
+            f"js.grid_edges lists; its shape is {couplings.shape}."
+        )
     if disorder:
         if key is None:
             raise ArgumentError("Random couplings need a key: pass key=jax.random.key(0).")
-        uniforms = host_uniforms(derive(host_key(key), Purpose.GENERATE), 0, (len(edges), 1, 1))
+        uniforms = host_uniforms(derive(host_key(key), Purpose.GENERATE), 0, (len(edges),))
         couplings = couplings + disorder * (2 * uniforms - 1)
-    factors = [(edges, _potentials("coupling", couplings * interaction))]
-
+    for name, values in ("coupling", couplings), ("field", fields):
+        if not np.isfinite(values).all():
+            raise ArgumentError(f"{name} must be a number, and finite.")
+    factors = [(edges, np.multiply.outer(couplings, interaction))]
     if fields.any():
         try:
-            fields = np.broadcast_to(fields, (rows, columns, len(states)))
+            fields = np.broadcast_to(fields, (*sides, len(states)))
         except ValueError:
-            raise ArgumentError(f"field does not fit a grid of {rows} by {columns}.") from None
-        factors.append((sites.reshape(-1, 1), _potentials("field", fields.reshape(sites.size, -1))))
+            raise ArgumentError(f"field does not fit a grid of {_by(sides)}.") from None
+        factors.append((np.arange(count)[:, None], fields.reshape(count, -1)))
+    places = itertools.product(*(map(str, range(side)) for side in sides))
     return MarkovNet.from_arrays(
-        np.full(sites.size, len(states)),
+        np.full(count, len(states)),
         factors,
-        names=(f"s{row}_{column}" for row in range(rows) for column in range(columns)),
-        states=[states] * sites.size,
+        names=("s" + "_".join(place) for place in places),
+        states=[states] * count,
+        log=True,
     )
 
 
-def _edges_along_rows(sites: np.ndarray, periodic: bool) -> np.ndarray:
-    edges = np.stack([sites, np.roll(sites, -1, axis=1)], axis=-1)
-    wraps = periodic and sites.shape[1] > 2  # shorter rows would get a loop or a double edge
-    return (edges if wraps else edges[:, :-1]).reshape(-1, 2)
+def grid_edges(shape: int | tuple[int, ...], *, periodic: bool = True) -> np.ndarray:
+    """The pairs of neighbours in a grid whose sites are numbered row by row, for `js.Ising`.
+
+    Those along the last axis come first.
+
+    >>> grid_edges((2, 2)).tolist()
+    [[0, 1], [2, 3], [0, 2], [1, 3]]
+    """
+    sides = _sides(shape, _BYTES_PER_SITE)
+    sites, edges = np.arange(math.prod(sides)).reshape(sides), []
+    for axis, side in reversed(list(enumerate(sides))):
+        rows = np.moveaxis(sites, axis, -1).reshape(-1, side)
+        pairs = np.stack([rows, np.roll(rows, -1, axis=1)], axis=-1)
+        wraps = periodic and side > 2  # shorter rows would get a loop or a double edge
+        edges.append((pairs if wraps else pairs[:, :-1]).reshape(-1, 2))
+    return np.concatenate(edges)
 
 
-def _potentials(name: str, logs: np.ndarray) -> np.ndarray:
-    if not (np.abs(logs) <= _LARGEST_LOG_POTENTIAL).all():
-        raise ArgumentError(f"{name} must be a number within ±{_LARGEST_LOG_POTENTIAL}.")
-    return portable.exp(logs)
+def _sides(shape: Any, bytes_per_site: int) -> tuple[int, ...]:
+    given = shape if isinstance(shape, tuple | list) else (shape, shape)
+    require_count("The number of sides", len(given), least=1, most=_MOST_SIDES)
+    sides = tuple(require_count("A side of the grid", side, least=1) for side in given)
+    num_bytes = math.prod(sides) * len(sides) // 2 * bytes_per_site
+    require_memory(num_bytes, f"A grid of {_by(sides)}", "Ask for a smaller one.")
+    return sides
+
+
+def _by(sides: tuple[int, ...]) -> str:
+    return " by ".join(f"{side:,}" for side in sides)

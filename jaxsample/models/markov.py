@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from jaxsample.core import portable
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.models.evidence import is_labelled
 from jaxsample.models.factors import Stack, Table, as_floats, as_indices, log, stack_tables
@@ -86,7 +87,7 @@ class MarkovNet(Network):
             check_scopes(domain, stack, _OWNER)
             _check_potentials(domain, stack, in_logs)
         if in_logs and all(map(_fits_floats, stacks)):
-            stacks, in_logs = [s._replace(values=np.exp(s.values)) for s in stacks], False
+            stacks, in_logs = [s._replace(values=_exp(s.values)) for s in stacks], False
         vars(self).update(in_logs=in_logs)
         self._freeze(domain, domain.sizes, stacks)
         return self
@@ -122,6 +123,11 @@ def _table_of(domain: Variables, factor: Factor) -> Table:
 def _log_of(domain: Variables, table: Table) -> Table:
     _check_potentials(domain, stack_tables([table])[0], in_logs=False)
     return table._replace(values=log(table.values))
+
+
+def _exp(logs: np.ndarray) -> np.ndarray:
+    """With the same bits on every machine, and once for a table that a batch shares."""
+    return np.broadcast_to(portable.exp(logs if logs.strides[0] else logs[:1]), logs.shape)
 
 
 def _fits_floats(logs: Stack) -> bool:

@@ -138,12 +138,16 @@ def refuse_continuous(net: object, what: str) -> None:
         raise ArgumentError(f"{what} cannot handle {refusal}")
 
 
-def require_network(net: Any, what: str = "This method") -> None:
+def require_network(net: Any, what: str = "This method") -> Network:
+    """A network as it is, or an energy model's."""
     refuse_continuous(net, what)
+    if hasattr(type(net), "to_network"):
+        return net.to_network()
     if not isinstance(net, Network):
         raise ArgumentError(
-            f"The model must be a BayesNet or a MarkovNet, such as js.load('asia'), not {net!r}."
+            f"The model must be a network or an energy model, such as js.load('asia'), not {net!r}."
         )
+    return net
 
 
 def require_variables(indices: np.ndarray, count: int) -> None:

@@ -27,12 +27,12 @@ class Request(NamedTuple):
     @classmethod
     def of(
         cls,
-        net: Network,
+        net: Any,
         evidence: Findings | None = None,
         do: Interventions | None = None,
         memory_budget: int = MEMORY_BUDGET,
     ) -> Self:
-        require_network(net)
+        net = require_network(net)
         if do is not None and isinstance(net, BayesNet):
             net = net.intervene(do)
         elif do:

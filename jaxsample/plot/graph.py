@@ -39,7 +39,7 @@ def network(
     how to show soft evidence or a choice of states. `variables` picks a part of a large network.
     New axes are as large as the text needs; in axes of your own it shrinks to fit.
     """
-    require_network(net, "The picture of a graph")
+    net = require_network(net, "The picture of a graph")
     if result is not None and require_result(result).domain.names != net.variables:
         raise ArgumentError("The result is of another model: its variables are not the network's.")
     shown = list(range(len(net))) if variables is None else net.domain.indices(variables)

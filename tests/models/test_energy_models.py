@@ -5,6 +5,7 @@ import copy
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from energy_oracles import MODELS, every_state, ising
 
@@ -85,3 +86,29 @@ def test_evidence_leaves_the_joint_of_the_states_that_agree_with_it():
 def test_a_faulty_model_is_refused_by_name(build, message):
     with pytest.raises(js.ModelError, match=message):
         build()
+
+
+def test_a_grid_in_three_dimensions_takes_a_coupling_for_each_edge():
+    sides, random = (3, 2, 4), np.random.default_rng(0)
+    edges, places = js.grid_edges(sides), every_state(sides)
+    steps = np.abs(places[:, None] - places)
+    near = np.minimum(steps, sides - steps).sum(axis=-1) == 1
+    assert sorted(np.sort(edges).tolist()) == np.argwhere(np.triu(near)).tolist()
+    couplings, codes = random.normal(0, 900, len(edges)), random.integers(2, size=(5, 24))
+    net = js.ising_grid(sides, couplings, 0.5)
+    assert net.log_weight(codes) == pytest.approx(js.Ising(edges, couplings, 0.5).log_weight(codes))
+    assert net.variables[-1] == "s2_1_3"
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_the_conveniences_take_energy_models(name, tmp_path):
+    (model, logs), key = MODELS[name](), jax.random.key(0)
+    evidence, given = {"0": model.states("0")[1]}, np.exp(logs[1]) / np.exp(logs[1]).sum()
+    truth = given.sum(axis=(0, 1, 2, 3))
+    assert js.query(key, model, evidence=evidence).marginal("5").values == pytest.approx(truth)
+    cases = js.query_cases(key, model, pd.DataFrame([evidence]), "5")
+    assert cases.marginal("5").values[0] == pytest.approx(truth)
+    assert js.most_probable(key, model).log_weight == pytest.approx(logs.max())
+    with pytest.warns(js.FileWarning):
+        js.save(model, tmp_path / "model.uai")
+    assert js.load(tmp_path / "model.uai").log_weight([0] * 6) == pytest.approx(logs.flat[0])

@@ -55,7 +55,8 @@ def query_cases(
     the model's elimination is small, and otherwise one by one, as by `query`, each within
     `max_draws`.
     """
-    key, table = host_key(key), CaseTable(net, cases)
+    key, net = host_key(key), require_network(net)
+    table = CaseTable(net, cases)
     indices = list(range(len(net))) if targets is None else arguments.targets(net, targets)
     require_between("tolerance", tolerance, 0, 1)
     names, num_states = [net.variables[i] for i in indices], int(net.sizes[indices].sum())
@@ -106,7 +107,8 @@ def impute(
     The last column, `status`, is `ok` for a completed row; any other keeps its blanks. A row's
     draws depend on the key, its own cells and its label in the index, and not on the other rows.
     """
-    key, table = host_key(key), CaseTable(net, cases)
+    key, net = host_key(key), require_network(net)
+    table = CaseTable(net, cases)
     count = require_count("num_draws", num_draws, least=1)
     arguments.require_draws(net, count * len(table), copies=3, least=0)
     codes = np.full((len(table), count, len(net)), -1, frames.code_dtype(net.domain))
@@ -157,7 +159,6 @@ class CaseTable:
     """Cases as state codes, with -1 for a blank, and their `others`: columns such as IDs."""
 
     def __init__(self, net: Network, cases: pd.DataFrame | PathLike) -> None:
-        require_network(net)
         is_path = isinstance(cases, str | os.PathLike)
         frame = load_cases(cases, net) if is_path else cases_from_frame(cases, net)  # type: ignore[arg-type]
         self.others = other_columns(frame, net)

@@ -16,7 +16,7 @@ from jaxsample.core.errors import ModelError
 from jaxsample.models.codes import is_traced, weigh
 from jaxsample.models.factors import as_floats, as_indices
 from jaxsample.models.markov import MarkovNet
-from jaxsample.models.network import Network, require_network, require_variables
+from jaxsample.models.network import require_variables
 from jaxsample.models.variables import State, Variables
 
 
@@ -161,14 +161,6 @@ class EnergyModel(abc.ABC):
     @abc.abstractmethod
     def log_tables(self) -> list[tuple[np.ndarray, np.ndarray]]:
         """Scopes and tables of logs, as `MarkovNet.from_arrays` takes them."""
-
-
-def as_network(model: Any, what: str = "This method") -> Network:
-    """What the conveniences work on: a network as it is, or an energy model's."""
-    if isinstance(model, EnergyModel):
-        return model.to_network()
-    require_network(model, what)
-    return model
 
 
 def static_indices(name: str, given: Any) -> np.ndarray:

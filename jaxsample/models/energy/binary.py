@@ -7,6 +7,7 @@ from jaxtyping import ArrayLike, Float, Int
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ModelError
+from jaxsample.models.codes import is_traced, weigh
 from jaxsample.models.energy.base import EnergyModel, Structure, parameter, static_indices
 
 _BYTES_PER_SPIN = 64
@@ -92,6 +93,17 @@ class RBM(EnergyModel):
     @property
     def num_visible(self) -> int:
         return np.shape(self.visible_bias)[-1]
+
+    def free_energy(self, visible: Any) -> Any:
+        """-log of the weight of visible codes, on the last axis, with the hidden summed out."""
+
+        def of_rows(xp: Any, rows: Any) -> Any:
+            fields = _dot(xp, rows, self.weights) + xp.asarray(self.hidden_bias)[None]
+            return -_dot(xp, rows, self.visible_bias) - xp.logaddexp(0, fields).sum(axis=1)
+
+        self.require_single()
+        sizes = self.structure.sizes[: self.num_visible]
+        return weigh(visible, sizes, of_rows, traced=is_traced(self))
 
     @property
     def _shapes(self) -> list[tuple[int, ...]]:

@@ -14,13 +14,13 @@ from jaxtyping import Float32, Float64, UInt
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
 from jaxsample.core.display import counted
-from jaxsample.core.errors import ArgumentError, BudgetError
+from jaxsample.core.errors import BudgetError
 from jaxsample.core.fixed import IMPOSSIBLE, Cost
 from jaxsample.core.indexing import at, repeat
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.energy.base import EnergyModel, as_network
+from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM
-from jaxsample.models.evidence import Evidence, Findings, parse_evidence
+from jaxsample.models.evidence import Evidence, Findings
 from jaxsample.models.network import Network
 from jaxsample.models.variables import State
 from jaxsample.networks.energy import cooling, kernel
@@ -28,6 +28,7 @@ from jaxsample.networks.energy.conversion import condition
 from jaxsample.networks.energy.kernel import EnergyState
 from jaxsample.networks.energy.sweeps import COARSEST_UNIT, Sweep
 from jaxsample.networks.energy.weights import cost
+from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.starts import log_weights, read_start
 from jaxsample.results.frames import columns_frame
 from jaxsample.runtime.cache import cached_plan
@@ -86,7 +87,7 @@ def anneal(
     num_chains: int = 16,
     num_sweeps: int = 1000,
     evidence: Findings | None = None,
-    do: Findings | None = None,
+    do: Interventions | None = None,
     beta: Any = None,
     start: Any = None,
     mesh: Mesh | None = None,
@@ -108,12 +109,7 @@ def anneal(
     if isinstance(net, EnergyModel) and evidence is None and do is None:
         expanded, model = None, net.on_host()
     else:
-        net = as_network(net, "Annealing")
-        if do is not None:
-            if not isinstance(net, BayesNet):
-                raise ArgumentError("do needs a Bayesian network.")
-            net = net.intervene(do)
-        findings = parse_evidence(net.domain, evidence)
+        net, findings, *_ = Request.of(net, evidence, do)
         expanded, model = _factor_graph(net, findings)
 
     starts = None if start is None else read_start(expanded or net, findings, start, num_chains)

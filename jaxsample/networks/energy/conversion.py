@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.energy.base import EnergyModel, as_network
+from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.factor_graph import FactorGraph
 from jaxsample.models.evidence import Evidence, Findings, parse_evidence
 from jaxsample.models.factors import Stack, merge_stacks, select_tables
-from jaxsample.models.network import Network
+from jaxsample.models.network import Network, require_network
 from jaxsample.networks.problem import FREE, clamp, impossible
 
 
@@ -25,7 +25,7 @@ def to_factor_graph(net: Network | EnergyModel, evidence: Findings | None = None
 
     A network with noisy nodes has their hidden variables as extra ones, after `len(net)`.
     """
-    net = as_network(net, "A factor graph")
+    net = require_network(net, "A factor graph")
     return condition(net, parse_evidence(net.domain, evidence)).model
 
 

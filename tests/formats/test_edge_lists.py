@@ -1,0 +1,67 @@
+"""Max-cut graphs and QUBOs, against their objectives."""
+
+import pytest
+from energy_oracles import every_state
+
+import jaxsample as js
+
+X = every_state([2] * 4).T
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(text):
+        (tmp_path / "problem.txt").write_text(text, "utf-8")
+        return tmp_path / "problem.txt"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "4 2\n1 2 3\n3 2 -1.5\n",
+        "\ufeff# a graph\r\n\r\n4 2 \r\n 1\t2\t3 % heavy\r\n\r\n3  2  -15e-1",
+        '4,2,\n"1","2","3"\n3,2,-1.5\n,,\n',
+    ],
+)
+def test_a_gset_file_weighs_cuts(saved, text):
+    model = js.load_gset(saved(text))
+    cuts = (model.log_weight(X.T) - model.couplings.sum()) / 2
+    assert cuts == pytest.approx(3 * (X[0] != X[1]) - 1.5 * (X[1] != X[2]))
+
+
+@pytest.mark.parametrize(
+    ("text", "symmetric"),
+    [
+        ("c qbsolv\np qubo 0 4 2 2\n0 0 -2\n3 3 1\nc couplers\n0 1 6\n1 2 -4\n", None),
+        ("# vartype=BINARY\n0 0 -2\n0 1 4\n1 0 2\n1 2 -4\n3 3 1\n", None),
+        ("4 4\n1 1 -2\n1 2 6\n2 3 -4\n4 4 1\n", False),
+        ("4 4\n1 1 -2\n1 2 3\n2 3 -2\n4 4 1\n", True),
+    ],
+)
+def test_a_qubo_file_gives_its_objective(saved, text, symmetric):
+    logs = js.load_qubo(saved(text), symmetric=symmetric).log_weight(X.T)
+    assert logs[0] - logs == pytest.approx(-2 * X[0] + X[3] + 6 * X[0] * X[1] - 4 * X[1] * X[2])
+
+
+def test_a_qubo_that_may_be_symmetric_is_read_with_a_warning(saved):
+    with pytest.warns(js.FileWarning, match="count once"):
+        js.load_qubo(saved("2 1\n1 2 3\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("3 2\n1 2 1\n", "2 entries are declared, but 1 follow"),
+        ("3 1\n\n0 2 1\n", "line 3: Expected indices from 1 to 3"),
+        ("3 1\n1 2 0,5\n", "line 2: Expected two indices and a weight"),
+        ("3 1\n1 2 nan\n", "finite weight"),
+        ("3 1\n2 2 1\n", "line 2: A node is joined to itself"),
+        ("1 2 1\n", "begins with its numbers"),
+        ("9999999999 0\n", "the limit is"),
+    ],
+)
+def test_a_faulty_graph_is_refused_by_line(saved, text, message):
+    with pytest.raises(js.FileError, match=message):
+        js.load_gset(saved(text))
