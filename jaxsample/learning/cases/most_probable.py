@@ -15,9 +15,9 @@ from jaxsample.formats.cases import beside
 from jaxsample.learning.cases.answers import Outcome
 from jaxsample.learning.cases.api import CaseTable, solve_alone, solve_together
 from jaxsample.learning.cases.elimination import CaseEliminator
-from jaxsample.models.energy.base import EnergyModel, as_network
+from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.evidence import Findings
-from jaxsample.models.network import Network
+from jaxsample.models.network import Network, require_network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.elimination.factorisation import likeliest_state
@@ -63,7 +63,7 @@ def most_probable(
     >>> best.states["lung"], best.method
     ('yes', 'exact')
     """
-    key, net = host_key(key), as_network(net)
+    key, net = host_key(key), require_network(net)
     if do is not None:
         net = arguments.require_bayes(net, "An intervention").intervene(do)
     indices = None if targets is None else arguments.targets(net, targets)
