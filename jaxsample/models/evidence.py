@@ -35,7 +35,9 @@ class Evidence:
                 f"got {findings!r}.{hint}"
             )
         if hasattr(findings, "columns"):
-            raise ArgumentError("For a table of cases, use js.query_cases or js.impute.")
+            raise ArgumentError(
+                "For a table of cases, use js.query_cases, js.impute or most_probable's cases=."
+            )
         by_index = {domain.index(name): finding for name, finding in findings.items()}
         known: dict[object, tuple[float, ...]] = {}  # a long series repeats a few findings
 

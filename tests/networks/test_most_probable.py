@@ -80,7 +80,7 @@ def test_an_intervention_cuts_a_noisy_node_off_from_its_parents():
     assert best.log_weight == pytest.approx(sum(np.log(net.table(v).max()) for v in "abcd"))
 
 
-@pytest.mark.parametrize("case", ["web", "tangle", "noisy"])
+@pytest.mark.parametrize("case", ["web", "noisy", pytest.param("tangle", marks=pytest.mark.slow)])
 def test_over_the_budget_the_best_state_lies_within_the_gap(case):
     models = {"web": web(3), "tangle": tangle(1, zeros=0.2)}
     net, model = noisy(1) if case == "noisy" else (models[case].net, models[case])
@@ -90,6 +90,31 @@ def test_over_the_budget_the_best_state_lies_within_the_gap(case):
     assert best.log_weight == pytest.approx(weight_of(model, evidence, best.states))
     assert best.log_bound >= log_weights(model, evidence, list(model.states)).max() - 1e-12
     assert best.basis == ("bounded" if best.gap > 0 else "exact")
+
+
+@pytest.mark.slow
+def test_annealing_finds_the_ground_state_that_mini_buckets_miss():
+    rng, edges = np.random.default_rng(0), np.column_stack(np.triu_indices(18, 1))
+    glass = js.Ising(edges, rng.normal(size=len(edges)), rng.normal(size=18))
+    exact, best = (js.most_probable(KEY, glass, memory_budget=size) for size in (2**23, 2**13))
+    assert (exact.method, best.method, best.basis) == ("exact", "annealing", "bounded")
+    assert best.states == exact.states
+    assert best.log_weight == pytest.approx(exact.log_weight)
+
+
+@pytest.mark.slow
+def test_a_diagnosis_too_large_to_eliminate_is_as_likely_as_the_true_one():
+    rng, sick = np.random.default_rng(0), np.arange(80) < 3
+    nodes, seen = [js.Node(f"d{i}", [0, 1], [0.98, 0.02]) for i in range(80)], {}
+    for number in range(60):
+        causes, strengths = rng.permutation(80)[:16], rng.uniform(0.5, 0.95, 16)
+        table = js.NoisyOr(strengths, on=1, leak=0.01)
+        nodes.append(js.Node(f"f{number}", [0, 1], table, [f"d{i}" for i in causes]))
+        seen[f"f{number}"] = int(rng.random() > 0.99 * (1 - strengths[sick[causes]]).prod())
+    net = js.BayesNet(nodes)
+    best = js.most_probable(KEY, net, evidence=seen, memory_budget=2**22)
+    assert net.log_weight([*sick.astype(int), *seen.values()]) - 1e-9 <= best.log_weight
+    assert best.log_weight < best.log_bound < 0
 
 
 def test_a_marginal_map_over_the_budget_is_refused():

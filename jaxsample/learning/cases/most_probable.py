@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
@@ -16,12 +16,13 @@ from jaxsample.learning.cases.answers import Outcome
 from jaxsample.learning.cases.api import CaseTable, solve_alone, solve_together
 from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.models.energy.base import EnergyModel
-from jaxsample.models.evidence import Findings
-from jaxsample.models.network import Network, require_network
+from jaxsample.models.evidence import Findings, parse_evidence
+from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.elimination.factorisation import likeliest_state
 from jaxsample.networks.explain import explain
+from jaxsample.networks.request import Request
 from jaxsample.results import frames
 from jaxsample.results.explanation import Explanation, explanations_frame
 
@@ -63,24 +64,20 @@ def most_probable(
     >>> best.states["lung"], best.method
     ('yes', 'exact')
     """
-    key, net = host_key(key), require_network(net)
-    if do is not None:
-        net = arguments.require_bayes(net, "An intervention").intervene(do)
-    indices = None if targets is None else arguments.targets(net, targets)
-    budget = arguments.budget_in_bytes(memory_budget)
+    key, request = host_key(key), Request.of(net, evidence, do, memory_budget)
+    if targets is not None:
+        request = request._replace(targets=tuple(arguments.targets(request.net, targets)))
     if cases is None:
-        return explain(key, net, evidence, indices, budget)
+        return explain(key, request, evidence)
     if evidence is not None:
         raise ArgumentError("Give either evidence or cases. Shared findings can be a column.")
-    table = CaseTable(net, cases)
-    table.codes[:, np.isin(table.variables, net.domain.indices(do or []))] = -1
-    return _explain_cases(key, table, indices, budget)
+    table = CaseTable(request.net, cases)
+    table.codes[:, np.isin(table.variables, request.net.domain.indices(do or []))] = -1
+    return _explain_cases(key, request, table)
 
 
-def _explain_cases(
-    key: np.ndarray, table: CaseTable, targets: Sequence[int] | None, memory_budget: int
-) -> pd.DataFrame:
-    net = table.net
+def _explain_cases(key: np.ndarray, request: Request, table: CaseTable) -> pd.DataFrame:
+    net, _, targets, memory_budget = request
     wanted = list(range(len(net)) if targets is None else targets)
     require_memory(8 * len(table) * len(wanted), "The explanations", "Name fewer targets or rows.")
     codes = np.full((len(table), len(wanted)), -1, frames.code_dtype(net.domain))
@@ -94,7 +91,9 @@ def _explain_cases(
         weights[rows] = bounds[rows] = found.log_bound
 
     def alone(row: int) -> None:
-        best = explain(table.keys(key, row), net, table.findings(row), targets, memory_budget)
+        findings = table.findings(row)
+        own = request._replace(evidence=parse_evidence(net.domain, findings))
+        best = explain(table.keys(key, row), own, findings)
         codes[row], weights[row], bounds[row] = best.values, best.log_weight, best.log_bound
 
     if eliminator.is_worth_sharing:
