@@ -46,6 +46,19 @@ def rare_branch(rng: np.random.Generator) -> Case:
     return Case(np.array([special.softmax(logs)[1], special.logsumexp(logs)]), routes)
 
 
+@functools.cache  # each network with a custom node compiles anew
+def level_net(sd: float, sensor: str) -> js.DynamicNet:
+    later = [js.Gaussian("x", 0, sd, {"x[t-1]": 1}), SENSORS[sensor]]
+    return js.DynamicNet([js.Gaussian("x")], later)
+
+
+@functools.cache
+def regime_net(change: float, sensor: str) -> js.DynamicNet:
+    moves = [[1 - change, change], [change, 1 - change]]
+    later = [js.Node("s", STATES, moves, ["s[t-1]"]), js.Gaussian("x", [0, 1], 0, given="s")]
+    return js.DynamicNet([js.Node("s", STATES, [0.5, 0.5])], [*later, SENSORS[sensor]])
+
+
 def local_level(rng: np.random.Generator, sd: float, surprise: np.ndarray) -> Case:
     """Every filtered mean and the log-likelihood, by the Kalman filter."""
     level = rng.normal() + np.cumsum(sd * rng.normal(size=NUM_STEPS))
@@ -58,9 +71,7 @@ def local_level(rng: np.random.Generator, sd: float, surprise: np.ndarray) -> Ca
         means.append(mean)
 
     def follow(sensor: str, key: jax.Array) -> Result:
-        later = [js.Gaussian("x", 0, sd, {"x[t-1]": 1}), SENSORS[sensor]]
-        net = js.DynamicNet([js.Gaussian("x")], later)
-        run = js.particle_filter(key, net, {"y": seen}, history=True)
+        run = js.particle_filter(key, level_net(sd, sensor), {"y": seen}, history=True)
         return filtered(
             run, run.history.mean("x"), run.history.stderr("x"), run.particles.mean("x")
         )
@@ -79,16 +90,16 @@ def filtered(run, values: pd.Series, errors: pd.Series, last: js.Estimate) -> Re
 
 def jump(rng: np.random.Generator) -> Case:
     after = np.arange(NUM_STEPS) > rng.integers(150, 290)
-    return local_level(rng, 10 ** rng.uniform(-3, -0.5), rng.uniform(0, 4) * after)
+    return local_level(rng, rng.choice([0.01, 0.1]), rng.uniform(0, 4) * after)
 
 
 def drift(rng: np.random.Generator) -> Case:
-    return local_level(rng, 10 ** rng.uniform(-3, -1), np.linspace(0, rng.uniform(0, 4), NUM_STEPS))
+    return local_level(rng, rng.choice([1e-6, 0.01]), np.linspace(0, rng.uniform(0, 4), NUM_STEPS))
 
 
 def outlier(rng: np.random.Generator) -> Case:
     at = np.arange(NUM_STEPS) == rng.integers(100, NUM_STEPS)
-    return local_level(rng, 10 ** rng.uniform(-2, 0), rng.uniform(0, 25) * at)
+    return local_level(rng, rng.choice([0.1, 1]), rng.uniform(0, 25) * at)
 
 
 def static_parameter(rng: np.random.Generator) -> Case:
@@ -97,7 +108,7 @@ def static_parameter(rng: np.random.Generator) -> Case:
 
 def seldom_change(rng: np.random.Generator) -> Case:
     """A state that the model expects to last, and that changes. The truth is the forward pass."""
-    change = rng.choice([0, 10 ** rng.uniform(-10, -2)])
+    change = rng.choice([0, 1e-9, 1e-4])
     moves = np.array([[1 - change, change], [change, 1 - change]])
     seen = rng.normal(size=NUM_STEPS) + (np.arange(NUM_STEPS) > rng.integers(50, 200))
     belief, log_likelihood, faults = np.full(2, 0.5), 0.0, []
@@ -108,9 +119,7 @@ def seldom_change(rng: np.random.Generator) -> Case:
         belief = belief @ moves
 
     def follow(sensor: str, key: jax.Array) -> Result:
-        later = [js.Node("s", STATES, moves, ["s[t-1]"]), js.Gaussian("x", [0, 1], 0, given="s")]
-        net = js.DynamicNet([js.Node("s", STATES, [0.5, 0.5])], [*later, SENSORS[sensor]])
-        run = js.particle_filter(key, net, {"y": seen}, history=True)
+        run = js.particle_filter(key, regime_net(change, sensor), {"y": seen}, history=True)
         columns = (table["fault"] for table in (run.history.marginal("s"), run.history.stderr("s")))
         return filtered(run, *columns, run.particles.probability({"s": "fault"}))
 

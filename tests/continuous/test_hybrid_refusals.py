@@ -123,7 +123,7 @@ def test_faulty_slices_are_refused(initial, transition, message):
     [
         ({"z": [1]}, {}, "'z' is not a variable"),
         ({"coin": ["h", "edge"]}, {}, "row 1: 'edge' is not a state of 'coin'"),
-        ({"x": [1, "n/a"]}, {}, "row 1: 'x' is continuous.* not 'n/a'"),
+        ({"x": [1, "high"]}, {}, "row 1: 'x' is continuous.* not 'high'"),
         ({"x": [1, 2, np.inf]}, {}, "row 2: 'x' is continuous.* not inf"),
         ({"x": [True]}, {}, "row 0: 'x' is continuous.* not True"),
         ({"x": [1, 2], "coin": ["h"]}, {}, "all of one length"),
