@@ -6,8 +6,8 @@ from . import lda as lda
 from . import mcmc as mcmc
 from . import plot as plot
 from .continuous.dynamic import DynamicNet as DynamicNet
-from .continuous.filter.api import particle_filter as particle_filter
-from .continuous.filter.api import plan_filter as plan_filter
+from .continuous.filter.filtering import particle_filter as particle_filter
+from .continuous.filter.filtering import plan_filter as plan_filter
 from .continuous.network import HybridNet as HybridNet
 from .continuous.nodes import Custom as Custom
 from .continuous.nodes import Gaussian as Gaussian
