@@ -146,7 +146,7 @@ class _Integral:
     def over(self, nodes: list[Conditional]) -> Iterator[tuple[int, Conditional]]:
         """The conditionals of the unobserved among some nodes, whose parents come first."""
         turns = {node.variable: turn for turn, node in enumerate(nodes)}
-        buckets = collections.defaultdict(list)
+        buckets = collections.defaultdict[int, list[_Forms]](list)
         for node in reversed(nodes):
             mean, sd = self._mean_and_sd(node)
             if node.variable in self._known:
@@ -192,7 +192,7 @@ class _Integral:
         slopes = rows[..., :-1, :1].copy()
         rows[..., :-1, 0] = 0
         rows[..., :-1, :] += slopes * own
-        triangle = np.linalg.qr(rows, mode="r")
+        triangle = np.asarray(np.linalg.qr(rows, mode="r"))
 
         precision, own = triangle[..., 0, :1], own[..., 0, :]
         self.factors.append(Table(tuple(given), -np.log(np.abs(precision[..., 0]))))

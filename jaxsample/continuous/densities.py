@@ -35,7 +35,7 @@ def simulate(rng: np.random.Generator, node: Conditional, parents: Parents) -> n
     count = parents.shape[1]
     if isinstance(node.form, Functions):
         words = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
-        keys = jax.random.wrap_key_data(words, impl="threefry2x32")
+        keys = jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
         return _call(node.form.sample, keys, *_arguments(node.form, parents))
     if node.form == "table":
         running = np.cumsum(node.table[*parents.astype(np.intp)], axis=-1)

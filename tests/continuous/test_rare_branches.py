@@ -146,3 +146,15 @@ def test_exact_and_weighted_evidence_combine(key):
 def test_evidence_and_interventions_go_together(key):
     draws = js.importance(key, offset(3), N, evidence={"y": 2}, do={"s": "fault"})
     assert agrees(draws.mean("x"), 1.8)
+
+
+def test_noisy_nodes_and_impossible_findings_are_conditioned_too(key):
+    causes = [js.Node(name, STATES, [0.9, 0.1]) for name in "abc"]
+    alarm = js.Node("d", STATES, js.NoisyOr([0.5, 0.6, 1.0], "fault"), list("abc"))
+    net = js.HybridNet([*causes, alarm, js.Gaussian("x", [0, 1], given="a")])
+    draws = js.importance(key, net, N, evidence={"d": "fault"})
+    sounds = 1 - 0.95 * 0.94 * 0.9
+    assert draws.log_evidence == pytest.approx(np.log(sounds))
+    assert agrees(draws.mean("x"), 0.1 * (1 - 0.5 * 0.94 * 0.9) / sounds)
+    with pytest.raises(js.ImpossibleEvidenceError):
+        js.importance(key, net, N, evidence={"d": "ok", "c": "fault"})

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -85,13 +85,13 @@ def plan_exact(net: DynamicNet) -> ExactPlan | None:
     order = np.argsort(targets, kind="stable")
     filled = np.arange(counts.max()) < counts[:, None]
 
-    def by_target(of_first: np.ndarray, of_later: np.ndarray, blank: float = 0) -> np.ndarray:
+    def by_target(of_first: np.ndarray, of_later: np.ndarray, blank: float = 0) -> Any:
         table = np.full(filled.shape + of_later.shape[1:], blank, of_later.dtype)
         table[filled] = np.concatenate([of_first, of_later])[order]
         return table
 
     def codes(cases: _Cases) -> np.ndarray:
-        columns = [cases.codes[v] for v in np.flatnonzero(sizes)]
+        columns = [cases.codes[v] for v in np.flatnonzero(sizes).tolist()]
         return np.array(columns, np.int32).reshape(len(columns), len(cases.logs)).T
 
     inputs = [stand_ins[v] for v in numbers]
@@ -132,7 +132,7 @@ def _solve(
 ) -> Float[np.ndarray, "case continuous term"]:
     """Each continuous variable's coefficients of 1, of the `inputs` and of each one's noise."""
     one, *units = np.eye(1 + len(inputs) + len(continuous))
-    terms = dict(zip([*inputs, *continuous], units, strict=True))
+    terms: dict[int, Any] = dict(zip([*inputs, *continuous], units, strict=True))
     solved = np.zeros((len(cases.logs), len(continuous), len(one)))
     for node in (node for node in net.conditionals if node.variable in continuous):
         row = node.table[tuple(cases.codes[v] for v in node.given)]

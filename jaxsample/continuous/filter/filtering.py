@@ -161,9 +161,7 @@ def _by_particles(
     if kept:
         steps = _joined(kept)
         biases = np.append(steps.degeneracy.bias, degeneracy.bias)
-        summary = widened(
-            steps.info, steps.summary, biases, np.count_nonzero(net.domain.sizes == 0)
-        )
+        summary = widened(steps.info, steps.summary, biases, net.domain.states.count(()))
         history = History.of(net.domain, seen, steps.info, summary, verdict)
     # The log of an unbiased estimate is low by half its variance.
     stderr = math.sqrt(variance + variance**2 / 4 + degeneracy.log_likelihood_variance)

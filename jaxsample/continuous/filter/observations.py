@@ -105,7 +105,7 @@ def _numbers(column: pd.Series) -> np.ndarray:
         numbers = pd.to_numeric(text, errors="coerce").to_numpy(np.float64, na_value=np.nan)
         wrong = ~np.isfinite(numbers) & (column.notna() & ~text.map(means_missing)).to_numpy()
     if wrong.any():
-        row = wrong.argmax()
+        row = int(wrong.argmax())
         raise ArgumentError(
             f"In row {column.index[row]}: {column.name!r} is continuous, so it takes a finite "
             f"number, or NaN for a gap, not {column.iloc[row : row + 1].tolist()[0]!r:.200}."

@@ -115,7 +115,7 @@ def widened(info: Info, summary: Summary, biases: np.ndarray, num_continuous: in
     reach = _UNSEEN_SDS * np.sqrt(variance)
     reach[:, num_continuous:] = reach_of(mean[:, num_continuous:])
     unseen = UNSEEN_DRAWS * reach / np.asarray(info.ess)[:, None]
-    return Summary(mean, variance, error + unseen**2 + bias[:, None] ** 2 * variance)
+    return summary._replace(squared_error=error + unseen**2 + bias[:, None] ** 2 * variance)
 
 
 class Particles(Populations):
