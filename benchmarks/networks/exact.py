@@ -1,6 +1,6 @@
 """Exact elimination on a million variables, and the likeliest state beside pyAgrum's `mpe`.
 
-Usage: python -m benchmarks.networks.exact [large | explain [NETWORK ...]]
+Usage: python -m benchmarks.networks.exact [large [MODEL ...] | explain [NETWORK ...]]
 """
 
 import functools
@@ -34,7 +34,7 @@ print(json.dumps([seconds, best and [best[net.variable(v).name()] for v in range
 """
 
 
-def large(count: int = 10**6) -> None:
+def large(names: list[str], count: int = 10**6) -> None:
     heading(
         f"{count:,} variables", "Model", "States", "query, s", "sample 10, s", "most_probable, s"
     )
@@ -47,6 +47,8 @@ def large(count: int = 10**6) -> None:
         ("random tree", 3, np.c_[rng.integers(later), later]),
         ("ladder", 2, np.r_[chain[::2], np.c_[later[:-1] - 1, later[1:]]]),
     ]:
+        if names and name not in names:
+            continue
         fields = np.arange(count)[:, None], rng.random((count, states))
         net = js.MarkovNet.from_arrays(
             [states] * count, [(edges, rng.random([states] * 2)), fields]
@@ -86,6 +88,6 @@ def explain(names: list[str]) -> None:
 if __name__ == "__main__":
     which = sys.argv[1:2]
     if which != ["explain"]:
-        large()
+        large(sys.argv[2:])
     if which != ["large"]:
         explain(sys.argv[2:])

@@ -191,7 +191,7 @@ def explain(
         frame = solve_with_seed(
             seed,
             lambda key: js.most_probable(key, net, targets, cases=cases, **options),
-            is_exact=lambda found: (found.iloc[:, -3] == found.iloc[:, -2]).all(),
+            is_exact=lambda found: bool((found.iloc[:, -3] == found.iloc[:, -2]).all()),
         )
         _write_table(frame, output)
         _report_failed_cases(frame.iloc[:, -1], allow_partial)

@@ -170,7 +170,7 @@ class BayesNet(Network):
 
     def ancestors(self, variables: Iterable[int]) -> Bool[np.ndarray, " variable"]:
         """A mask of the given variables and all their ancestors, hidden ones included."""
-        starts, parents = map(memoryview, self._parent_lists)
+        starts, parents = (array.data for array in self._parent_lists)
         found, pending = bytearray(len(self.sizes)), list(variables)
         while pending:
             if not found[variable := pending.pop()]:

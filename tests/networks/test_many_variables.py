@@ -92,6 +92,12 @@ def test_a_long_tail_does_not_stop_the_search_for_a_good_order_of_the_rest():
     assert answer.log_evidence == pytest.approx(core + len(tail) * np.log(2 * np.cosh(0.3)))
 
 
+@pytest.mark.parametrize("budget", [1, 2**31])
+def test_a_wide_lattice_is_refused_for_its_tables(budget):
+    with pytest.raises(js.TooLargeError, match="larger tables than the memory_budget"):
+        js.query(KEY, spins(230**2, strip(230, 230), 0.3), method="exact", memory_budget=budget)
+
+
 def test_a_rare_cause_of_very_many_readings_is_found_and_drawn():
     count, parts = MOST_SEARCHED + 1, np.array([[0.5, 0.5], [0.49, 0.51]])
     readings = np.array([[0.8, 0.2], [0.2, 0.8]])

@@ -148,6 +148,7 @@ def test_an_intervention_replaces_what_a_table_records():
     assert found[["smoke", "status"]].to_numpy().tolist() == [["no", "ok"]] * 2
 
 
+@pytest.mark.filterwarnings("ignore::jaxsample.FileWarning")
 @pytest.mark.parametrize("name", ["alarm", "hepar2", "pathfinder", "pigs"])
 def test_public_cases_against_toulbar2(shared_data, tmp_path, name):
     toulbar2 = pytest.importorskip("pytoulbar2")

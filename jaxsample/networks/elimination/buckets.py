@@ -68,7 +68,8 @@ class _Tables:
     """
 
     def __init__(self, tree: BucketTree) -> None:
-        self._groups, self._terms = tree.groups, collections.defaultdict(list)
+        self._groups = tree.groups
+        self._terms: dict[int, list[np.ndarray]] = collections.defaultdict(list)
         self.arrays = [np.zeros(0 if g.large else (len(g.scopes), *g.shape)) for g in tree.groups]
 
     def add(self, group: int, rows: Rows, logs: np.ndarray) -> None:

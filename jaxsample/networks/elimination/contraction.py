@@ -66,7 +66,7 @@ def contract(
         if most_neighbours < np.inf and chosen.mean() < _STALLED:
             break
         most_bits = np.quantile(bits[chosen], _LIGHTEST_SHARE, method="lower")
-        if most_bits > _bits(4 * give_up / chosen.sum()):
+        if most_bits > _bits(1 + 4 * give_up / chosen.sum()):
             break
         chosen &= bits <= most_bits
         priority = bits + host_uniforms((np.uint32(0), np.uint32(0)), len(rounds), rest.shape)
@@ -106,7 +106,7 @@ def leaves_first(edges: Edges, variables: np.ndarray) -> np.ndarray:
         pairs = np.append(tails, np.full(len(starts), count)), np.append(heads, starts)
         return csr_array((np.ones(len(pairs[0])), pairs), shape=(count + 1, count + 1))
 
-    order = np.arange(count)
+    order: np.ndarray = np.arange(count)
     components = csgraph.connected_components(graph(order[:0]), directed=False)[1]
     for _ in range(2):
         starts = order[np.unique(components[order], return_index=True)[1]]

@@ -75,7 +75,8 @@ class Factorisation(NamedTuple):
 
         def given(group: int, rows: slice) -> np.ndarray:
             others = states[groups[group].scopes[rows, 1:].T]
-            return self.tables[group][np.arange(rows.start, rows.stop)[:, None], :, *others]
+            tables = self.tables[group][rows].transpose(0, *range(2, len(others) + 2), 1)
+            return tables[np.arange(len(tables))[:, None], *others]
 
         for height, group, rows, _, _ in self.tree.steps(downwards=True):
             for places in splits.pop(height, ()):

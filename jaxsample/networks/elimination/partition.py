@@ -55,20 +55,22 @@ def partition(
     turn_of[order] = np.arange(root)
     given = _joined(scope.ravel() for scope in scopes)
     order = np.append(order, given[turn_of[given] == root].max(initial=-1))
-    size_of = memoryview(sizes[order].astype(float)).__getitem__
+    size_of = sizes[order].astype(float).data.__getitem__
 
-    # The tables are sorted by bucket, so that most buckets read all of theirs in one slice.
+    # The tables are sorted by bucket, so that most buckets read all of theirs in one slice. The
+    # loop runs once for each variable, so it reads buffers, which are quicker than arrays.
     homes = _joined(turn_of[scope].min(axis=1, initial=root) for scope in scopes)
     arities = _joined(np.full(len(scope), scope.shape[1]) for scope in scopes)
     tables = np.argsort(homes, kind="stable")
-    table_turns = memoryview(turn_of[given][np.argsort(homes.repeat(arities), kind="stable")])
+    table_turns = turn_of[given][np.argsort(homes.repeat(arities), kind="stable")].data
     table_starts = np.append(0, np.cumsum(arities[tables]))
     first_table = np.searchsorted(homes[tables], np.arange(root + 2))
-    bucket_starts = memoryview(table_starts[first_table])
+    bucket_starts = table_starts[first_table].data
 
     turns, starts, buckets, receivers = array("q"), array("q", [0]), array("q"), array("q")
-    heights, waiting = [0] * (root + 1), collections.defaultdict(list)
-    table_ranks, message_ranks, total = np.zeros(len(homes), np.int64), {}, 0.0
+    waiting: dict[int, list[int]] = collections.defaultdict(list)
+    message_ranks: dict[int, int] = {}
+    heights, table_ranks, total = [0] * (root + 1), np.zeros(len(homes), np.int64), 0.0
 
     def entries(scope: Iterable[int]) -> float:
         return math.prod(map(size_of, scope))

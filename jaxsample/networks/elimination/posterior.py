@@ -130,7 +130,7 @@ class Eliminator:
         if self.fits and self.order.num_entries <= max(most_entries, self._cheap):
             return within()
         most_entries = min(most_entries, self._budget // BYTES_TO_SPLIT)
-        limit = most_entries / 4
+        limit = most_entries / (4 if self._searched else len(self.order.variables))
         while (parts := within(limit=limit)).num_entries > most_entries and limit > 1:
             limit /= max(2, math.sqrt(parts.num_entries / most_entries))
         return parts
