@@ -16,6 +16,7 @@ from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
 from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS, PROPOSALS, UPDATES
+from jaxsample.networks.elimination import planning as elimination
 from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.gibbs.planning import chain_layout
 from jaxsample.networks.gibbs.running import Chains
@@ -133,7 +134,7 @@ class _Query:
         return _refused(answer, self.tolerance)
 
     def exact(self) -> Iterator[Answer]:
-        if not (solver := choose.solver(*self.request)).within_reach:
+        if not (solver := elimination.for_marginals(*self.request)).within_reach:
             net, evidence, targets, budget = self.request  # search on, where `auto` would draw
             solver = Eliminator(Problem.of(net, evidence, targets).joined(), budget, BYTES_TO_SOLVE)
         solver.require_fit()

@@ -1,5 +1,6 @@
 """Eliminate a problem's variables within a budget: exactly if that fits, else with mini-buckets."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -78,6 +79,16 @@ class Eliminator:
             late=self.maximised,
             most_searched=self._most_searched,
         )
+
+    def costing(self, bytes_per_entry: int) -> "Eliminator":
+        """The same order, for a use whose entries take more of the budget."""
+        twin = copy.copy(self)
+        twin._bytes_per_entry, twin.most_entries = bytes_per_entry, self._budget // bytes_per_entry
+        return twin
+
+    @property
+    def nbytes(self) -> int:
+        return sum(stack.values.nbytes for stack in self.logs)
 
     @property
     def fits(self) -> bool:

@@ -5,6 +5,7 @@ import numpy as np
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
+from jaxsample.networks.elimination import planning as elimination
 from jaxsample.networks.elimination.posterior import CHEAP_BUDGET, Eliminator
 from jaxsample.networks.gibbs.beliefs import FactorGraph
 from jaxsample.networks.gibbs.jumps import JumpRecipe
@@ -56,7 +57,7 @@ def gibbs_recipe(request: Request, updates: str) -> tuple[GibbsRecipe, SweepTrai
         local = LocalUpdates(
             problem.joined() if textbook else problem, budget, blocked=not textbook
         )
-        if not (textbook or local.blocks.complete) and search.eliminator(*request).within_reach:
+        if not (textbook or local.blocks.complete) and elimination.for_draws(*request).within_reach:
             candidate = search.best_proposal(*request)
         informed = candidate.recipe if candidate else _informed_starts(request, problem, local)
     exact_starts = informed is not None and not informed.log_weights

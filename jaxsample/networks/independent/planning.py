@@ -8,6 +8,7 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
 from jaxsample.networks.arguments import PROPOSALS, require_bayes, require_no_evidence
+from jaxsample.networks.elimination import planning as elimination
 from jaxsample.networks.elimination.posterior import CHEAP_BUDGET, Eliminator
 from jaxsample.networks.independent import proposals, search
 from jaxsample.networks.independent.running import Batches
@@ -72,7 +73,7 @@ def _likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -
 
 @cached_plan
 def _exact_posterior(net: Network, evidence: Evidence, targets: Targets, budget: int) -> Batches:
-    eliminator = search.eliminator(net, evidence, targets, budget)
+    eliminator = elimination.for_draws(net, evidence, targets, budget)
     eliminator.require_fit()
     return Batches(proposals.eliminated(eliminator.problem, eliminator.factorise()))
 

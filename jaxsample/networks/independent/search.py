@@ -8,12 +8,12 @@ import numpy as np
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
+from jaxsample.networks.elimination import planning as elimination
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
 from jaxsample.networks.elimination.posterior import BYTES_TO_SPLIT, CHEAP_ENTRIES, Eliminator
 from jaxsample.networks.independent import proposals
 from jaxsample.networks.independent.proposals import Recipe
 from jaxsample.networks.independent.running import Batches
-from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Targets
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.cache import cached_plan
@@ -58,16 +58,11 @@ class Candidate(NamedTuple):
 
 
 @cached_plan
-def eliminator(net: Network, evidence: Evidence, targets: Targets, budget: int) -> Eliminator:
-    return Eliminator(Problem.of(net, evidence, targets), budget)
-
-
-@cached_plan
 def cheap_proposal(
     net: Network, evidence: Evidence, targets: Targets, budget: int
 ) -> Candidate | None:
     """From tables that take no time to build. None if the variables are too many."""
-    tables = eliminator(net, evidence, targets, budget)
+    tables = elimination.for_draws(net, evidence, targets, budget)
     return _eliminated(tables, CHEAP_ENTRIES) if tables.within_reach else None
 
 
@@ -76,7 +71,7 @@ def best_proposal(
     net: Network, evidence: Evidence, targets: Targets, budget: int
 ) -> Candidate | None:
     """From ever larger tables until one is good, or likelihood weighting if that is better."""
-    tables = eliminator(net, evidence, targets, budget)
+    tables = elimination.for_draws(net, evidence, targets, budget)
     if best := cheap_proposal(net, evidence, targets, budget):
         best = _enlarged(
             best, tables, tables.most_entries if tables.fits else budget // BYTES_TO_SPLIT
