@@ -79,7 +79,7 @@ def diagnosis(rng, priors: list[np.ndarray], num_parts: int) -> Case:
     sizes, flips = [len(prior) for prior in priors], rng.integers(2, size=num_parts)
     owners = np.arange(num_parts) % len(priors)
     on = [
-        rng.choice([0.03, 0.97], sizes[owner]) if sizes[owner] > 2 else np.array([0.4, 0.98])
+        rng.choice([0.03, 0.97], sizes[owner]) if sizes[owner] > 2 else np.array([rng.choice([0.03, 0.2]), 0.98])
         for owner in owners
     ]
     reading = rng.uniform(0.45, 0.55, (num_parts, 2))
@@ -106,12 +106,12 @@ def diagnosis(rng, priors: list[np.ndarray], num_parts: int) -> Case:
 
 
 def hub(rng) -> Case:
-    return diagnosis(rng, [rng.dirichlet(np.ones(rng.choice([2, 3, 5, 8])))], 90)
+    return diagnosis(rng, [rng.dirichlet(np.ones(rng.choice([2, 3, 5, 8])))], 60)
 
 
 def several_hubs(rng) -> Case:
     count = rng.integers(2, 4)
-    return diagnosis(rng, list(rng.dirichlet(np.ones(2), count)), 40 * count)
+    return diagnosis(rng, list(rng.dirichlet(np.ones(2), count)), 30 * count)
 
 
 def rare_cause(rng) -> Case:

@@ -33,7 +33,7 @@ class Beliefs(NamedTuple):
     settled: bool
 
 
-class FactorGraph:
+class BeliefPropagation:
     """Tables, and the cells that each of their messages is about."""
 
     def __init__(self, logs: Sequence[Stack], sizes: Int[np.ndarray, " variable"]) -> None:

@@ -146,7 +146,7 @@ class JumpRecipe:
         stages = np.select([order == np.inf, modes.regions == OUTSIDE, is_hub], [3, 0, 1], 2)
         self._ranks, self._conditioned = np.argsort(np.lexsort([order, stages])), stages == 2
         terms = merge_stacks([*self._hub_terms(), *self._table_terms()])
-        terms = [term._replace(values=_rounded_log(term.values)) for term in terms]
+        terms = list(map(_as_logs, terms))
         count = self._mode_variable + 1
         self._updates = Updates(_levels(terms, count), (), *as_costs(terms, np.zeros(count)))
         touched = (s.select((modes.regions[s.scopes] != OUTSIDE).any(axis=1)) for s in logs)
@@ -210,8 +210,14 @@ class JumpRecipe:
         return Stack(scopes[:, -1], given, np.moveaxis(weights, -1, 0))
 
 
-def _rounded_log(weights: np.ndarray) -> np.ndarray:
-    return np.rint(log(weights) * _STEPS_PER_NAT) / _STEPS_PER_NAT
+def _as_logs(term: Stack) -> Stack:
+    """Rounded, and with the terms that read nothing but the mode added up for each variable."""
+    logs = log(term.values)
+    if len(term.shape) == 2:
+        _, rows, owners = np.unique(term.ids, return_index=True, return_inverse=True)
+        term, each, logs = term.select(rows), logs, np.zeros_like(logs[rows])
+        np.add.at(logs, owners, each)
+    return term._replace(values=np.rint(logs * _STEPS_PER_NAT) / _STEPS_PER_NAT)
 
 
 def _levels(terms: list[Stack], count: int) -> np.ndarray:

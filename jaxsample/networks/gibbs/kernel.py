@@ -33,7 +33,8 @@ _TEST = np.uint32(2**32 - 2)
 
 
 class GibbsState(NamedTuple):
-    values: UInt[Array, "slot chain"]
+    slots: UInt[Array, "slot chain"]
+    """Working space, in the plan's own order and with gaps. For a draw, see `GibbsInfo`."""
     chains: UInt32[Array, " *chain"]
     """The chains' numbers. A chain depends only on the key and its number."""
     num_sweeps: UInt32[Array, ""]
@@ -89,7 +90,7 @@ def init(
 def step(key: Any, plan: GibbsPlan, state: GibbsState) -> tuple[GibbsState, GibbsInfo]:
     """One sweep. The state counts its sweeps, so the same key serves for all of them."""
     lanes, now = state.chains.ravel(), state.num_sweeps
-    seed, values = derive(key, Purpose.SWEEP, now), state.values
+    seed, values = derive(key, Purpose.SWEEP, now), state.slots
 
     def apply(move: Callable[..., Array], seed: Seed, own_plan: Any, values: Array) -> Array:
         moved = move(seed, own_plan, lanes, by_variable(plan.schedule, values))
@@ -106,7 +107,7 @@ def step(key: Any, plan: GibbsPlan, state: GibbsState) -> tuple[GibbsState, Gibb
         values = apply(_propose, derive(key, Purpose.PROPOSE, now), plan.proposal, values)
     if plan.relabelling is not None:
         values = relabel(key, now, plan.relabelling, lanes, values)
-    state = state._replace(values=values, num_sweeps=now + 1)
+    state = state._replace(slots=values, num_sweeps=now + 1)
     return state, _observe(plan, state)
 
 
@@ -128,7 +129,7 @@ def run(
 
 
 def _observe(plan: GibbsPlan, state: GibbsState) -> GibbsInfo:
-    return GibbsInfo(as_draws(plan.schedule, state.values, state.chains.shape))
+    return GibbsInfo(as_draws(plan.schedule, state.slots, state.chains.shape))
 
 
 def _in_modes(key: Any, plan: jumps.Jumps, lanes: Array, values: Array) -> Array:

@@ -16,12 +16,12 @@ import rustworkx
 from jaxtyping import Bool, Float, Int
 
 from jaxsample.core.bits import host_uniforms
-from jaxsample.networks.gibbs.beliefs import Beliefs, FactorGraph
+from jaxsample.networks.gibbs.beliefs import BeliefPropagation, Beliefs
 
 OUTSIDE = -1
 
-_HUB_TIES, _HUB_PROMINENCE = 8.0, 3.0
-"""A hub's ties add up to so many nats, and to so many times those of the median variable."""
+_HUB_TIES = 8.0
+"""In nats, summed over a variable's ties."""
 _WEAK_TIES = 2.0
 """Below this there is one mode (Dobrushin 1968). For pairs of spins, a second is no harder to
 find than the first until the ties are a hub's."""
@@ -32,6 +32,8 @@ _NEGLIGIBLE = 8.0
 """Nats below the heaviest mode."""
 _MOST_MODES, _MOST_RUNS, _FEWEST_RUNS = 32, 256, 16
 _ENTRIES_SEARCHED = 2**22
+_DENSE = 12
+"""Tables for each variable."""
 _QUENCHES, _BETAS = 4, (2.0, 4.0, 8.0)
 _FINDS = 3
 """Until each heavy mode has been found so often, there may well be more (Good 1953)."""
@@ -39,7 +41,7 @@ _SEED = np.uint32(0), np.uint32(0)
 
 
 class Modes(NamedTuple):
-    graph: FactorGraph
+    graph: BeliefPropagation
     hubs: Int[np.ndarray, " hub"]
     regions: Int[np.ndarray, " variable"]
     """Each variable's region, or `OUTSIDE`. No table spans two regions."""
@@ -51,13 +53,15 @@ class Modes(NamedTuple):
 
 
 def hubs_of(ties: Float[np.ndarray, " variable"]) -> Int[np.ndarray, " hub"]:
+    """The variables whose ties are strong, and stand out from the median's or from nearly all."""
     if ties.max() < _HUB_TIES:
         return np.empty(0, np.int64)
-    return np.flatnonzero(ties >= max(_HUB_TIES, _HUB_PROMINENCE * np.median(ties[ties > 0])))
+    prominent = (np.quantile(ties[ties > 0], [0.5, 0.9]) * [3, 1.5]).min()
+    return np.flatnonzero(ties >= max(_HUB_TIES, prominent))
 
 
 def find_modes(
-    graph: FactorGraph,
+    graph: BeliefPropagation,
     scopes: Sequence[Int[np.ndarray, "table arity"]],
     ties: Float[np.ndarray, " variable"],
     *,
@@ -68,8 +72,7 @@ def find_modes(
     With `shifts`, the chains can relabel all states at once, which joins the modes that differ so.
     """
     hubs, num_runs = hubs_of(ties), _ENTRIES_SEARCHED // graph.num_entries
-    spins = all(stack.shape in ((2,), (2, 2)) for stack in graph.logs)
-    quenching = num_runs >= _FEWEST_RUNS and ties.max() >= (_HUB_TIES if spins else _WEAK_TIES)
+    quenching = _may_have_phases(graph, ties)
     if not (len(hubs) or quenching):
         return None
     drawn = np.zeros(len(ties), bool)
@@ -94,6 +97,14 @@ def find_modes(
         labels[region.members] = len(found) if len(modes) > 1 else OUTSIDE
         found += [modes[:most]] if len(modes) > 1 else []
     return Modes(graph, hubs, labels, found, complete) if found else None
+
+
+def _may_have_phases(graph: BeliefPropagation, ties: np.ndarray) -> bool:
+    """Whether to look. On a large sparse model that would take far longer than the chains do."""
+    spins = all(stack.shape in ((2,), (2, 2)) for stack in graph.logs)
+    dense = sum(stack.scopes.size for stack in graph.logs) >= _DENSE * np.count_nonzero(ties)
+    most_entries = _ENTRIES_SEARCHED * (4 if dense else 1 / _FEWEST_RUNS)
+    return graph.num_entries <= most_entries and ties.max() >= (_HUB_TIES if spins else _WEAK_TIES)
 
 
 @dataclass
@@ -124,7 +135,11 @@ class _Region:
 
 class _Search:
     def __init__(
-        self, graph: FactorGraph, scopes: Sequence[np.ndarray], drawn: np.ndarray, num_runs: int
+        self,
+        graph: BeliefPropagation,
+        scopes: Sequence[np.ndarray],
+        drawn: np.ndarray,
+        num_runs: int,
     ) -> None:
         self._graph, self._scopes, self._drawn, self._num_runs = graph, scopes, drawn, num_runs
         self._held: dict[bytes, Beliefs] = {}
@@ -136,16 +151,24 @@ class _Search:
 
     def phases(self, shifts: bool) -> tuple[list[Beliefs], bool]:
         """The fixed point from no start at all, and those from random ones that may matter."""
-        phases, finds, cells = [self.free], [_FINDS], len(self._graph.owners)
-        for turn, beta in enumerate(itertools.cycle(_BETAS), start=1):
-            tilts = 4 * host_uniforms(_SEED, turn, (_QUENCHES, cells))
-            for run in (run for run in self._graph.quench(tilts, beta) if run.settled):
+        graph, phases, finds = self._graph, [self.free], [_FINDS]
+
+        def record(tilts: np.ndarray, beta: float, worth: int) -> None:
+            for run in (run for run in graph.quench(4.0 * tilts, beta) if run.settled):
                 views = list(self._shifted(run)) if shifts else [run]
                 gaps = [min(self.distances(v, phase).sum() for v in views) for phase in phases]
                 if min(gaps) < _APART:
-                    finds[int(np.argmin(gaps))] += 1
+                    finds[int(np.argmin(gaps))] += worth
                 else:
-                    phases, finds = [*phases, run], [*finds, 1]
+                    phases.append(run)
+                    finds.append(worth)
+
+        # Starts with all variables alike are tried in full, so one find leaves no doubt of more.
+        states = np.arange(len(graph.owners)) - graph.first_cells[graph.owners]
+        if (most := graph.sizes[self._drawn].max()) <= _FEWEST_RUNS:
+            record(np.arange(most)[:, None] == states, 1.0, _FINDS)
+        for turn, beta in enumerate(itertools.cycle(_BETAS), start=1):
+            record(host_uniforms(_SEED, turn, (_QUENCHES, len(states))), beta, 1)
             weights = np.array([phase.log_totals.sum() for phase in phases])
             heavy = weights > weights.max() - 2 * _NEGLIGIBLE  # Bethe's estimate is rough
             heavy[0] = True  # dispersed chains end there, and need a way out

@@ -7,7 +7,7 @@ from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
 from jaxsample.networks.elimination import planning as elimination
 from jaxsample.networks.elimination.posterior import CHEAP_BUDGET, Eliminator
-from jaxsample.networks.gibbs.beliefs import FactorGraph
+from jaxsample.networks.gibbs.beliefs import BeliefPropagation
 from jaxsample.networks.gibbs.jumps import JumpRecipe
 from jaxsample.networks.gibbs.modes import find_modes, hubs_of
 from jaxsample.networks.gibbs.noisy import Collapsed
@@ -69,10 +69,10 @@ def gibbs_recipe(request: Request, updates: str) -> tuple[GibbsRecipe, SweepTrai
     if not (textbook or local.findings) and can_relabel(problem):
         symmetry = Symmetry(problem, local.stacks)
         compared = partners(problem.unknown[problem.unknown < len(net)], local.ties[: len(net)])
-    if not (isinstance(net, BayesNet) or proposes or exact_starts or with_zeros(local.stacks)):
-        ordered = problem.unknown  # an ordered phase may be out of reach from any disordered start
     if not (exact_starts or (candidate and candidate.is_good)):  # those miss no mode
         jumps = _jumps(local, shifts=symmetry is not None, enabled=not textbook)
+        if not (isinstance(net, BayesNet) or with_zeros(local.stacks)):
+            ordered = problem.unknown  # an ordered phase may be out of reach from disorder
     flat = Eliminator(problem.support(), min(budget, CHEAP_BUDGET), hasty=True)
     recipe = GibbsRecipe(
         local.updates(), _recipe(flat), informed, proposes, symmetry, ordered, jumps, local.findings
@@ -124,7 +124,7 @@ def _jumps(local: LocalUpdates, *, shifts: bool, enabled: bool) -> JumpRecipe | 
     if findings := local.findings:  # beliefs pass through the hidden variables, which are tables
         scopes, logs = scopes + findings.scopes, findings.original.clamped()[0]
         order = np.where(findings.hidden, np.inf, order)
-    graph = FactorGraph(logs, local.problem.sizes)
+    graph = BeliefPropagation(logs, local.problem.sizes)
     modes = find_modes(graph, scopes, local.holds, shifts=shifts)
     return JumpRecipe(modes, order, local.stacks, enabled=enabled) if modes else None
 

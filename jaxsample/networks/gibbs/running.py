@@ -86,15 +86,15 @@ class Chains(ChainDriver):
         return self.run(Thinning(1, self.num_steps, num_sweeps), count=count).totals
 
     def to_saved(self, state: GibbsState) -> UInt[np.ndarray, "variable chain"]:
-        return np.asarray(state.values)[np.asarray(self.plan.schedule.slots)]
+        return np.asarray(state.slots)[np.asarray(self.plan.schedule.slots)]
 
     def from_saved(self, saved: np.ndarray, fresh: GibbsState, num_steps: int) -> GibbsState:
         values = saved[np.asarray(self.plan.schedule.holders)]
-        return fresh._replace(values=values, num_sweeps=np.uint32(num_steps))  # type: ignore[arg-type]
+        return fresh._replace(slots=values, num_sweeps=np.uint32(num_steps))  # type: ignore[arg-type]
 
 
 def _values(slots: Array, _: GibbsPlan, state: GibbsState) -> Array:
-    return take(state.values, slots)
+    return take(state.slots, slots)
 
 
 def _hits(kinds: list[Indicators | Differences], info: GibbsInfo) -> Array:

@@ -1,0 +1,162 @@
+"""Posteriors whose chains could all miss a mode. False alarms: `RISK` for each comparison.
+
+A small `memory_budget` stands for a model that is too large to eliminate.
+"""
+
+import itertools
+
+import numpy as np
+import pytest
+from network_models import Model
+from network_oracles import Z, fits, noisy_max_table
+from scipy.special import expit
+
+import jaxsample as js
+from jaxsample.networks.gibbs.beliefs import BeliefPropagation
+from jaxsample.networks.gibbs.modes import find_modes
+from jaxsample.networks.independent import search
+from jaxsample.networks.problem import Problem
+from jaxsample.networks.request import Request
+from jaxsample.results.mixing import SweepTraits
+from jaxsample.results.samples import Samples
+
+TINY = {"memory_budget": 2**10}
+
+
+def stars(priors, num_leaves=150):
+    """Hubs whose leaves have rows that sum to 1, so that each hub's marginal is its prior.
+
+    From random leaves a hub falls to state 0, and every other state holds it as firmly.
+    """
+    rng, factors, sizes = np.random.default_rng(0), [], [len(prior) for prior in priors]
+    for hub, prior in enumerate(priors):
+        leaves = len(sizes) + np.arange(num_leaves)
+        chances = rng.choice([0.05, 0.95], (num_leaves, len(prior)))
+        chances[:, 0] = 0.5
+        pairs = np.column_stack([np.full(num_leaves, hub), leaves])
+        factors += [(pairs, np.stack([1 - chances, chances], axis=-1)), ([[hub]], prior)]
+        sizes += [2] * num_leaves
+    return js.MarkovNet.from_arrays(sizes, factors)
+
+
+def modes_of(net, ties):
+    logs, _ = Problem.of(net, Request.of(net).evidence).clamped()
+    scopes = [stack.scopes for stack in logs]
+    return find_modes(BeliefPropagation(logs, net.sizes), scopes, ties, shifts=False)
+
+
+def assert_marginal(result, variable, truth):
+    assert result.verdict
+    errors = result.stderr(variable).to_numpy()
+    assert errors.max() < 0.02
+    assert (np.abs(result.marginal(variable).to_numpy() - truth) <= Z * errors).all()
+
+
+def test_hubs_of_several_states_get_their_true_masses(key):
+    priors = [0.05, 0.6, 0.35], [0.2, 0.8]
+    draws = js.gibbs(key, stars(priors), 1000, **TINY)
+    assert_marginal(draws, "x0", priors[0])
+    assert_marginal(draws, "x1", priors[1])
+    assert draws.basis == "chains"
+
+
+def test_beliefs_weigh_the_states_of_a_hub_in_a_tree_exactly():
+    net, prior = stars([[0.1, 0.7, 0.2]]), np.array([0.7, 0.2, 0.1])
+    modes = modes_of(net, np.array([150.0] + [1.0] * 150))
+    ((first, *others),) = modes.found
+    weights = np.exp([mode.log_totals.sum() - first.log_totals.sum() for mode in (first, *others)])
+    assert (modes.hubs.tolist(), modes.complete) == ([0], True)
+    assert weights == pytest.approx(prior / 0.7, rel=1e-2)
+
+
+def test_more_heavy_modes_than_can_be_listed_get_no_jumps():
+    """Jumps among some of them would make the chains agree, and hide the rest."""
+    assert not modes_of(stars([np.ones(40)], 60), np.array([60.0] + [1.0] * 60)).complete
+
+
+@pytest.mark.slow
+def test_textbook_sweeps_are_started_in_every_mode_and_so_refused(key):
+    draws = js.gibbs(key, stars([[0.01, 0.99]]), 100, updates="single-site", **TINY)
+    assert "'x0'" in draws.verdict.message
+    assert not draws.verdict
+
+
+@pytest.mark.slow
+def test_a_planted_phase_is_found_and_weighed(key):
+    """Every three spins prefer their product in one state, so a sum over overlaps is exact."""
+    count, coupling, spins = 24, 0.0085, np.random.default_rng(0).choice([-1, 1], 24)
+    triples = np.array(list(itertools.combinations(range(count), 3)))
+    parity = -((-1.0) ** np.indices([2] * 3).sum(axis=0))
+    tables = np.exp(coupling * spins[triples].prod(axis=1)[:, None, None, None] * parity)
+    totals = np.arange(-count, count + 1, 2)
+    ways = np.polynomial.polynomial.polypow([1, 1], count)
+    weights = ways * np.exp(coupling * (totals**3 - (3 * count - 2) * totals) / 6)
+    up = (1 + spins[0] * np.average(totals, weights=weights) / count) / 2
+    draws = js.gibbs(key, js.MarkovNet.from_arrays([2] * count, [(triples, tables)]), 1000, **TINY)
+    assert "jumps" in draws.estimator.traits.description
+    assert_marginal(draws, "x0", [1 - up, up])
+
+
+@pytest.mark.slow
+def test_a_rare_cause_is_found_by_every_route(key):
+    import pandas as pd
+
+    count, causes = 400, np.array([[0.5, 0.5], [0.1, 0.9]])
+    readings, seen = np.array([[0.8, 0.2], [0.2, 0.8]]), (np.arange(400) < 270).astype(int)
+    nodes = [js.Node("fault", [0, 1], [1 - 1e-9, 1e-9])]
+    nodes += [js.Node(f"x{i}", [0, 1], causes, ["fault"]) for i in range(count)]
+    nodes += [js.Node(f"y{i}", [0, 1], readings, [f"x{i}"]) for i in range(count)]
+    net, evidence = js.BayesNet(nodes), {f"y{i}": state for i, state in enumerate(seen.tolist())}
+    fault = expit(np.log(1e-9) + np.diff(np.log(causes @ readings)[:, seen].sum(axis=1))[0])
+    assert 0.05 < fault < 0.95
+    answer = js.query(key, net, "fault", evidence=evidence, tolerance=0.03, **TINY)
+    assert_marginal(answer, "fault", [1 - fault, fault])
+    assert_marginal(
+        js.sample(key, net, 5000, evidence=evidence, **TINY), "fault", [1 - fault, fault]
+    )
+    rows = js.impute(key, net, pd.DataFrame([evidence]), 1000, **TINY)
+    assert (rows.fault == 1).mean() == pytest.approx(fault, abs=Z * 0.02)
+
+
+def test_one_chain_in_a_mode_of_its_own_spoils_the_verdict():
+    rng, net = np.random.default_rng(0), js.ising_grid(6)
+    chances = np.full((64, 400, 36), 0.5)
+
+    def verdict():
+        codes = (rng.random(chances.shape) < chances).astype(np.uint8)
+        return Samples.of_chains(net.domain, codes, frozenset(), SweepTraits()).verdict
+
+    assert verdict()
+    chances[5, 50:100] = chances[7, 300:, :3] = 0.97  # a visit that ends, and a few slow variables
+    assert verdict()
+    chances[9, 280:] = 0.97
+    assert "1 found a mode that the others did not" in verdict().message
+
+
+def noisy_findings(leak):
+    """Six causes, one with a parent and one of three states, and three findings of three grades."""
+    rng, none = np.random.default_rng(1), np.array([1.0, 0, 0])
+    sizes = {"risk": 2, "a": 3, "b": 2, "c": 2, "d": 2, "e": 2, "f": 2}
+    factors = [
+        (["risk"], np.array([0.7, 0.3])),
+        (["risk", "b"], np.array([[0.9, 0.1], [0.6, 0.4]])),
+    ]
+    factors += [([v], rng.dirichlet([9, 2, 2][: sizes[v]])) for v in "acdef"]
+    nodes = [js.Node(scope[-1], range(sizes[scope[-1]]), t, scope[:-1]) for scope, t in factors]
+    for name, parents in {"u": "abcd", "v": "fecb", "w": "adef"}.items():
+        links = [np.vstack([none, rng.dirichlet(np.ones(3), sizes[v] - 1)]) for v in parents]
+        nodes.append(js.Node(name, range(3), js.NoisyMax(links, leak), list(parents)))
+        factors.append(([*parents, name], noisy_max_table(links, np.array(leak))))
+        sizes[name] = 3
+    return js.BayesNet(nodes), Model({v: range(n) for v, n in sizes.items()}, factors)
+
+
+@pytest.mark.parametrize("leak", [[0.97, 0.02, 0.01], [1.0, 0, 0]], ids=["leaky", "no leak"])
+def test_causes_are_drawn_with_their_findings_summed_out(key, leak, monkeypatch):
+    monkeypatch.setattr(search, "_GOOD_ENOUGH", 0)  # any proposal is good for so small a model
+    (net, model), seen = noisy_findings(leak), {"u": 2, "v": 1, "w": 1, "e": 0}
+    options = {"evidence": seen, "memory_budget": 1}
+    assert js.plan_gibbs(net, **options).causes is not None
+    last = js.gibbs(key, net, 1, num_chains=2**14, burn_in=60, **options).values[:, 0]
+    assert fits(last, model.posterior(seen).table(*net.variables))
+    assert not fits(last[:, :7], model.posterior(seen | {"v": 2}).table(*net.variables[:7]))
