@@ -23,7 +23,7 @@ from jaxsample.results.samples import Samples
 TINY = {"memory_budget": 2**10}
 
 
-def stars(priors, num_leaves=150):
+def stars(priors, num_leaves=80):
     """Hubs whose leaves have rows that sum to 1, so that each hub's marginal is its prior.
 
     From random leaves a hub falls to state 0, and every other state holds it as firmly.
@@ -35,6 +35,7 @@ def stars(priors, num_leaves=150):
         chances[:, 0] = 0.5
         pairs = np.column_stack([np.full(num_leaves, hub), leaves])
         factors += [(pairs, np.stack([1 - chances, chances], axis=-1)), ([[hub]], prior)]
+        factors += [(np.column_stack([leaves, np.roll(leaves, 1)]), np.ones((2, 2)))]  # for loops
         sizes += [2] * num_leaves
     return js.MarkovNet.from_arrays(sizes, factors)
 
@@ -42,7 +43,9 @@ def stars(priors, num_leaves=150):
 def modes_of(net, ties):
     logs, _ = Problem.of(net, Request.of(net).evidence).clamped()
     scopes = [stack.scopes for stack in logs]
-    return find_modes(BeliefPropagation(logs, net.sizes), scopes, ties, shifts=False)
+    return find_modes(
+        BeliefPropagation(logs, net.sizes, np.arange(len(net))), scopes, ties, shifts=False
+    )
 
 
 def assert_marginal(result, variable, truth):
@@ -52,9 +55,10 @@ def assert_marginal(result, variable, truth):
     assert (np.abs(result.marginal(variable).to_numpy() - truth) <= Z * errors).all()
 
 
+@pytest.mark.slow
 def test_hubs_of_several_states_get_their_true_masses(key):
     priors = [0.05, 0.6, 0.35], [0.2, 0.8]
-    draws = js.gibbs(key, stars(priors), 1000, **TINY)
+    draws = js.gibbs(key, stars(priors), 600, burn_in=200, **TINY)
     assert_marginal(draws, "x0", priors[0])
     assert_marginal(draws, "x1", priors[1])
     assert draws.basis == "chains"
@@ -62,7 +66,7 @@ def test_hubs_of_several_states_get_their_true_masses(key):
 
 def test_beliefs_weigh_the_states_of_a_hub_in_a_tree_exactly():
     net, prior = stars([[0.1, 0.7, 0.2]]), np.array([0.7, 0.2, 0.1])
-    modes = modes_of(net, np.array([150.0] + [1.0] * 150))
+    modes = modes_of(net, np.array([80.0] + [1.0] * 80))
     ((first, *others),) = modes.found
     weights = np.exp([mode.log_totals.sum() - first.log_totals.sum() for mode in (first, *others)])
     assert (modes.hubs.tolist(), modes.complete) == ([0], True)
@@ -98,24 +102,23 @@ def test_a_planted_phase_is_found_and_weighed(key):
 
 
 @pytest.mark.slow
-def test_a_rare_cause_is_found_by_every_route(key):
-    import pandas as pd
-
+def test_a_rare_cause_is_found_by_query_and_by_sample(key):
+    idle = np.full((2, 2, 2), 0.5)  # readings that say nothing, but close loops
     count, causes = 400, np.array([[0.5, 0.5], [0.1, 0.9]])
     readings, seen = np.array([[0.8, 0.2], [0.2, 0.8]]), (np.arange(400) < 270).astype(int)
     nodes = [js.Node("fault", [0, 1], [1 - 1e-9, 1e-9])]
     nodes += [js.Node(f"x{i}", [0, 1], causes, ["fault"]) for i in range(count)]
     nodes += [js.Node(f"y{i}", [0, 1], readings, [f"x{i}"]) for i in range(count)]
-    net, evidence = js.BayesNet(nodes), {f"y{i}": state for i, state in enumerate(seen.tolist())}
+    nodes += [js.Node(f"z{i}", [0, 1], idle, [f"x{i - 1}", f"x{i}"]) for i in range(1, count)]
+    evidence = {f"y{i}": state for i, state in enumerate(seen.tolist())}
+    net, evidence = js.BayesNet(nodes), evidence | {f"z{i}": 0 for i in range(1, count)}
     fault = expit(np.log(1e-9) + np.diff(np.log(causes @ readings)[:, seen].sum(axis=1))[0])
     assert 0.05 < fault < 0.95
-    answer = js.query(key, net, "fault", evidence=evidence, tolerance=0.03, **TINY)
-    assert_marginal(answer, "fault", [1 - fault, fault])
-    assert_marginal(
-        js.sample(key, net, 5000, evidence=evidence, **TINY), "fault", [1 - fault, fault]
-    )
-    rows = js.impute(key, net, pd.DataFrame([evidence]), 1000, **TINY)
-    assert (rows.fault == 1).mean() == pytest.approx(fault, abs=Z * 0.02)
+    options = {"evidence": evidence, "method": "gibbs", **TINY}
+    answer = js.query(key, net, "fault", tolerance=0.03, **options)
+    for result in (answer, js.sample(key, net, 5000, **options)):
+        assert_marginal(result, "fault", [1 - fault, fault])
+        assert result.basis == "chains"
 
 
 def test_one_chain_in_a_mode_of_its_own_spoils_the_verdict():

@@ -17,8 +17,9 @@ from jaxsample.models.factors import Stack, peak
 _FAINTEST = 1e-12
 """Zeros are raised to this, so that held states that contradict each other are merely light."""
 _DAMPING = 0.3
-_MOST_ROUNDS, _COLD_ROUNDS = 60, 15
-_SETTLED = 1e-3
+_MOST_ROUNDS = 60
+_SETTLED, _SETTLED_LOG = 1e-3, 0.05
+"""A marginal near 1 can stand still while the messages behind it are changing fast."""
 _ENTRIES_AT_ONCE = 2**20
 
 
@@ -36,7 +37,11 @@ class Beliefs(NamedTuple):
 class BeliefPropagation:
     """Tables, and the cells that each of their messages is about."""
 
-    def __init__(self, logs: Sequence[Stack], sizes: Int[np.ndarray, " variable"]) -> None:
+    def __init__(
+        self, logs: Sequence[Stack], sizes: Int[np.ndarray, " variable"], drawn: np.ndarray
+    ) -> None:
+        """Runs are compared by the variables that chains draw, which are those in `drawn`."""
+        self.drawn = np.isin(np.arange(len(sizes)), drawn)
         self.logs, self.sizes, self.first_cells = logs, sizes, np.cumsum(sizes) - sizes
         self.num_entries = sum(stack.values.size for stack in logs) + int(sizes.sum())
 
@@ -70,15 +75,13 @@ class BeliefPropagation:
         return found
 
     def quench(self, tilts: Float[np.ndarray, "run cell"], beta: float) -> list[Beliefs]:
-        """A run from each row of log marginals. The first rounds have the tables to the power
+        """A run from each row of log marginals. It first settles with the tables to the power
         `beta`, since an ordered mode that is out of reach when warm attracts when cold."""
         found, cold = [], [table**beta + _FAINTEST for table in self._tables]
         for batch in self._batches(len(tilts)):
-            totals, logs = tilts[batch], np.zeros((len(batch), len(self._cells)))
-            for _ in range(_COLD_ROUNDS):
-                logs = self._update(cold, totals, logs)
-                totals = self._gather(logs)
-            found += self._settle(np.zeros_like(totals), totals, logs)
+            fields, logs = np.zeros(tilts[batch].shape), np.zeros((len(batch), len(self._cells)))
+            totals, logs, _ = self._iterate(cold, fields, tilts[batch], logs)
+            found += self._settle(fields, totals, logs)
         return found
 
     def by_table(self, messages: Float[np.ndarray, "run message"]) -> Iterator[list[np.ndarray]]:
@@ -92,22 +95,35 @@ class BeliefPropagation:
                 start = stop
             yield views
 
-    def by_variable(self, cells: Float[np.ndarray, "... cell"]) -> np.ndarray:
+    def _by_variable(self, cells: Float[np.ndarray, "... cell"]) -> np.ndarray:
         return np.add.reduceat(cells, self.first_cells, axis=-1)
+
+    def distances(self, one: Beliefs, other: Beliefs) -> Float[np.ndarray, " variable"]:
+        """Squared Hellinger distances: 0 for equal marginals, and 1 for disjoint ones."""
+        return self.drawn * (1 - self._by_variable(np.sqrt(one.marginals * other.marginals)))
 
     def _batches(self, count: int) -> list[np.ndarray]:
         size = max(1, _ENTRIES_AT_ONCE // self.num_entries)
         return np.split(np.arange(count), range(size, count, size)) if count else []
 
-    def _settle(self, fields: np.ndarray, totals: np.ndarray, logs: np.ndarray) -> list[Beliefs]:
+    def _iterate(
+        self, tables: list[np.ndarray], fields: np.ndarray, totals: np.ndarray, logs: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """`logs` are the tables' messages, and `totals` their sums with the `fields`."""
         marginals = np.zeros_like(totals)
         for _ in range(_MOST_ROUNDS):
-            logs = self._update(self._tables, totals, logs)
-            totals, before = fields + self._gather(logs), marginals
-            marginals, log_totals = self._normalise(totals)
-            if (settled := np.abs(marginals - before).max(axis=1) < _SETTLED).all():
+            logs, old_logs = self._update(tables, totals, logs), logs
+            totals, old_marginals = fields + self._gather(logs), marginals
+            marginals, _ = self._normalise(totals)
+            settled = np.abs(marginals - old_marginals).max(axis=1) < _SETTLED
+            settled &= np.abs(logs - old_logs).max(axis=1) < _SETTLED_LOG
+            if settled.all():
                 break
+        return totals, logs, settled
+
+    def _settle(self, fields: np.ndarray, totals: np.ndarray, logs: np.ndarray) -> list[Beliefs]:
+        totals, logs, settled = self._iterate(self._tables, fields, totals, logs)
+        marginals, log_totals = self._normalise(totals)
         messages = self._messages(totals, logs)
         views = zip(self.by_table(messages), self.by_table(np.exp(logs)), strict=True)
         for stack, table, (inward, outward) in zip(self.logs, self._tables, views, strict=True):
@@ -141,7 +157,7 @@ class BeliefPropagation:
         """Each variable's distribution, and the log of what it was divided by."""
         peaks = np.maximum.reduceat(logs, self.first_cells, axis=1)
         weights = np.exp(logs - peaks.take(self.owners, axis=1))
-        totals = self.by_variable(weights)
+        totals = self._by_variable(weights)
         return weights / totals.take(self.owners, axis=1), peaks + np.log(totals)
 
 

@@ -2,7 +2,7 @@
 
 A *hub* is a variable with so many ties that they hold it in whichever state it has. Each setting of
 the hubs is a mode, and belief propagation says what the other variables do there. Modes without a
-hub, such as the phases of a first-order transition, are its fixed points from random starts.
+hub, such as those of a first-order transition, come from `phases`.
 Parts of a model whose modes do not touch are separate *regions*, each with a list of its own.
 """
 
@@ -17,26 +17,21 @@ from jaxtyping import Bool, Float, Int
 
 from jaxsample.core.bits import host_uniforms
 from jaxsample.networks.gibbs.beliefs import BeliefPropagation, Beliefs
+from jaxsample.networks.gibbs.phases import (
+    APART,
+    MOST_MODES,
+    NEGLIGIBLE,
+    find_phases,
+    may_have_phases,
+)
 
 OUTSIDE = -1
 
 _HUB_TIES = 8.0
 """In nats, summed over a variable's ties."""
-_WEAK_TIES = 2.0
-"""Below this there is one mode (Dobrushin 1968). For pairs of spins, a second is no harder to
-find than the first until the ties are a hub's."""
-_APART = 3.0
-"""The squared Hellinger distance, summed over variables, that a sweep may fail to cross."""
 _MOVED = 1e-4
-_NEGLIGIBLE = 8.0
-"""Nats below the heaviest mode."""
-_MOST_MODES, _MOST_RUNS, _FEWEST_RUNS = 32, 256, 16
+_FEWEST_RUNS, _MOST_RUNS = 16, 256
 _ENTRIES_SEARCHED = 2**22
-_DENSE = 12
-"""Tables for each variable."""
-_QUENCHES, _BETAS = 4, (2.0, 4.0, 8.0)
-_FINDS = 3
-"""Until each heavy mode has been found so often, there may well be more (Good 1953)."""
 _SEED = np.uint32(0), np.uint32(0)
 
 
@@ -72,24 +67,23 @@ def find_modes(
     With `shifts`, the chains can relabel all states at once, which joins the modes that differ so.
     """
     hubs, num_runs = hubs_of(ties), _ENTRIES_SEARCHED // graph.num_entries
-    quenching = _may_have_phases(graph, ties)
+    quenching = may_have_phases(graph, ties)
     if not (len(hubs) or quenching):
         return None
-    drawn = np.zeros(len(ties), bool)
-    for scope in scopes:
-        drawn[scope] = True
-    search = _Search(graph, scopes, drawn, int(np.clip(num_runs, _FEWEST_RUNS, _MOST_RUNS)))
-    phases, complete = search.phases(shifts) if quenching else ([search.free], True)
+    search = _Search(graph, scopes, int(np.clip(num_runs, _FEWEST_RUNS, _MOST_RUNS)))
+    phases, complete = (
+        find_phases(graph, search.free, shifts=shifts) if quenching else ([search.free], True)
+    )
     hubs, settings, moved = search.sticky(hubs)
     for phase in phases[1:]:
-        moved |= search.distances(phase, search.free) > _MOVED
+        moved |= graph.distances(phase, phases[0]) > _MOVED
     if not moved.any():
         return None
 
     labels = _components(scopes, moved)
     regions = _regions(labels, scopes, hubs, settings)
     complete &= search.explore(regions, hubs)
-    most = int(np.clip(4 * num_runs, 2, _MOST_MODES))
+    most = int(np.clip(4 * num_runs, 2, MOST_MODES))
     found = []
     for region in regions:
         modes = search.ranked(region, phases)
@@ -97,14 +91,6 @@ def find_modes(
         labels[region.members] = len(found) if len(modes) > 1 else OUTSIDE
         found += [modes[:most]] if len(modes) > 1 else []
     return Modes(graph, hubs, labels, found, complete) if found else None
-
-
-def _may_have_phases(graph: BeliefPropagation, ties: np.ndarray) -> bool:
-    """Whether to look. On a large sparse model that would take far longer than the chains do."""
-    spins = all(stack.shape in ((2,), (2, 2)) for stack in graph.logs)
-    dense = sum(stack.scopes.size for stack in graph.logs) >= _DENSE * np.count_nonzero(ties)
-    most_entries = _ENTRIES_SEARCHED * (4 if dense else 1 / _FEWEST_RUNS)
-    return graph.num_entries <= most_entries and ties.max() >= (_HUB_TIES if spins else _WEAK_TIES)
 
 
 @dataclass
@@ -122,7 +108,7 @@ class _Region:
         return round(float(mode.log_totals[self.reach].sum()), 3)
 
     def is_light(self, mode: Beliefs, beside: Beliefs) -> bool:
-        return self.log_weight(mode) < self.log_weight(beside) - _NEGLIGIBLE
+        return self.log_weight(mode) < self.log_weight(beside) - NEGLIGIBLE
 
     def untried(self, sizes: np.ndarray) -> Iterator[tuple[int, ...]]:
         """The settings that differ in one hub from a mode that is not negligible."""
@@ -138,49 +124,15 @@ class _Search:
         self,
         graph: BeliefPropagation,
         scopes: Sequence[np.ndarray],
-        drawn: np.ndarray,
         num_runs: int,
     ) -> None:
-        self._graph, self._scopes, self._drawn, self._num_runs = graph, scopes, drawn, num_runs
+        self._graph, self._scopes, self._num_runs = graph, scopes, num_runs
         self._held: dict[bytes, Beliefs] = {}
         (self.free,) = self._hold(np.empty(0, np.int64), np.empty((1, 0), np.int64))
 
-    def distances(self, one: Beliefs, other: Beliefs) -> Float[np.ndarray, " variable"]:
-        """Squared Hellinger distances: 0 for equal marginals, and 1 for disjoint ones."""
-        return self._drawn * (1 - self._graph.by_variable(np.sqrt(one.marginals * other.marginals)))
-
-    def phases(self, shifts: bool) -> tuple[list[Beliefs], bool]:
-        """The fixed point from no start at all, and those from random ones that may matter."""
-        graph, phases, finds = self._graph, [self.free], [_FINDS]
-
-        def record(tilts: np.ndarray, beta: float, worth: int) -> None:
-            for run in (run for run in graph.quench(4.0 * tilts, beta) if run.settled):
-                views = list(self._shifted(run)) if shifts else [run]
-                gaps = [min(self.distances(v, phase).sum() for v in views) for phase in phases]
-                if min(gaps) < _APART:
-                    finds[int(np.argmin(gaps))] += worth
-                else:
-                    phases.append(run)
-                    finds.append(worth)
-
-        # Starts with all variables alike are tried in full, so one find leaves no doubt of more.
-        states = np.arange(len(graph.owners)) - graph.first_cells[graph.owners]
-        if (most := graph.sizes[self._drawn].max()) <= _FEWEST_RUNS:
-            record(np.arange(most)[:, None] == states, 1.0, _FINDS)
-        for turn, beta in enumerate(itertools.cycle(_BETAS), start=1):
-            record(host_uniforms(_SEED, turn, (_QUENCHES, len(states))), beta, 1)
-            weights = np.array([phase.log_totals.sum() for phase in phases])
-            heavy = weights > weights.max() - 2 * _NEGLIGIBLE  # Bethe's estimate is rough
-            heavy[0] = True  # dispersed chains end there, and need a way out
-            complete = bool(np.array(finds)[heavy].min() >= _FINDS)
-            hopeless = heavy.sum() > _MOST_MODES
-            if (complete and turn >= len(_BETAS)) or hopeless or turn * _QUENCHES >= self._num_runs:
-                break
-        return list(itertools.compress(phases, heavy)), complete
-
     def sticky(self, hubs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The hubs that their neighbours really hold, some settings of them, and all they move."""
-        nothing = np.zeros_like(self._drawn)
+        nothing = np.zeros_like(self._graph.drawn)
         if not len(hubs):
             return hubs, np.empty((0, 0), np.int64), nothing
         sizes, firsts = self._graph.sizes[hubs], self._graph.first_cells[hubs]
@@ -190,10 +142,10 @@ class _Search:
         mixed = host_uniforms(_SEED, 0, (min(4, 2 * len(hubs) - 2), len(hubs))) * sizes
         settings = np.vstack([likeliest, alike, mixed]).astype(np.int64)
         base, *others = self._hold(hubs, settings)
-        moves = np.max([self.distances(other, base) for other in others], axis=0)
+        moves = np.max([self._graph.distances(other, base) for other in others], axis=0)
         moves[hubs] = 0
         pairs = _neighbours(self._scopes, hubs)
-        holds = np.bincount(pairs[:, 0], moves[pairs[:, 1]], len(moves))[hubs] >= _APART
+        holds = np.bincount(pairs[:, 0], moves[pairs[:, 1]], len(moves))[hubs] >= APART
         if not holds.any():
             return hubs[holds], settings[:, holds], nothing
         moved = moves > _MOVED
@@ -217,8 +169,12 @@ class _Search:
     def ranked(self, region: _Region, phases: Sequence[Beliefs]) -> list[Beliefs]:
         """A region's settings of hubs and the phases that are none of those, heaviest first."""
         modes = list(region.modes.values())
-        for phase in phases[bool(modes) :]:  # the first merely averages over the hubs
-            if all(self.distances(phase, mode)[region.members].sum() >= _APART for mode in modes):
+        for phase in phases:
+            if phase is self.free and region.modes:
+                continue  # it merely averages over the hubs
+            if all(
+                self._graph.distances(phase, mode)[region.members].sum() >= APART for mode in modes
+            ):
                 modes.append(phase)
         return sorted(modes, key=region.log_weight, reverse=True)
 
@@ -227,13 +183,6 @@ class _Search:
         new = {key: row for row, key in enumerate(keys) if key not in self._held}
         self._held |= zip(new, self._graph.hold(hubs, settings[list(new.values())]), strict=True)
         return [self._held[key] for key in keys]
-
-    def _shifted(self, run: Beliefs) -> Iterator[Beliefs]:
-        """The marginals after each relabelling of all states at once."""
-        firsts, owners = self._graph.first_cells[self._graph.owners], self._graph.owners
-        for shift in range(self._graph.sizes[self._drawn].max()):
-            states = (np.arange(len(owners)) - firsts + shift) % self._graph.sizes[owners]
-            yield run._replace(marginals=run.marginals[firsts + states])
 
 
 def _neighbours(scopes: Sequence[np.ndarray], hubs: np.ndarray) -> Int[np.ndarray, "pair 2"]:

@@ -124,7 +124,7 @@ def _jumps(local: LocalUpdates, *, shifts: bool, enabled: bool) -> JumpRecipe | 
     if findings := local.findings:  # beliefs pass through the hidden variables, which are tables
         scopes, logs = scopes + findings.scopes, findings.original.clamped()[0]
         order = np.where(findings.hidden, np.inf, order)
-    graph = BeliefPropagation(logs, local.problem.sizes)
+    graph = BeliefPropagation(logs, local.problem.sizes, local.problem.unknown)
     modes = find_modes(graph, scopes, local.holds, shifts=shifts)
     return JumpRecipe(modes, order, local.stacks, enabled=enabled) if modes else None
 
