@@ -79,7 +79,9 @@ def diagnosis(rng, priors: list[np.ndarray], num_parts: int) -> Case:
     sizes, flips = [len(prior) for prior in priors], rng.integers(2, size=num_parts)
     owners = np.arange(num_parts) % len(priors)
     on = [
-        rng.choice([0.03, 0.97], sizes[owner]) if sizes[owner] > 2 else np.array([rng.choice([0.03, 0.2]), 0.98])
+        rng.choice([0.03, 0.97], sizes[owner])
+        if sizes[owner] > 2
+        else np.array([rng.choice([0.03, 0.2]), 0.98])
         for owner in owners
     ]
     reading = rng.uniform(0.45, 0.55, (num_parts, 2))

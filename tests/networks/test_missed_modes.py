@@ -163,3 +163,16 @@ def test_causes_are_drawn_with_their_findings_summed_out(key, leak, monkeypatch)
     last = js.gibbs(key, net, 1, num_chains=2**14, burn_in=60, **options).values[:, 0]
     assert fits(last, model.posterior(seen).table(*net.variables))
     assert not fits(last[:, :7], model.posterior(seen | {"v": 2}).table(*net.variables[:7]))
+
+
+@pytest.mark.slow
+def test_one_common_cause_is_weighed_against_many_separate_ones(key):
+    causes = [js.Node(f"d{i}", [0, 1], [0.9, 0.1]) for i in range(24)]
+    table = js.NoisyOr([0.8, 0.9, 0.5], on=1, leak=0.01)
+    pairs = zip(causes, causes[1:] + causes[:1], strict=True)
+    findings = [js.Node(f"f{a.name}", [0, 1], table, ["hub", a.name, b.name]) for a, b in pairs]
+    net = js.BayesNet([js.Node("hub", [0, 1], [1 - 1e-11, 1e-11]), *causes, *findings])
+    seen = {node.name: 1 for node in findings}
+    truth = js.query(key, net, "hub", evidence=seen, method="exact").marginal("hub").to_numpy()
+    assert truth.min() > 0.02
+    assert_marginal(js.gibbs(key, net, 2000, evidence=seen, memory_budget=1), "hub", truth)

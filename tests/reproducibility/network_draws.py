@@ -45,9 +45,24 @@ def resampled(net, evidence, **settings):
         return np.vstack([draws.values, draws.resample(key(), 500).values])
 
 
-def chains(net, evidence=None, **settings):
-    draws = js.gibbs(key(), net, 20, evidence=evidence, num_chains=7, burn_in=9, thin=2, **settings)
+def chains(net, evidence=None, num_draws=20, **settings):
+    draws = js.gibbs(
+        key(), net, num_draws, evidence=evidence, num_chains=7, burn_in=9, thin=2, **settings
+    )
     return draws.values
+
+
+@functools.cache
+def outbreak():
+    """One common cause, or many separate ones, for 24 findings: a hub of noisy nodes."""
+    causes = [js.Node(f"d{i}", [0, 1], [0.9, 0.1]) for i in range(24)]
+    table = js.NoisyOr([0.8, 0.9, 0.5, 0.4], on=1, leak=0.01)
+    findings = [
+        js.Node(f"f{i}", [0, 1], table, ["hub", *(f"d{(i + gap) % 24}" for gap in (0, 1, 3))])
+        for i in range(24)
+    ]
+    net = js.BayesNet([js.Node("hub", [0, 1], [1 - 1e-9, 1e-9]), *causes, *findings])
+    return net, {node.name: 1 for node in findings}
 
 
 RUNS = {
@@ -62,6 +77,7 @@ RUNS = {
     "single-site Gibbs": lambda: chains(dag(), seen(), updates="single-site"),
     "Gibbs with global moves": lambda: chains(glass(), memory_budget=TIGHT),
     "Gibbs with ordered starts": lambda: chains(js.ising_grid(9, 0.45, 0.01), memory_budget=TIGHT),
+    "Gibbs with jumps and causes": lambda: chains(*outbreak(), 60, memory_budget=1),
 }
 
 DIGESTS = {
@@ -72,8 +88,9 @@ DIGESTS = {
     "exact posterior": "99dac8072d06f045",
     "mini-buckets": "a61351fdef43b770",
     "single-site Gibbs": "01c4af67ea5fbd0c",
-    "Gibbs with global moves": "ddf9e1b8453efb80",
+    "Gibbs with global moves": "ee5ad04ad74738ab",
     "Gibbs with ordered starts": "82aae3ece99d7b94",
+    "Gibbs with jumps and causes": "99c37ff11ef4e67d",
 }
 
 
@@ -104,4 +121,5 @@ KERNELS = {
     "mini-buckets": lambda: importance_kernel(glass(), None, memory_budget=TIGHT),
     "single-site Gibbs": lambda: gibbs_kernel(dag(), seen(), updates="single-site"),
     "Gibbs with global moves": lambda: gibbs_kernel(glass(), memory_budget=TIGHT),
+    "Gibbs with jumps and causes": lambda: gibbs_kernel(*outbreak(), memory_budget=1),
 }

@@ -30,6 +30,8 @@ OUTSIDE = -1
 _HUB_TIES = 8.0
 """In nats, summed over a variable's ties."""
 _MOVED = 1e-4
+_MANY_WIDE = 12
+"""Tables of three or more variables can hold a hub by correlations, which no marginal shows."""
 _FEWEST_RUNS, _MOST_RUNS = 16, 256
 _ENTRIES_SEARCHED = 2**22
 _SEED = np.uint32(0), np.uint32(0)
@@ -146,6 +148,8 @@ class _Search:
         moves[hubs] = 0
         pairs = _neighbours(self._scopes, hubs)
         holds = np.bincount(pairs[:, 0], moves[pairs[:, 1]], len(moves))[hubs] >= APART
+        wide = [scope.ravel() for scope in self._scopes if scope.shape[1] > 2]
+        holds |= np.bincount(np.hstack([hubs[:0], *wide]), minlength=len(moves))[hubs] >= _MANY_WIDE
         if not holds.any():
             return hubs[holds], settings[:, holds], nothing
         moved = moves > _MOVED

@@ -23,14 +23,14 @@ from jax.typing import ArrayLike
 from jaxtyping import Int32, UInt
 
 from jaxsample.core import categorical
-from jaxsample.core.bits import Seed, random_bits
+from jaxsample.core.bits import Seed
 from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost, add_entries, to_costs
 from jaxsample.core.indexing import at, put, repeat, take
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.factors import Table, log, select_tables, stack_tables
 from jaxsample.networks.gibbs.blankets import summed_updates
 from jaxsample.networks.problem import FREE, Problem, with_zeros
-from jaxsample.networks.sweep.kernel import by_slot, by_variable, summed_terms, to_masses
+from jaxsample.networks.sweep.kernel import by_slot, by_variable, step_bits, summed_terms, to_masses
 from jaxsample.networks.sweep.lookups import rank_among_equals
 from jaxsample.networks.sweep.schedule import Schedule, build_schedule, slots_by_variable
 from jaxsample.networks.sweep.weights import sum_rows
@@ -69,7 +69,7 @@ def redraw_causes(
 ) -> UInt[Array, "variable lane"]:
     """One sweep over the causes. Those of one step share no finding."""
     schedule = plan.schedule
-    num_steps, width = jnp.shape(schedule.streams)
+    (num_steps, width), bits_of = jnp.shape(schedule.streams), step_bits(seed, schedule, lanes)
     states = jnp.arange(schedule.most_summed_states, dtype=jnp.int32)[:, None, None]
     coarser = FRACTION_BITS - jnp.asarray(schedule.fraction_bits)
 
@@ -86,9 +86,10 @@ def redraw_causes(
             return add_entries(costs, jnp.where(own == IMPOSSIBLE, own, own >> coarser))
 
         costs = repeat(count, add_finding, summed_terms(schedule, step, values))
-        bits = random_bits(seed, lanes, at(schedule.streams, step)[:, None])
         masses = to_masses(schedule, step, costs)
-        new = categorical.pick(bits, masses, at(schedule.most_states, step)).astype(values.dtype)
+        new = categorical.pick(bits_of(step), masses, at(schedule.most_states, step)).astype(
+            values.dtype
+        )
 
         def move(turn: Array, sums: Array) -> Array:
             change = _strength(plan, first + turn, new) - _strength(plan, first + turn, old)
