@@ -25,7 +25,6 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, UInt
 
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.indexing import repeat
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.models.codes import is_traced, read_codes
 from jaxsample.models.energy.base import EnergyModel
@@ -33,11 +32,12 @@ from jaxsample.models.energy.binary import RBM
 from jaxsample.models.energy.factor_graph import FactorGraph
 from jaxsample.networks.energy import kernel as energy
 from jaxsample.networks.energy.kernel import EnergyState
+from jaxsample.networks.energy.routines import in_routines
 from jaxsample.networks.energy.weights import cost
 from jaxsample.networks.gibbs import kernel as planned
 from jaxsample.networks.gibbs.kernel import GibbsInfo, GibbsState
 from jaxsample.networks.gibbs.plan import GibbsPlan
-from jaxsample.runtime.xla import as_one_kernel, compiled
+from jaxsample.runtime.xla import compiled
 
 __all__ = ["EnergyInfo", "EnergyState", "GibbsInfo", "GibbsState", "init", "run", "step"]
 
@@ -143,7 +143,7 @@ def _run(
 ) -> tuple[EnergyState, Any]:
     sweep, clamped = energy.prepare(model, state.chains.size), _by_lane(clamped, state.chains)
     beta = lax.stop_gradient(jnp.asarray(beta, np.float32))
-    advance = energy.advance if isinstance(model, RBM) else _advance_natively
+    advance = energy.repeated if isinstance(model, RBM) else in_routines
 
     def observe(state: EnergyState) -> Any:
         valid = state.valid
@@ -152,27 +152,11 @@ def _run(
             valid &= weight.possible.reshape(valid.shape)
         return keep(EnergyInfo(state.values, valid))
 
-    def next_draw(state: EnergyState, gap: Array) -> tuple[EnergyState, Any]:
-        state = repeat(gap, lambda _, state: advance(key, sweep, state, beta, clamped), state)
+    def next_draw(state: EnergyState, gap: Array | None) -> tuple[EnergyState, Any]:
+        state = advance(key, sweep, state, beta, clamped, gap)
         return state, observe(state)
 
-    if gaps is not None:
-        return lax.scan(next_draw, state, gaps)
-    state = advance(key, sweep, state, beta, clamped)
-    return state, observe(state)
-
-
-def _advance_natively(*arguments: Any) -> EnergyState:
-    """As one routine, except under `vmap`, which turns a step's write into a scatter."""
-    native = jax.custom_batching.custom_vmap(as_one_kernel(energy.advance))
-
-    @native.def_vmap
-    def batched(size: int, is_batched: Any, *arguments: Any) -> Any:
-        axes = jax.tree.map(lambda batched: 0 if batched else None, tuple(is_batched))
-        state = jax.vmap(energy.advance, axes, axis_size=size)(*arguments)
-        return state, jax.tree.map(lambda _: True, state)
-
-    return native(*arguments)
+    return next_draw(state, None) if gaps is None else lax.scan(next_draw, state, gaps)
 
 
 def _call(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -15,11 +15,16 @@ class Groups:
     """Chains in groups on the current mesh. A group has `lanes` chains on each device of a host.
 
     `work` is the table lookups in a step of one chain. Without it, stretches go by the clock.
-    By default the lanes are as many as keep every worker busy.
+    By default the lanes are as many as keep every worker busy, in a `multiple` of four, since
+    four chains share a call of the generator.
     """
 
     def __init__(
-        self, num_chains: int, work: float | None = None, lanes: int | None = None
+        self,
+        num_chains: int,
+        work: float | None = None,
+        lanes: int | None = None,
+        multiple: int = 4,
     ) -> None:
         self.hosts, tiling = (hosts := Hosts(flat_mesh())), current_tiling()
         self.mesh = mesh = hosts.mesh
@@ -28,7 +33,7 @@ class Groups:
             sharers = hosts.count * int(hosts.gather(np.array(max(1, threads), np.int32)).min())
             per_device, most = -(-num_chains // mesh.size), tiling.most_chains(work or 1)
             lanes = -(-per_device // (sharers * -(-per_device // (sharers * most))))
-            lanes += -lanes % 4 * (lanes > 2)  # four chains share a call of the generator
+            lanes += -lanes % multiple * (lanes > 2)
         self.num_chains, self.lanes = num_chains, lanes
         self.spans = list(spans(0, num_chains, lanes * mesh.size))
         chunks = _CHUNKS_PER_STRETCH if hosts.count == 1 else CHUNKS_PER_EXCHANGE

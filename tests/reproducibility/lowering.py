@@ -16,6 +16,7 @@ MOVES = {
 }  # fmt: skip
 CONTROL = {"call", "case", "constant", "if", "return", "while", "manual_computation"}
 EXACT = {"abs", "add", "clamp", "compare", "convert", "maximum", "minimum", "multiply", "subtract"}
+EXACT |= {"floor", "round_nearest_even"}
 DEVICE_DEPENDENT = {"custom_call", "rng", "rng_bit_generator"}
 
 FLOAT = re.compile(r"[<x](b?f\d+)")

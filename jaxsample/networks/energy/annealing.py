@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 _LONGEST_STAGE = 32
 """Chains are weighed after every stage of at most so many sweeps, and at least so many times."""
 _SHORTEST_SCHEDULE = 2**15  # padded to this, so that few lengths compile anew
+_VECTOR = 16  # a CPU sweeps so many chains in the time of fewer
 _LARGEST_EXPANSION = 2**12
 
 
@@ -115,7 +116,7 @@ def anneal(
     starts = None if start is None else read_start(expanded or net, findings, start, num_chains)
     work = len(model) + sum(map(np.size, model.structure.scopes or jax.tree.leaves(model)))
     with using(mesh), using(mesh_for_steps(num_chains * work / kernel.num_colours(model))):
-        groups = Groups(num_chains, work * _LONGEST_STAGE)
+        groups = Groups(num_chains, work * _LONGEST_STAGE, multiple=_VECTOR)
         plan, betas = _plan(model, groups.lanes, num_sweeps, beta)
         chains = ChainDriver(key, _kernel(model), plan, groups, starts)
         chains.run(Thinning(1, 0, -(-num_sweeps // int(plan.stage))))

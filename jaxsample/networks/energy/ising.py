@@ -38,7 +38,7 @@ class IsingSweep:
         couplings = xp.pad(sweeps.in_units(xp, model.couplings, scale), (0, 1))
         neighbours = np.append(order.slots[edges.T[::-1]], np.int32(0))
         edge_of = np.append(np.tile(np.arange(len(edges)), 2), len(edges)).astype(np.int32)
-        depth = 8 if len(edges) > 5 * len(model) else 6 if degrees.max() == 6 else 4
+        depth = 8 if degrees.mean() > 4 or degrees.max() <= 8 else 4
         blocks = [
             block.with_terms(neighbours[block.terms[0]], couplings[edge_of[block.terms[0]]])
             for block in blocks_of(model.structure, tiling, lanes, depth)
@@ -53,9 +53,8 @@ class IsingSweep:
 
         def draw(block: Block, step: Array, values: Array) -> Array:
             def pull(neighbours: Array, couplings: Array) -> Array:
-                return jnp.where(
-                    take(values, neighbours) != 0, couplings[:, None], -couplings[:, None]
-                )
+                spins = 2 * take(values, neighbours).astype(np.int32) - 1
+                return couplings[:, None] * spins  # a select would often run scalar on a CPU
 
             old = block.window(step, values) != 0
             field = jnp.broadcast_to(block.window(step, self.fields)[:, None], old.shape)

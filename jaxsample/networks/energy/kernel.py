@@ -14,7 +14,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float32, UInt, UInt32
 
-from jaxsample.core.bits import Purpose, key_words, philox, uniform_below
+from jaxsample.core.bits import NUM_COUNTERS, Purpose, key_words, threefry4, uniform_below
+from jaxsample.core.indexing import repeat, stored
 from jaxsample.models.codes import is_traced
 from jaxsample.models.energy.base import EnergyModel, Structure
 from jaxsample.models.energy.binary import RBM, Ising
@@ -106,16 +107,34 @@ def advance(
     )
 
 
+def repeated(
+    key: Any, sweep: Sweep, state: EnergyState, beta: Array, clamped: Any, count: Array | None
+) -> EnergyState:
+    """`count` sweeps, or else one."""
+    if count is None:
+        return advance(key, sweep, state, beta, clamped)
+    return repeat(count, lambda _, state: advance(key, sweep, state, beta, clamped), state)
+
+
 def _random_bits(
     key: Any, purpose: Purpose, number: Any, num_slots: int, lanes: Array
 ) -> UInt32[Array, "slot lane"]:
     """A call of the generator serves four slots of one chain."""
     seed, calls = key_words(key), lax.iota(np.uint32, -(-num_slots // 4))
-    counter = lanes[None, :, None], calls[:, None, None], number, np.uint32(purpose)
-    words, which = philox((seed[0], seed[1]), *counter), lax.iota(np.uint32, 4)
-    low, high = (jnp.where(which % 2 == 0, *pair) for pair in (words[:2], words[2:]))
-    bits = jnp.where(which < 2, low, high)
-    return jnp.swapaxes(bits, 1, 2).reshape(-1, len(lanes))[:num_slots]
+
+    def words(calls: Array, lanes: Array) -> list[Array]:
+        return threefry4((seed[0], seed[1]), lanes, calls, number, np.uint32(purpose))
+
+    def interleaved() -> Array:
+        # XLA's CPU compiler makes all four words in one pass only if they lie side by side.
+        (a, b, c, d), which = words(calls[:, None, None], lanes[:, None]), lax.iota(np.uint32, 4)
+        return jnp.where(which < 2, jnp.where(which == 0, a, b), jnp.where(which == 2, c, d))
+
+    if current_tiling().unroll:
+        bits = jnp.stack(lax.optimization_barrier(words(calls[:, None], lanes)), axis=1)
+    else:
+        bits = jnp.swapaxes(stored(number != np.uint32(NUM_COUNTERS - 1), interleaved), 1, 2)
+    return bits.reshape(-1, len(lanes))[:num_slots]
 
 
 def _reorder(rows: Array, order: np.ndarray) -> Array:

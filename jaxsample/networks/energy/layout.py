@@ -185,10 +185,11 @@ def _steps(groups: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _width(groups: np.ndarray, depths: np.ndarray, tiling: Tiling, lanes: int) -> int:
     """The width at which the overhead of steps and the work on their padding cost least."""
-    widest = int(np.clip(tiling.step_size // lanes, 1, np.diff(groups).max()))
+    overhead = tiling.step_size / (16 if tiling.unroll else 1)  # of a step, in terms
+    widest = int(np.clip(2 * tiling.step_size // lanes, 1, np.diff(groups).max()))
 
     def cost(width: int) -> float:
         terms = depths[_steps(groups, width)[0]] + 4  # a draw costs about as much as four terms
-        return terms.sum() * width * max(lanes, 16) + len(terms) * tiling.step_size / 16
+        return terms.sum() * width * max(lanes, 16) + len(terms) * overhead
 
     return min({max(1, widest >> shift) for shift in range(12)}, key=cost)

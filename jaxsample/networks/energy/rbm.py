@@ -13,19 +13,22 @@ import numpy as np
 from jax import Array
 from jaxtyping import Float, Float32
 
+from jaxsample.core.indexing import put
 from jaxsample.models.energy.binary import RBM
 from jaxsample.networks.energy import sweeps
 from jaxsample.runtime.tiling import Tiling
 
 _LIMB_BITS = 11  # the precision of a float16
+_LIMB_UNIT = 2.0**-_LIMB_BITS  # keeps a limb within its range
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class RBMSweep:
     unit: Any
-    limbs: Float[Array, "limb visible hidden"]
-    """They add up to the weights. A GPU's tensor cores want two of float16."""
+    to_hidden: Float[Array, "hidden limb*visible"]
+    to_visible: Float[Array, "visible limb*hidden"]
+    """The weights. For a GPU's tensor cores each is the sum of two limbs of float16."""
     visible_bias: Float32[Array, " visible"]
     hidden_bias: Float32[Array, " hidden"]
 
@@ -39,25 +42,21 @@ class RBMSweep:
         biases = model.visible_bias, model.hidden_bias
         unit, scale = sweeps.choose_unit(xp, [*bounds, *biases], 2 * _LIMB_BITS)
         weights, *rest = (sweeps.in_units(xp, x, scale) for x in (model.weights, *biases))
-        limbs = weights[None].astype(np.float32)
+        limbs = [weights.astype(np.float32)]
         if tiling.unroll:
             high = xp.sign(weights) * (xp.abs(weights) & -(2**_LIMB_BITS))
-            limbs = xp.stack([high, weights - high]).astype(np.float32) * 2.0**-_LIMB_BITS
-            limbs = limbs.astype(np.float16)
-        return cls(unit, limbs, *(bias.astype(np.float32) for bias in rest))
+            limbs = [
+                (x.astype(np.float32) * _LIMB_UNIT).astype(np.float16)
+                for x in (high, weights - high)
+            ]
+        matrices = xp.hstack([limb.T for limb in limbs]), xp.hstack(limbs)
+        return cls(unit, *matrices, *(bias.astype(np.float32) for bias in rest))
 
     def hidden_fields(self, visible: Array) -> Float32[Array, "hidden lane"]:
-        return self._fields("kvh,kvl->hl", visible) + self.hidden_bias[:, None]
+        return _product(self.to_hidden, visible) + self.hidden_bias[:, None]
 
     def visible_fields(self, hidden: Array) -> Float32[Array, "visible lane"]:
-        return self._fields("kvh,khl->vl", hidden) + self.visible_bias[:, None]
-
-    def _fields(self, axes: str, others: Array) -> Array:
-        on = np.asarray(2**_LIMB_BITS if len(self.limbs) > 1 else 1, self.limbs.dtype)
-        others = jnp.broadcast_to(jnp.where(others != 0, on, 0), (len(self.limbs), *others.shape))
-        return jnp.einsum(
-            axes, self.limbs, others, precision="highest", preferred_element_type=np.float32
-        )
+        return _product(self.to_visible, hidden) + self.visible_bias[:, None]
 
     def searching(self, penalty: Array) -> Self:
         return self
@@ -65,9 +64,17 @@ class RBMSweep:
     def __call__(self, bits: Array, values: Array, beta: Array, clamped: Array | None) -> Array:
         gain, count = sweeps.gain(beta, self.unit), len(self.visible_bias)
 
-        def draw(layer: slice, fields: Array) -> Array:
+        def redraw(layer: slice, fields: Array, values: Array) -> Array:
             new = sweeps.heat_bath(fields * gain, bits[layer]).astype(values.dtype)
-            return new if clamped is None else jnp.where(clamped[layer], values[layer], new)
+            new = new if clamped is None else jnp.where(clamped[layer], values[layer], new)
+            return put(values, layer.start, new)
 
-        hidden = draw(slice(count, None), self.hidden_fields(values[:count]))
-        return jnp.concatenate([draw(slice(count), self.visible_fields(hidden)), hidden])
+        values = redraw(slice(count, None), self.hidden_fields(values[:count]), values)
+        return redraw(slice(0, count), self.visible_fields(values[count:]), values)
+
+
+def _product(matrix: Array, units: Array) -> Array:
+    num_limbs = matrix.shape[1] // len(units)
+    on = np.asarray(1 if num_limbs == 1 else 1 / _LIMB_UNIT, matrix.dtype)
+    column = jnp.tile(jnp.where(units != 0, on, 0), (num_limbs, 1))
+    return jnp.matmul(matrix, column, precision="highest", preferred_element_type=np.float32)

@@ -1,0 +1,1 @@
+"""Energy models beside their peers."""
