@@ -1,7 +1,6 @@
 """Energy models: sweeps with traced numbers, and annealing."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 import jaxsample as js
@@ -34,7 +33,7 @@ def tables():
 
 
 def swept(model):
-    beta = jnp.arange(24, dtype=np.float32) * np.float32(1 / 16)
+    beta = np.arange(24, dtype=np.float32) / 16
     state = gibbs.run(KEY, model, gibbs.init(KEY, model, np.arange(24)), np.array([20]), beta=beta)[
         0
     ]
@@ -53,10 +52,10 @@ RUNS = {
     "annealed Ising": lambda: js.anneal(KEY, glass(), num_chains=6, num_sweeps=40).values,
 }
 DIGESTS = {
-    "Ising": "0000000000000000",
-    "RBM": "0000000000000001",
-    "factor graph": "0000000000000002",
-    "annealed Ising": "0000000000000003",
+    "Ising": "d9fc15dcc3a37f68",
+    "RBM": "73c8086853d69b98",
+    "factor graph": "8917634140ddfc1c",
+    "annealed Ising": "e329fc253ba86ace",
 }
 # An RBM's products of floats fail the audit, and are exact only because they are of small integers.
 KERNELS = {"Ising": lambda: (swept, [glass()]), "factor graph": lambda: (swept, [tables()])}
