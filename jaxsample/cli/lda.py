@@ -57,8 +57,8 @@ def fit(
     id_column: IdColumn = None,
     stop_words: Annotated[
         str, Option(help="english, none, or a file with a word a line.")
-    ] = "english",
-    min_length: Annotated[int, count_option(help="Drop shorter ASCII words.")] = 3,
+    ] = "auto",
+    min_length: Annotated[int | None, count_option(help="Drop shorter ASCII words.")] = None,
     min_documents: Annotated[
         int | None, count_option(help="Drop words in fewer documents. By default, 5.")
     ] = None,

@@ -27,7 +27,7 @@ def is_parquet(path: PathLike) -> bool:
 
 def read_batches(path: PathLike, is_name: Callable[[str], bool] | None = None) -> Iterator[Batch]:
     """The rows of a Parquet file or of `read_delimited`, in memory that does not grow."""
-    return _read_parquet(path) if is_parquet(path) else read_delimited(path, is_name)
+    return read_parquet(path) if is_parquet(path) else read_delimited(path, is_name)
 
 
 def load_table(path: PathLike, is_name: Callable[[str], bool] | None = None) -> pd.DataFrame:
@@ -42,7 +42,7 @@ def load_table(path: PathLike, is_name: Callable[[str], bool] | None = None) -> 
     frame.columns = frame.columns.str.strip()
     if (repeated := frame.columns.duplicated()).any():
         raise FileError(f"{path} has two columns called {frame.columns[repeated][0]!r}.")
-    columns = {name: _with_states(column) for name, column in frame.items()}
+    columns = {name: with_states(column) for name, column in frame.items()}
     return pd.DataFrame(columns, copy=False)
 
 
@@ -66,7 +66,7 @@ def _joined(pieces: tuple[pd.Series, ...]) -> object:
     first, *others = (piece.cat.categories for piece in pieces)
     categories = first.append([mine for mine in others if len(mine)]).unique()
     codes = [recoded(piece, categories.get_indexer(piece.cat.categories)) for piece in pieces]
-    return pd.Categorical.from_codes(np.concatenate(codes), categories)
+    return pd.Categorical.from_codes(np.concatenate(codes), categories, pieces[0].cat.ordered)
 
 
 def recoded(column: pd.Series, codes: Iterable[int]) -> np.ndarray:
@@ -82,7 +82,8 @@ def as_numbers(texts: list[str]) -> list[int] | list[float] | None:
     return list(map(float, texts)) if all(map(_REAL.fullmatch, texts)) else None
 
 
-def _with_states(column: pd.Series) -> pd.Categorical:
+def with_states(column: pd.Series) -> pd.Categorical:
+    """A column of delimited text, as `load_table` gives it."""
     texts = [text.strip() for text in column.cat.categories.tolist()]
     filled = [text for text in texts if not means_missing(text)]
     is_thousands = all(_THOUSANDS.fullmatch(text) for text in filled if "," in text)
@@ -93,7 +94,8 @@ def _with_states(column: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(cells, pd.Index(list(codes)))
 
 
-def _read_parquet(path: PathLike) -> Iterator[Batch]:
+def read_parquet(path: PathLike, *, as_categories: bool = True) -> Iterator[Batch]:
+    """Text is categorical, or else every column has the type that it was stored with."""
     import pyarrow.parquet
 
     try:
@@ -106,7 +108,8 @@ def _read_parquet(path: PathLike) -> Iterator[Batch]:
                 else io.BytesIO(read_bytes(path, max_bytes=MAX_PACKED_PARQUET_BYTES))
             )
             layout = pyarrow.parquet.read_metadata(data)
-            source = pyarrow.parquet.ParquetFile(data, read_dictionary=layout.schema.names)
+            encoded = layout.schema.names if as_categories else None
+            source = pyarrow.parquet.ParquetFile(data, read_dictionary=encoded)
             batches = source.iter_batches(max(1, _CELLS_PER_BATCH // max(1, layout.num_columns)))
             start = 0
             for batch in batches if layout.num_rows else [source.read()]:

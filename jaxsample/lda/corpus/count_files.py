@@ -9,7 +9,7 @@ from scipy import sparse
 
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import FileError
-from jaxsample.lda.corpus.corpus import MAX_DOCUMENTS, MAX_WORDS
+from jaxsample.lda.corpus.matrices import MAX_DOCUMENTS, MAX_WORDS
 from jaxsample.lda.corpus.text_files import as_stream
 
 # Counts may be any number here, so that the corpus can say what is wrong with TF-IDF weights.

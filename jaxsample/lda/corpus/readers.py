@@ -1,29 +1,40 @@
 """Read a corpus from a file or a folder, whatever its format."""
 
-import re
+import dataclasses
+import functools
+import itertools
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-
-import pandas as pd
-from scipy import sparse
+from typing import Any, Literal
 
 from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError, FileError
-from jaxsample.core.files import PathLike, expanded, format_suffix, read_text
-from jaxsample.lda.corpus import count_files, text_files
+from jaxsample.core.files import PathLike, expanded
+from jaxsample.formats.parsing import naming_errors
+from jaxsample.lda.corpus import (
+    count_files,
+    count_tables,
+    detection,
+    matrix_files,
+    table_files,
+    text_files,
+)
+from jaxsample.lda.corpus.alignment import as_corpus
 from jaxsample.lda.corpus.corpus import Corpus
-from jaxsample.lda.corpus.text import StopWords
+from jaxsample.lda.corpus.text import Split, StopWords
+from jaxsample.lda.corpus.text_files import Texts, read_words
 from jaxsample.lda.model.model import TopicModel, require_model
 
-FORMATS = ("lines", "csv", "folder", "uci", "ldac")
+Rows = Literal["documents", "words"]
 
-_BY_SUFFIX = {
-    ".csv": "csv",
-    ".tsv": "csv",
-    ".uci": "uci",
-    ".ldac": "ldac",
-    ".lda-c": "ldac",
+_FORMATS_OF_OPTIONS = {
+    "vocabulary": ("uci", "ldac", "mtx", "npz"),
+    "column": ("csv", "parquet", "jsonl"),
+    "id_column": ("csv", "parquet", "jsonl", "counts"),
+    "metadata_columns": ("csv", "parquet", "counts"),
+    "rows": ("csv", "parquet", "counts", "mtx", "npz"),
+    "layer": ("h5ad",),
 }
-_UNSUPPORTED_SUFFIXES = (".json", ".jsonl", ".mm", ".mtx", ".npz", ".parquet", ".xlsx", ".xml")
 
 
 def read_corpus(
@@ -33,34 +44,52 @@ def read_corpus(
     vocabulary: PathLike | None = None,
     column: str | None = None,
     id_column: str | None = None,
-    stop_words: StopWords = "english",
-    min_length: int = 3,
+    metadata_columns: Sequence[str] = (),
+    rows: Rows | None = None,
+    layer: str | None = None,
+    metadata: PathLike | None = None,
+    tokenizer: Split | None = None,
+    token_pattern: str | None = None,
+    stop_words: StopWords | Literal["auto"] = "auto",
+    extra_stop_words: Iterable[str] = (),
+    min_length: int | None = None,
     min_documents: int | None = None,
     max_share: float | None = None,
 ) -> Corpus:
-    """Read training documents from a UTF-8 file, gzipped or not, or from a folder.
+    """Read training documents from a file, gzipped or not, or from a folder.
 
     Args:
         format: One of `FORMATS`. By default it follows from the file's name and first lines.
-        vocabulary: For UCI and LDA-C, a file with a word a line. By default the one with the
-            matching name beside `path`, if there is one.
+        vocabulary: For counts that come without words, a file with a word a line. By default the
+            one with the matching name beside `path`, if there is one.
         column: For a table, the column that holds the documents. The default is "text".
         id_column: For a table, the column that names them. The default is "id", if there is one.
+        metadata_columns: For a table of counts, the columns whose numbers are not counts.
+        rows: What the rows of a matrix are, where its names do not tell.
+        layer: For AnnData, the layer that holds the counts.
+        metadata: A table of more columns, with the documents' ids in one of them.
 
-    The other arguments apply to raw text, and are those of `Corpus.from_texts`.
+    The other arguments are those of `Corpus.from_texts`. Counts lose no word by default, and take
+    those of `Corpus.prune`.
     """
-    documents = _read(path, format, vocabulary, column, id_column, num_words=None)
-    if isinstance(documents, Corpus):
-        if (stop_words, min_length, min_documents, max_share) != ("english", 3, None, None):
-            raise ArgumentError(f"{path} holds counts; stop words and cut-offs are for raw text.")
-        return documents
-    return Corpus.from_texts(
-        documents,
-        stop_words=stop_words,
-        min_length=min_length,
-        min_documents=min_documents,
-        max_share=max_share,
-    )
+    source = _Source(expanded(path), vocabulary, column, id_column, metadata_columns, rows, layer)
+    found = source.read(format)
+    rules: dict[str, Any] = {
+        "extra_stop_words": extra_stop_words,
+        "min_length": min_length,
+        "min_documents": min_documents,
+        "max_share": max_share,
+    }
+    if not (isinstance(stop_words, str) and stop_words == "auto"):
+        rules["stop_words"] = stop_words
+    if isinstance(found, Texts):
+        rules |= {"tokenizer": tokenizer, "token_pattern": token_pattern}
+        corpus = Corpus.from_texts(found.documents, metadata=found.metadata, **rules)
+    elif tokenizer is None and token_pattern is None:
+        corpus = found.prune(**rules)
+    else:
+        raise ArgumentError(f"{path} holds counts or tokens, and a tokenizer is for raw text.")
+    return _with_file(corpus, metadata)
 
 
 def read_documents(
@@ -71,99 +100,150 @@ def read_documents(
     vocabulary: PathLike | None = None,
     column: str | None = None,
     id_column: str | None = None,
-) -> "Corpus | pd.Series[str]":
+    metadata_columns: Sequence[str] = (),
+    rows: Rows | None = None,
+    layer: str | None = None,
+    metadata: PathLike | None = None,
+) -> Corpus:
     """Read new documents for `model.infer` or `model.perplexity`, as `read_corpus` would.
 
-    Raw text is left as it is, for the model to cut by its own rules. Counts that come with no
+    Raw text is cut by the model's rules, and no cut-off applies. Counts that come with no
     vocabulary file are taken to number the model's words.
     """
     require_model(model)
-    return _read(path, format, vocabulary, column, id_column, num_words=len(model.vocabulary))
-
-
-def read_words(path: PathLike) -> list[str]:
-    """The words of a vocabulary or stop-word file: one a line, blank lines aside."""
-    lines = text_files.split_lines(read_text(path, max_bytes=text_files.MAX_BYTES))
-    return [word for word in map(str.strip, lines) if word]
+    options = (vocabulary, column, id_column, metadata_columns, rows, layer)
+    found = _Source(expanded(path), *options, training=model.corpus).read(format)
+    if isinstance(found, Texts):
+        corpus = as_corpus(found.documents, model.vocabulary, model.tokenizer)
+        found = corpus.with_metadata(found.metadata)
+    return _with_file(found, metadata)
 
 
 def read_stop_words(choice: str) -> StopWords:
-    """The stop words that a setting names: "english", "none", or a file."""
-    named: dict[str, StopWords] = {"english": "english", "none": None}
+    """The stop words that a setting names: "auto", "english", "none", or a file."""
+    named: dict[str, StopWords] = {"auto": "auto", "english": "english", "none": None}
     return named[choice.lower()] if choice.lower() in named else read_words(choice)
 
 
-def _read(
-    location: PathLike,
-    format: str | None,
-    vocabulary: PathLike | None,
-    column: str | None,
-    id_column: str | None,
-    num_words: int | None,
-) -> "Corpus | pd.Series[str]":
-    path = expanded(location)
-    names_columns = column is not None or id_column is not None
-    format = format or _format_by_name(path) or ("csv" if names_columns else None)
-    if format is not None:
-        require_choice("format", format, FORMATS)
-    text = "" if format in ("folder", "csv") else read_text(path, max_bytes=text_files.MAX_BYTES)
-    format = format or _format_by_content(text)
-    if names_columns and format != "csv":
-        raise ArgumentError(f"{path} is read as {format!r}, which has no columns to name.")
-    if format in ("uci", "ldac"):
-        return _counted(text, path, format, vocabulary or _vocabulary_beside(path), num_words)
-    if vocabulary is not None:
-        raise ArgumentError(f"{path} is read as raw text; a vocabulary file is for UCI and LDA-C.")
-    if format == "csv":
-        return text_files.read_column(path, column or "text", id_column)
-    return text_files.read_folder(path) if format == "folder" else text_files.parse_lines(text)
+def _with_file(corpus: Corpus, metadata: PathLike | None) -> Corpus:
+    if metadata is None:
+        return corpus
+    return corpus.with_metadata(table_files.with_columns_of(expanded(metadata), corpus.metadata))
 
 
-def _format_by_name(path: Path) -> str | None:
-    if path.is_dir():
-        return "folder"
-    if (suffix := format_suffix(path)) in _UNSUPPORTED_SUFFIXES:  # they would pass for lines
-        raise FileError(
-            f"Cannot read a corpus from a {suffix} file such as {path}. The formats are a document "
-            "a line, a CSV table, a folder of text files, UCI docword and LDA-C."
-        )
-    return "uci" if path.name.lower().startswith("docword") else _BY_SUFFIX.get(suffix)
+@dataclasses.dataclass(frozen=True)
+class _Source:
+    """A path, and what the caller has said about it."""
 
+    path: Path
+    vocabulary: PathLike | None
+    column: str | None
+    id_column: str | None
+    metadata_columns: Sequence[str]
+    rows: Rows | None
+    layer: str | None
+    training: Corpus | None = None
+    """What a model was fitted to, if these are new documents for it."""
 
-def _format_by_content(text: str) -> str:
-    """Both formats of counts are often saved as `.txt` or `.dat`, and prose is never all digits."""
-    start = text[:10_000].strip()
-    if not re.fullmatch(r"\d[-+\d\s:.eE]*", start):
-        return "lines"
-    return "ldac" if ":" in start else "uci"
+    @functools.cached_property
+    def text(self) -> str:
+        return text_files.read_whole(self.path)
 
+    def read(self, format: str | None) -> Corpus | Texts:
+        path = self.path
+        if format == "folder" or (path.is_dir() and format in (None, "mtx")):
+            names = text_files.files_in(path)
+            if format != "folder" and (matrix := matrix_files.matrix_in(path, names)):
+                return dataclasses.replace(self, path=matrix).read("mtx")
+            self._require_options_of("folder")
+            return text_files.read_folder(path, names, only_prose=format != "folder")
+        self._require_options_of(format := format or self._format())
+        match format:
+            case "lines":
+                return text_files.parse_lines(self.text)
+            case "mallet":
+                return text_files.parse_mallet(self.text, path)
+            case "uci" | "ldac":
+                return self._numbered_counts(format)
+            case "mtx" | "npz":
+                return self._matrix(format)
+            case "h5ad":
+                return matrix_files.read_h5ad(path, self.layer)
+        return self._table(format)
 
-def _vocabulary_beside(path: Path) -> Path | None:
-    """`vocab.kos.txt` for `docword.kos.txt`; `ap.vocab.txt` or the like for `ap.ldac`."""
-    name = re.sub(r"(?i)\.gz$", "", path.name)
-    stem = Path(name).stem
-    names = [f"{name}.vocab", f"{stem}.vocab", f"{stem}.vocab.txt", f"{stem}.tokens"]
-    if name.lower().startswith("docword"):
-        names.append("vocab" + name[len("docword") :])
-    candidates = (path.with_name(name + ending) for name in names for ending in ("", ".gz"))
-    return next((candidate for candidate in candidates if candidate.is_file()), None)
+    def _format(self) -> str:
+        if format := detection.format_by_name(self.path):
+            return format
+        is_pipe = self.path.exists() and not self.path.is_file()  # it can be read only once
+        names_columns = self.column or self.id_column or self.metadata_columns
+        if is_pipe and names_columns:
+            return "csv"
+        start = self.text[: detection.START] if is_pipe else detection.read_start(self.path)
+        if names_columns:
+            return "jsonl" if start.lstrip().startswith(("{", "[")) else "csv"
+        return detection.format_by_content(self.path, start)
 
+    def _require_options_of(self, format: str) -> None:
+        require_choice("format", format, detection.FORMATS)
+        if self.rows is not None:
+            require_choice("rows", self.rows, matrix_files.ROWS)
+        if isinstance(self.metadata_columns, str):
+            raise ArgumentError("metadata_columns must be a list of names, not one name.")
+        for option, formats in _FORMATS_OF_OPTIONS.items():
+            if getattr(self, option) and format not in formats:
+                raise ArgumentError(
+                    f"{self.path} is read as {format!r}, but `{option}` is for "
+                    f"{', '.join(formats)}."
+                )
 
-def _counted(
-    text: str, path: Path, format: str, vocabulary: PathLike | None, num_words: int | None
-) -> Corpus:
-    words = None if vocabulary is None else read_words(vocabulary)
-    counts: sparse.coo_array | sparse.csr_array
-    if format == "uci":
-        counts = count_files.parse_uci(text, path)
-        if words is not None and len(words) != counts.shape[1]:
+    def _table(self, format: str) -> Corpus | Texts:
+        path, column = self.path, self.column or "text"
+        are_counts = format == "counts" or bool(self.rows or self.metadata_columns)
+        if are_counts and self.column:
+            raise ArgumentError("`column` is for texts; `rows` and `metadata_columns` for counts.")
+        if format == "jsonl":
+            table = table_files.parse_json_lines(self.text, path)
+        else:
+            names = [] if are_counts else [column, self.id_column or "id"]
+            first = next(rest := table_files.read_parts(path, names, parquet=format == "parquet"))
+            parts = itertools.chain([first], rest)
+            if are_counts or (not self.column and count_tables.holds_counts(first.frame)):
+                options = (self.id_column, self.metadata_columns, self.rows)
+                return count_tables.read_counts(parts, *options)
+            table = table_files.joined(parts)
+        texts = table.texts(column, self.id_column)
+        if all(isinstance(document, str) for document in texts.documents.dropna()):
+            return texts
+        with naming_errors(path):
+            return Corpus.from_tokens(texts.documents, metadata=texts.metadata)
+
+    def _matrix(self, format: str) -> Corpus:
+        if format == "npz":
+            matrix = matrix_files.read_npz(self.path)
+        else:
+            matrix = matrix_files.parse_matrix_market(self.text, self.path)
+        known = self.training
+        num_words = known.num_words if known and not known.is_pruned else None
+        return matrix_files.named(matrix, self.path, self.vocabulary, self.rows, num_words)
+
+    def _numbered_counts(self, format: str) -> Corpus:
+        path, known = self.path, self.training
+        vocabulary = self.vocabulary or matrix_files.vocabulary_beside(path)
+        words = None if vocabulary is None else read_words(vocabulary)
+        if format == "uci":
+            counts = count_files.parse_uci(self.text, path)
+            if words is not None and len(words) != counts.shape[1]:
+                raise FileError(
+                    f"The header of {path} promises {counts.shape[1]:,} words, "
+                    f"but {vocabulary} lists {len(words):,}."
+                )
+            return matrix_files.as_corpus(counts, path, words)
+        if words is None and known and known.is_pruned:
             raise FileError(
-                f"The header of {path} promises {counts.shape[1]:,} words, "
-                f"but {vocabulary} lists {len(words):,}."
+                f"The model dropped some words, so the word numbers of {path} may be those before "
+                "or after. Give the file that lists its words as `vocabulary`."
             )
-    else:
-        counts = count_files.parse_ldac(text, path, num_words if words is None else len(words))
-    try:
-        return Corpus.from_counts(counts, words, ids=range(1, counts.shape[0] + 1))
-    except ArgumentError as error:
-        raise FileError(f"{path}: {error}") from None
+        num_words = len(words) if words is not None else known.num_words if known else None
+        return matrix_files.as_corpus(
+            count_files.parse_ldac(self.text, path, num_words), path, words
+        )

@@ -1,16 +1,42 @@
-"""Raw documents in files: one a line, one a file, or one a row of a table."""
+"""Raw documents in files: one a line, or one a file."""
 
 import io
+import re
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from jaxsample.core.errors import FileError, TooLargeError, unknown_name
-from jaxsample.core.files import read_text
-from jaxsample.formats.tables import concatenated, read_batches
+from jaxsample.core.errors import FileError, TooLargeError
+from jaxsample.core.files import PathLike, read_text
+from jaxsample.formats.parsing import naming_errors, require_text
+from jaxsample.lda.corpus import detection
 
 MAX_BYTES = 2**31 - 1
 """The most text that one corpus may hold, once unpacked."""
+
+_SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
+_MALLET_TABS = re.compile(r"([^\t]*)\t([^\t]*)\t?(.*)")
+_MALLET_SPACES = re.compile(r"\s*([^\s,]*)[\s,]*([^\s,]*)[\s,]*(.*)")
+
+
+class Texts(NamedTuple):
+    """Documents that are not counted yet: strings, or lists of tokens, with ids as the index."""
+
+    documents: "pd.Series[Any]"
+    metadata: pd.DataFrame | None = None
+
+
+def read_whole(path: PathLike) -> str:
+    text = read_text(path, max_bytes=MAX_BYTES)
+    with naming_errors(path):
+        require_text(text)
+    return text
+
+
+def read_words(path: PathLike) -> list[str]:
+    """The words of a vocabulary or stop-word file: one a line, blank lines aside."""
+    return [word for word in map(str.strip, split_lines(read_whole(path))) if word]
 
 
 def split_lines(text: str) -> list[str]:
@@ -23,54 +49,51 @@ def as_stream(text: str, newline: str | None) -> io.TextIOWrapper:
     return io.TextIOWrapper(io.BytesIO(text.encode()), encoding="utf-8", newline=newline)
 
 
-def parse_lines(text: str) -> "pd.Series[str]":
+def parse_lines(text: str) -> Texts:
     """A document a line, named by its line number. A blank line between two is an empty one."""
     lines = split_lines(text)
-    return pd.Series(lines, index=range(1, len(lines) + 1), dtype=object)
+    return Texts(pd.Series(lines, index=range(1, len(lines) + 1), dtype=object))
 
 
-def read_folder(folder: Path) -> "pd.Series[str]":
-    """A document a file, named and sorted by its path within `folder`. Hidden files are skipped."""
+def parse_mallet(text: str, path: Path) -> Texts:
+    """An id, a label and a text on each line. MALLET quotes nothing, so this is not a table."""
+    pattern = _MALLET_TABS if "\t" in text.lstrip()[: detection.START].split("\n")[0] else None
+    rows = []
+    for number, line in enumerate(split_lines(text), 1):
+        if not line.strip():
+            continue
+        if not (row := (pattern or _MALLET_SPACES).match(line)):
+            raise FileError(
+                f"Line {number:,} of {path} is not an id, a label and a text: {line[:60]!r}."
+            )
+        rows.append((row[1].strip(), row[2].strip(), row[3]))
+    table = pd.DataFrame(rows, columns=["id", "label", "text"]).set_index("id")
+    return Texts(table["text"], table[["label"]])
+
+
+def files_in(folder: Path) -> list[str]:
+    """The sorted paths of its files, from within. Hidden files are skipped."""
     if not folder.is_dir():
         raise FileError(f"{folder} is not a folder.")
+
+    def is_hidden(name: str) -> bool:
+        return name.startswith(".") or name.lower() in _SYSTEM_FILES
+
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    names = sorted(p.as_posix() for p in paths if not any(s.startswith(".") for s in p.parts))
-    texts, size = [], 0
+    return sorted(path.as_posix() for path in paths if not any(map(is_hidden, path.parts)))
+
+
+def read_folder(folder: Path, names: list[str], *, only_prose: bool) -> Texts:
+    """A document a file, named by its path. Its subfolder, if any has one, is its metadata."""
+    if only_prose:
+        detection.require_prose_names(folder, names)
+    texts, size = {}, 0
     for name in names:
-        texts.append(read_text(folder / name, max_bytes=MAX_BYTES))
-        if (size := size + len(texts[-1])) > MAX_BYTES:
+        texts[name] = read_whole(folder / name)
+        if (size := size + len(texts[name])) > MAX_BYTES:
             raise TooLargeError(f"{folder} holds more than the limit of {MAX_BYTES:,} characters.")
-    return pd.Series(texts, index=names, dtype=object)
-
-
-def read_column(path: Path, column: str, id_column: str | None) -> "pd.Series[str]":
-    """A document a row, named by `id_column`, by a column called "id", or by its number from 1."""
-    wanted = {_plain(column), _plain(id_column or "id")}
-    batches = read_batches(path, lambda name: _plain(name) in wanted)
-    table = concatenated(batch.frame for batch in batches).astype(object)
-    header = table.columns.tolist()
-    if id_column is None and "id" in map(_plain, header):
-        id_column = "id"
-    places = [_place(header, name, path) for name in (column, id_column) if name is not None]
-    table = table.dropna(how="all").fillna("")
-    if len(header) > 1:  # spreadsheets save blank rows as ",,"
-        table = table.loc[[any(map(str.strip, row)) for row in table.to_numpy()]]
-    texts, *ids = (table.iloc[:, place].tolist() for place in places)
-    index = [name.strip() for name in ids[0]] if ids else range(1, len(texts) + 1)
-    return pd.Series(texts, index=index, dtype=object)
-
-
-def _place(header: list[str], column: str, path: Path) -> int:
-    """The column of exactly that name, or else the one that differs only in case and spaces."""
-    exact = [place for place, name in enumerate(header) if name == column]
-    found = exact or [place for place, name in enumerate(header) if _plain(name) == _plain(column)]
-    if not found:
-        error = unknown_name(f"a column of {path}", column, [name[:40] for name in header])
-        raise FileError(f"{error} Name the right one with `column` or `id_column`.")
-    if len(found) > 1:
-        raise FileError(f"{path} has {len(found)} columns called {column!r}. Rename all but one.")
-    return found[0]
-
-
-def _plain(name: str) -> str:
-    return name.strip().casefold()
+    if only_prose:
+        detection.require_prose(folder, texts)
+    parents = [name.rpartition("/")[0] or None for name in names]
+    metadata = pd.DataFrame({"folder": parents}, names) if any(parents) else None
+    return Texts(pd.Series(texts, dtype=object), metadata)

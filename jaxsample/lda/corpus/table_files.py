@@ -1,0 +1,163 @@
+"""Tables with a document a row, from delimited text, Parquet or JSON lines."""
+
+import itertools
+import warnings
+from collections.abc import Container, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+
+from jaxsample.core.errors import FileError, unknown_name
+from jaxsample.formats.delimited import read_delimited
+from jaxsample.formats.tables import concatenated, is_parquet, read_parquet, with_states
+from jaxsample.lda.corpus.labels import made_unique
+from jaxsample.lda.corpus.text_files import Texts
+
+NO_NAME = "Unnamed: 0"
+
+
+class Table(NamedTuple):
+    """Some or all of the rows of a file."""
+
+    path: Path
+    frame: pd.DataFrame
+    is_typed: bool
+    """Otherwise it is delimited text, and every column is categorical with text for categories."""
+
+    def place_of(self, column: str) -> int:
+        """The column of exactly that name, or else the one that differs only in case and spaces."""
+        header = self.frame.columns.tolist()
+        exact = [place for place, name in enumerate(header) if name == column]
+        found = exact or [k for k, name in enumerate(header) if plain(name) == plain(column)]
+        if not found:
+            error = unknown_name(f"a column of {self.path}", column, [name[:40] for name in header])
+            raise FileError(
+                f"{error} Name the right one with `column` or `id_column`. If the file is not a "
+                "table of texts, give `format`: 'counts', 'mallet' or 'lines'."
+            )
+        if len(found) > 1:
+            raise FileError(
+                f"{self.path} has {len(found)} columns called {column!r}. Rename all but one."
+            )
+        return found[0]
+
+    def ids(self, place: int | None) -> pd.Index:
+        """One column's cells, or else the numbers of the rows from 1."""
+        if place is None:
+            return pd.RangeIndex(1, len(self.frame) + 1)
+        column = self.frame.iloc[:, place]
+        if not self.is_typed:
+            return pd.Index([name.strip() for name in column.astype(object).fillna("")], object)
+        is_nested = pd.api.types.infer_dtype(column) in ("mixed", "unknown-array")
+        return pd.Index((column.astype(str) if is_nested else column).to_numpy())
+
+    def metadata(self, ids: pd.Index, without: Container[int | None]) -> pd.DataFrame:
+        """Stored types are kept. From text, a column is numbers or truths if all its cells are."""
+        convert = _unboxed if self.is_typed else _parsed
+        kept = [item for place, item in enumerate(self.frame.items()) if place not in without]
+        names = made_unique(str(name).strip() for name, _ in kept)
+        return pd.DataFrame(dict(zip(names, (convert(c).array for _, c in kept), strict=True)), ids)
+
+    def texts(self, column: str, id_column: str | None) -> Texts:
+        """Rows are named by `id_column`, by a column "id", or by an index that Parquet stores."""
+        text_place, header = self.place_of(column), self.frame.columns
+        if id_column is None and "id" in map(plain, header):
+            id_column = "id"
+        elif id_column is None and self.is_typed and header[0] == NO_NAME:
+            id_column = NO_NAME
+        id_place = None if id_column is None else self.place_of(id_column)
+        ids = self.ids(id_place)
+        documents = pd.Series(self.frame.iloc[:, text_place].to_numpy(object), ids, dtype=object)
+        return Texts(documents, self.metadata(ids, without=(text_place, id_place)))
+
+
+def read_parts(path: Path, names: Sequence[str] = (), *, parquet: bool = False) -> Iterator[Table]:
+    """Some rows at a time. `names` are columns that delimited text is expected to have."""
+    if parquet or is_parquet(path):
+        for frame, _ in read_parquet(path, as_categories=False):
+            if not isinstance(frame.index, pd.RangeIndex) or frame.index.name:
+                levels = [str(name or NO_NAME) for name in frame.index.names]
+                frame = frame.reset_index(names=levels, allow_duplicates=True)
+            yield Table(path, frame.rename(columns=str), is_typed=True)
+    else:
+        wanted = set(map(plain, names))
+        for frame, _ in read_delimited(path, (lambda n: plain(n) in wanted) if wanted else None):
+            yield Table(path, _without_blank_rows(frame), is_typed=False)
+
+
+def joined(parts: Iterable[Table]) -> Table:
+    first = next(rest := iter(parts))
+    return first._replace(frame=concatenated(p.frame for p in itertools.chain([first], rest)))
+
+
+def parse_json_lines(text: str, path: Path) -> Table:
+    import pyarrow.json
+
+    data = pa.py_buffer(text.encode())
+    blocks = pyarrow.json.ReadOptions(block_size=max(1, len(data)))  # a line may be of any length
+    try:
+        table = pyarrow.json.read_json(pa.BufferReader(data), blocks)
+        # Arrow takes text that looks like a time for one, and drops its zone.
+        if times := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
+            as_text = pyarrow.json.ParseOptions(pa.schema(dict.fromkeys(times, pa.string())))
+            again = pyarrow.json.read_json(pa.BufferReader(data), blocks, as_text)
+            table = again.select(table.column_names)
+        table.validate(full=True)
+    except pa.ArrowException as error:
+        raise FileError(
+            f"Cannot read {path} as JSON lines, with one object a line (rows count from 0): {error}"
+        ) from None
+    return Table(path, table.to_pandas(integer_object_nulls=True), is_typed=True)
+
+
+def with_columns_of(path: Path, metadata: pd.DataFrame) -> pd.DataFrame:
+    """`metadata`, and the columns of a table that names the same documents in one of them."""
+    table, ids = joined(read_parts(path)), metadata.index.astype(str)
+    keys = [table.ids(place).astype(str) for place in range(table.frame.shape[1])]
+    place = max(range(len(keys)), key=lambda place: ids.isin(keys[place]).sum())
+    key, missing = keys[place], ids[~ids.isin(keys[place])]
+    if len(missing) == len(ids):
+        raise FileError(f"No column of {path} holds the documents' ids, such as {ids[0]!r}.")
+    if not key.is_unique:
+        raise FileError(f"{path} has two rows for the document {key[key.duplicated()][0]!r}.")
+    if len(missing):
+        message = f"{path} has no row for {len(missing):,} documents, such as {missing[0]!r}."
+        warnings.warn(message, stacklevel=4)
+    added = table.metadata(key, without=[place]).reindex(ids)
+    return metadata.assign(**{str(name): column.array for name, column in added.items()})
+
+
+def plain(name: str) -> str:
+    return name.strip().casefold()
+
+
+def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """Spreadsheets save them as ",,". In a single column, `""` is an empty document."""
+    if frame.shape[1] == 1:
+        return frame.dropna()
+    is_blank = pd.Series(True, frame.index)
+    for _, column in frame.items():
+        spaces = [text for text in column.cat.categories.tolist() if not text.strip()]
+        if not (is_blank := is_blank & (column.isna() | column.isin(spaces))).any():
+            return frame
+    return frame[~is_blank]
+
+
+def _unboxed(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Whole numbers and truths with gaps, which Arrow gives as objects."""
+    is_boxed = column.dtype == object and pd.api.types.infer_dtype(column) in ("integer", "boolean")
+    return column.convert_dtypes() if is_boxed else column
+
+
+def _parsed(column: "pd.Series[Any]") -> "pd.Series[Any]":
+    cells = with_states(column)
+    values, has_gaps = cells.categories, cells.isna().any()
+    if values.dtype.kind == "i":
+        values = values.astype("Int64" if has_gaps else "int64")
+    elif len(values) and values.dtype.kind != "f" and set(values.str.lower()) <= {"true", "false"}:
+        values = pd.Index(values.str.lower() == "true", "boolean" if has_gaps else bool)
+    elif values.dtype.kind != "f":  # among words, NA may be Namibia
+        return column.astype(object).map(str.strip, na_action="ignore")
+    return pd.Series(values.array.take(cells.codes, allow_fill=True))
