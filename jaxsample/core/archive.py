@@ -34,7 +34,7 @@ _DAMAGE = (
 
 
 class ArchiveFormat(NamedTuple):
-    """One kind of archive. Its header records `name` and `version`, and reading demands both."""
+    """One kind of archive. Its header records `name` and `version`; readers migrate older ones."""
 
     name: str
     version: int
@@ -78,10 +78,10 @@ class ArchiveFormat(NamedTuple):
         header = json.loads(arrays["header"].tobytes()) if "header" in arrays else {}
         if header.get("format") != self.name:
             raise self._foreign(path)
-        if header["version"] != self.version:
+        if header["version"] not in range(1, self.version + 1):
             raise FileError(
                 f"{path} is in version {header['version']} of its format, and this release reads "
-                f"version {self.version}. Load it with the release that wrote it."
+                f"up to version {self.version}. Load it with the release that wrote it."
             )
         return header
 

@@ -85,14 +85,13 @@ def _rows_for(ids: pd.Index, index: pd.Index) -> np.ndarray:
     is_as_long = len(index) == len(ids)
     if (by_name >= 0).all() and not (is_numbered(index) or is_numbered(ids)):
         return by_name
-    if (by_name >= 0).all():
+    if (by_name >= 0).all() and (is_as_long or not is_numbered(index)):
         raise ArgumentError(
             f"The {len(index):,} rows of metadata could go with the {len(ids):,} documents by "
             "position or by number. Give it the documents' order and their ids as its index."
         )
     if is_as_long and (is_numbered(ids) or pd.api.types.is_integer_dtype(index)):
         return by_position
-    raise ArgumentError(
-        f"metadata has {len(index):,} rows for {len(ids):,} documents, and not exactly one "
-        f"for the document {ids[by_name < 0].tolist()[0]!r}."
-    )
+    missing = ids[by_name < 0].tolist()[:1]
+    detail = f", and not exactly one for {missing[0]!r}" if missing else ""
+    raise ArgumentError(f"metadata has {len(index):,} rows for {len(ids):,} documents{detail}.")

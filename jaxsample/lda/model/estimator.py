@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from jaxtyping import Float64
 
+from jaxsample.core.checks import require_count
 from jaxsample.core.extras import import_extra
 from jaxsample.lda.corpus.corpus import Corpus
 from jaxsample.lda.training.fitting import fit
@@ -42,7 +43,7 @@ class LatentDirichletAllocation(
         n_components: int = 10,
         *,
         doc_topic_prior: Any = 0.1,
-        topic_word_prior: float = 0.01,
+        topic_word_prior: float | None = 0.01,
         learn_priors: bool = True,
         max_iter: int = 200,
         max_doc_update_iter: int = 100,
@@ -64,8 +65,8 @@ class LatentDirichletAllocation(
             self._corpus(X, reset=True),
             self.n_components,
             self.max_iter,
-            alpha=self.doc_topic_prior,
-            beta=self.topic_word_prior,
+            alpha=self._prior(self.doc_topic_prior),
+            beta=self._prior(self.topic_word_prior),
             learn_priors=self.learn_priors,
         )
         self.components_, self.n_iter_ = self.model_.topic_word, self.model_.state.sweep
@@ -90,6 +91,14 @@ class LatentDirichletAllocation(
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = tags.input_tags.positive_only = True
         return tags
+
+    def _prior(self, given: Any) -> Any:
+        """None means 1 / n_components, as it does in scikit-learn."""
+        return (
+            1 / require_count("n_components", self.n_components, least=1)
+            if given is None
+            else given
+        )
 
     def _corpus(self, counts: Any, *, reset: bool = False) -> Corpus:
         if not reset:

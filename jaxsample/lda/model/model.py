@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Float64, Int32, Int64
+from jaxtyping import Float64, Int32
 
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
@@ -16,8 +16,9 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
 from jaxsample.lda.corpus.alignment import Aligned, Documents, align
 from jaxsample.lda.corpus.corpus import Corpus
-from jaxsample.lda.corpus.text import Tokenizer
-from jaxsample.lda.model import evaluation, ldavis, storage
+from jaxsample.lda.corpus.text import Split, Tokenizer
+from jaxsample.lda.model import evaluation, ldavis, prevalence, stability, storage, tables
+from jaxsample.lda.model.inferred import Inferred, Perplexity
 from jaxsample.lda.sampler.folding import infer_counts
 from jaxsample.lda.training.state import State
 
@@ -28,50 +29,6 @@ _TOPICS_SHOWN, _WORDS_SHOWN = 20, 10
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Inferred:
-    """The topic proportions of new documents, in their order."""
-
-    doc_topic: Float64[np.ndarray, "documents topics"]
-    """E[proportions | known words]. With no known word, that is the normalised prior."""
-    ids: pd.Index
-    num_tokens: Int64[np.ndarray, " documents"]
-    """How many of each document's tokens the model knows."""
-    num_unknown: Int64[np.ndarray, " documents"]
-    """How many it does not know. They have no effect on the proportions."""
-    unknown_words: "pd.Series[int]"
-    """How often each unknown word was met, commonest first."""
-
-    def to_pandas(self) -> pd.DataFrame:
-        """A row for each document: `tokens`, `unknown`, then `topic_0`, `topic_1` and so on."""
-        table = pd.DataFrame(self.doc_topic, index=self.ids).add_prefix("topic_")
-        table.insert(0, "tokens", self.num_tokens)
-        table.insert(1, "unknown", self.num_unknown)
-        return table
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
-        return np.array(self.doc_topic, dtype, copy=copy)
-
-    def __repr__(self) -> str:
-        commonest = ", ".join(map(repr, self.unknown_words.index[:5].tolist()))
-        return (
-            f"Inferred({len(self.ids):,} documents, {self.num_tokens.sum():,} known tokens, "
-            f"{self.num_unknown.sum():,} unknown{commonest and ', such as '}{commonest})"
-        )
-
-
-@dataclasses.dataclass(frozen=True)
-class Perplexity:
-    """A held-out perplexity, with how many tokens it scored and how many it could not."""
-
-    value: float
-    num_tokens: int
-    num_unknown: int
-
-    def __float__(self) -> float:
-        return self.value
-
-
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class TopicModel:
     """What `fit` returns. Topics are numbered from 0, and every array is read-only.
 
@@ -79,9 +36,8 @@ class TopicModel:
     """
 
     state: State
-    vocabulary: pd.Index
-    ids: pd.Index
-    tokenizer: Tokenizer | None = None
+    corpus: Corpus
+    """The training documents."""
 
     @functools.cached_property
     def topic_word(self) -> Float64[np.ndarray, "topics words"]:
@@ -118,9 +74,22 @@ class TopicModel:
         return self.state.settings.num_topics
 
     @property
-    def corpus(self) -> Corpus:
-        """The training documents."""
-        return Corpus(self.state.counts, self.vocabulary, self.ids, self.tokenizer)
+    def topic_names(self) -> tuple[str, ...]:
+        """The names that `seeds` gave the first topics. A free topic's is empty."""
+        names: tuple[str, ...] = ()
+        return names + ("",) * (self.num_topics - len(names))
+
+    @property
+    def vocabulary(self) -> pd.Index:
+        return self.corpus.vocabulary
+
+    @property
+    def ids(self) -> pd.Index:
+        return self.corpus.ids
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        return self.corpus.tokenizer
 
     @property
     def log_joint(self) -> pd.DataFrame:
@@ -136,23 +105,63 @@ class TopicModel:
         state = dataclasses.replace(self.state, chains=(chains[int(number)],))
         return dataclasses.replace(self, state=state)
 
-    def topics(self, num_words: int = 10) -> pd.DataFrame:
-        """A row for each topic: its `share` of the tokens, and its likeliest `words` as text."""
-        top = self.vocabulary.to_numpy()[self._top_columns(num_words)]
-        words = [" ".join(map(str, row)) for row in top]
-        return pd.DataFrame({"share": self._shares(), "words": words}).rename_axis("topic")
+    def topics(self, num_words: int = 10, *, relevance: float = 1.0) -> pd.DataFrame:
+        """A row for each topic: its `share` of the tokens, and its top `words` as text.
 
-    def top_words(self, num_words: int = 10) -> pd.DataFrame:
-        """The likeliest words of each topic: `topic`, `rank`, `word`, `probability`."""
-        top = self._top_columns(num_words)
-        return _ranking(self.topic_word, top, self.vocabulary, "word", "probability")
+        With seeds it also has a `name`, and with several chains their `agreement` on it.
+        """
+        top = self.vocabulary.to_numpy()[self._top_columns(num_words, relevance)]
+        return self._summary().assign(words=[" ".join(map(str, row)) for row in top])
+
+    def top_words(self, num_words: int = 10, *, relevance: float = 1.0) -> pd.DataFrame:
+        """The top words of each topic: `topic`, `rank`, `word`, `probability`.
+
+        A `relevance` of 1 ranks by that probability, and 0 by its ratio to the word's share of the
+        corpus. About 0.6 brings out the words that set a topic apart.
+        """
+        top = self._top_columns(num_words, relevance)
+        return tables.ranking(self.topic_word, top, self.vocabulary, "word", "probability")
 
     def top_documents(self, num_documents: int = 10) -> pd.DataFrame:
         """The documents most given to each topic: `topic`, `rank`, `document`, `proportion`."""
         filled = np.flatnonzero(self.corpus.document_lengths)  # the others show only the prior
         count = require_count("num_documents", num_documents, least=1)
-        top = filled[_largest(self.doc_topic[filled].T, count)]
-        return _ranking(self.doc_topic.T, top, self.ids, "document", "proportion")
+        top = filled[tables.largest(self.doc_topic[filled].T, count)]
+        return tables.ranking(self.doc_topic.T, top, self.ids, "document", "proportion")
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each training document: its metadata, its `tokens`, and its `doc_topic`."""
+        sizes = {"tokens": self.corpus.document_lengths}
+        return tables.documents(self.corpus.metadata, sizes, self.doc_topic, self.topic_names)
+
+    def token_topics(self) -> pd.DataFrame:
+        """A row for each token: its `document`, its `word`, and its `topic` after the last sweep.
+
+        A corpus keeps no order of words, so a document's tokens follow the vocabulary.
+        """
+        return tables.tokens(self.corpus, self.state.chains[0].assignments)
+
+    def prevalence(self, by: Any, *, bins: int | None = None, level: float = 0.95) -> pd.DataFrame:
+        """For each group of documents and each topic, the `mean` proportion, `low` and `high`.
+
+        Args:
+            by: A column of the metadata, or a value for each document.
+            bins: Cut numbers or dates into so many ranges with equally many documents.
+            level: The confidence of the intervals, which take the topics as given.
+        """
+        table = prevalence.prevalence(self.doc_topic, self.corpus, by, bins, level)
+        if any(self.topic_names):
+            table.insert(2, "name", np.array(self.topic_names, object)[table["topic"]])
+        return table
+
+    def stability(self) -> pd.DataFrame:
+        """A row for each topic: how well the other chains found it too.
+
+        Each chain's topics are matched one to one with the first's. `agreement` is the mean over
+        those chains, from 0 (as by chance) to 1 (the same tokens), `worst` is the least, and
+        `in_chain_1` and so on are the numbers of the matches.
+        """
+        return self._stability.copy()
 
     def infer(self, key: Any, documents: Documents, *, num_sweeps: int | None = None) -> Inferred:
         """The proportions of new documents, averaged over Gibbs sweeps with the topics fixed.
@@ -162,8 +171,15 @@ class TopicModel:
         """
         key, new = host_key(key), self._align(documents)
         doc_topic = self._fold_in(key, new.corpus, num_sweeps)
-        lengths = new.corpus.document_lengths
-        return Inferred(doc_topic, new.corpus.ids, lengths, new.num_unknown, new.unknown_words)
+        return Inferred(
+            doc_topic,
+            new.corpus.ids,
+            new.corpus.document_lengths,
+            new.num_unknown,
+            new.unknown_words,
+            new.corpus.metadata,
+            self.topic_names,
+        )
 
     def perplexity(
         self, key: Any, documents: Documents, *, num_sweeps: int | None = None
@@ -198,11 +214,28 @@ class TopicModel:
         corpus = self.corpus if documents is None else self._align(documents, scored=True).corpus
         return pd.Series(evaluation.npmi(top, corpus.counts), name="coherence").rename_axis("topic")
 
-    def plot_topics(self, topics: Sequence[int] | None = None, num_words: int = 10) -> "Figure":
-        """Bars for the top words of `topics`, or else of the 20 largest topics."""
+    def plot_topics(
+        self, topics: Sequence[int] | None = None, num_words: int = 10, *, relevance: float = 1.0
+    ) -> "Figure":
+        """Bars for the top words of `topics`, or else of the seeded and the largest, 20 in all."""
         from jaxsample.lda.model import plots
 
-        return plots.plot_topics(self.top_words(num_words), self.topics(1)["share"], topics)
+        top_words = self.top_words(num_words, relevance=relevance)
+        return plots.plot_topics(top_words, self._summary(), topics)
+
+    def plot_prevalence(
+        self,
+        by: Any,
+        topics: Sequence[int] | None = None,
+        *,
+        bins: int | None = None,
+        level: float = 0.95,
+    ) -> "Figure":
+        """`prevalence`, with a panel for each topic that `plot_topics` would show."""
+        from jaxsample.lda.model import plots
+
+        table = self.prevalence(by, bins=bins, level=level)
+        return plots.plot_prevalence(table, self.topics(3, relevance=0.6), topics, level)
 
     def plot_trace(self) -> "Figure":
         """Each chain's log joint per token, sweep by sweep."""
@@ -216,7 +249,7 @@ class TopicModel:
 
     def save(self, path: PathLike) -> None:
         """Write all that `load` and `resume` need, training counts included, to one file."""
-        storage.write(path, self.state, self.vocabulary, self.ids, self.tokenizer)
+        storage.write(path, self.state, self.corpus)
 
     def __repr__(self) -> str:
         chains = f"{len(self.state.chains)} chains of " if len(self.state.chains) > 1 else ""
@@ -225,26 +258,35 @@ class TopicModel:
         return f"TopicModel({shown}, {chains}{counted(self.state.sweep, 'sweep')})"
 
     def _repr_html_(self) -> str:
-        shares = self._shares()
-        largest = np.argsort(-shares, kind="stable")[:_TOPICS_SHOWN]
-        top = self.vocabulary.to_numpy()[_largest(self.topic_word[largest], _WORDS_SHOWN)]
-        rows = [
-            (str(k), Bar(shares[k] / shares.max()), f"{shares[k]:.1%}", listed(words, _WORDS_SHOWN))
-            for k, words in zip(largest, top.tolist(), strict=True)
-        ]
-        return html_table(
-            repr(self),
-            ("topic", "", "share", "likeliest words"),
-            rows,
-            f"Largest first. {first_of(len(rows), self.num_topics, 'topic')}",
-        )
+        shown = self._summary().nlargest(_TOPICS_SHOWN, "share")
+        columns = tables.largest(self.topic_word[shown.index], _WORDS_SHOWN)
+        cells = {
+            "topic": [f"{topic} {self.topic_names[topic]}".strip() for topic in shown.index],
+            "": [Bar(share) for share in shown["share"] / shown["share"].max()],
+            "share": [f"{share:.1%}" for share in shown["share"]],
+            "agreement": [f"{score:.2f}" for score in shown.get("agreement", ())],
+            "likeliest words": [listed(self.vocabulary[c].tolist(), _WORDS_SHOWN) for c in columns],
+        }
+        cells = {title: column for title, column in cells.items() if column}
+        note = f"Largest first. {first_of(len(shown), self.num_topics, 'topic')}"
+        return html_table(repr(self), tuple(cells), list(zip(*cells.values(), strict=True)), note)
 
-    def _shares(self) -> np.ndarray:
+    def _summary(self) -> pd.DataFrame:
         sizes = self.doc_topic_counts.sum(axis=0, dtype=np.int64)
-        return sizes / sizes.sum()
+        table = pd.DataFrame({"share": sizes / sizes.sum()}).rename_axis("topic")
+        if any(self.topic_names):
+            table.insert(0, "name", list(self.topic_names))
+        if len(self.state.chains) > 1:
+            table["agreement"] = self._stability["agreement"]
+        return table
 
-    def _top_columns(self, num_words: int) -> np.ndarray:
-        return _largest(self.topic_word, require_count("num_words", num_words, least=1))
+    @functools.cached_property
+    def _stability(self) -> pd.DataFrame:
+        return stability.stability(self.state.chains, self.corpus.counts)
+
+    def _top_columns(self, num_words: int, relevance: float = 1.0) -> np.ndarray:
+        scores = tables.word_scores(self.topic_word, self.corpus, relevance)
+        return tables.largest(scores, require_count("num_words", num_words, least=1))
 
     def _align(self, documents: Documents, *, scored: bool = False) -> Aligned:
         new = align(documents, self.vocabulary, self.tokenizer)
@@ -257,9 +299,12 @@ class TopicModel:
         return infer_counts(key, corpus.counts, self.topic_word, self.alpha, **options)
 
 
-def load(path: PathLike) -> TopicModel:
-    """The model that `TopicModel.save` wrote. Loading never runs code from the file."""
-    return TopicModel(*storage.read(path))
+def load(path: PathLike, *, tokenizer: Split | None = None) -> TopicModel:
+    """The model that `TopicModel.save` wrote. Loading never runs code from the file.
+
+    So a `tokenizer` function of your own is not in it: give it again to `infer` from raw text.
+    """
+    return TopicModel(*storage.read(path, tokenizer))
 
 
 def require_model(model: object) -> None:
@@ -274,24 +319,3 @@ def _read_only(array: np.ndarray) -> np.ndarray:
     view = array.view()
     view.flags.writeable = False
     return view
-
-
-def _largest(scores: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's largest scores. Of equals the first wins, on every machine."""
-    count = min(count, scores.shape[1])
-
-    def of_row(row: np.ndarray) -> np.ndarray:
-        candidates = np.flatnonzero(row <= np.partition(row, count - 1)[count - 1])
-        return candidates[np.argsort(row[candidates], kind="stable")[:count]]
-
-    # Most scores tie at the bottom, and NumPy then selects three times faster from the front.
-    return np.stack([of_row(-row) for row in scores])
-
-
-def _ranking(
-    scores: np.ndarray, top: np.ndarray, labels: pd.Index, item: str, score: str
-) -> pd.DataFrame:
-    topic, rank = np.indices(top.shape).reshape(2, -1)
-    picked = top.ravel()
-    columns = {"topic": topic, "rank": rank + 1, item: labels[picked], score: scores[topic, picked]}
-    return pd.DataFrame(columns)

@@ -99,7 +99,7 @@ def fit(
             stop_after=stop_after,
             saving=Saving(checkpoint, checkpoint_seconds),
         )
-    return TopicModel(state, corpus.vocabulary, corpus.ids, corpus.tokenizer)
+    return TopicModel(state, corpus)
 
 
 def resume(
