@@ -57,9 +57,12 @@ def _end(number: int, _: Any) -> NoReturn:
 
 def _in_flags(message: object) -> str:
     """A message with the library's arguments spelt as this command's options."""
-    arguments = r"\b(allow_partial|max_draws|memory_budget|method(?==))(?:=True|='(\w+)')?"
+    plain = "allow_partial|max_draws|memory_budget|method(?==)|min_documents|min_length|max_share"
+    quoted = "format|column|id_column|rows|layer|vocabulary|metadata|bins"
     return re.sub(
-        arguments, lambda m: f"--{m[1].replace('_', '-')} {m[2] or ''}".strip(), str(message)
+        rf"\b({plain})(?:=True|='(\w+)')?|`({quoted})`",
+        lambda m: f"--{(m[1] or m[3]).replace('_', '-')} {m[2] or ''}".strip(),
+        str(message),
     )
 
 

@@ -133,3 +133,41 @@ def test_a_checkpoint_carries_a_fit_on_and_refuses_another_seed():
     np.testing.assert_equal(carried, whole)
     with pytest.raises(JaxsampleError, match="differs in key"):
         run(*FIT, "--checkpoint", "run", "--seed", 8)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("seeds.txt", "# themes\nice: Puck, goal zamboni\n\nspace = ['rocket']\n"),
+        ("seeds.json", '{"ice": ["Puck", "goal", "zamboni"], "space": ["rocket"]}'),
+        ("seeds.csv", "Word,Topic\nPuck,ice\nrocket,space\ngoal zamboni,ice\n"),
+    ],
+)
+def test_seeds_come_from_a_file_and_unknown_ones_are_reported(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.warns(UserWarning, match="'zamboni'"):
+        table = table_of(run(*FIT, "--seeds", name, "--chains", 2))
+    assert table.columns.tolist() == ["topic", "name", "share", "agreement", "words"]
+    assert table["name"].tolist() == ["ice", "space"]
+    assert set(table["words"][0].split()[:2]) == {"puck", "goal"}
+
+
+def test_results_come_as_tables_beside_the_metadata(tmp_path):
+    pd.DataFrame({"name": list("hgfedcba"), "year": [2, 1] * 4}).to_csv("years.csv", index=False)
+    run(*FIT, "--metadata", "years.csv", "-o", "years.lda")
+    model, table = lda.load("years.lda"), table_of(run("documents", "years.lda"))
+    assert table.iloc[1, :3].to_dict() == {"document": "b", "year": 2, "tokens": 4}
+    np.testing.assert_allclose(table[["topic_0", "topic_1"]], model.doc_topic)
+    assert len(table_of(run("tokens", "years.lda"))) == 32
+    by_year = table_of(run("prevalence", "years.lda", "--by", "year", "--plot", "years.svg"))
+    np.testing.assert_allclose(by_year["mean"][:2], model.doc_topic[::2].mean(axis=0))
+    assert "<svg" in (tmp_path / "years.svg").read_text()
+
+
+@pytest.mark.slow
+def test_choose_compares_numbers_of_topics():
+    table = table_of(run("choose", *FIT[1:], "-k", "1,", "--held-out", 0.25)).set_index(
+        "num_topics"
+    )
+    assert table["perplexity"].idxmin() == 2
+    assert {"perplexity_sd", "coherence_sd", "agreement"} < set(table)

@@ -194,3 +194,16 @@ def test_splitting_documents_keeps_order_and_holds_out_no_empty_one(key):
     assert test.document_lengths.tolist() == sorted(test.ids)
     assert test.num_documents == 5
     assert sorted([*training.ids, *test.ids]) == list(range(40))
+
+
+def test_metadata_follows_names_or_else_positions_and_never_guesses():
+    def years(ids, index):
+        metadata = pd.DataFrame({"year": [1, 2, 3]}, index)
+        return Corpus.from_counts(DENSE, ids=ids, metadata=metadata).metadata["year"].tolist()
+
+    assert years([*"cab"], [*"abc"]) == [3, 1, 2]
+    assert years([*"cab"], None) == years(None, [*"abc"]) == years([*"cab"], [4, 8, 9]) == [1, 2, 3]
+    with pytest.raises(JaxsampleError, match="not exactly one for 'x'"):
+        years([*"cax"], [*"abc"])
+    with pytest.raises(JaxsampleError, match="by position or by number"):
+        years([2, 0, 1], None)

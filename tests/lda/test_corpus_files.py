@@ -1,6 +1,5 @@
 import contextlib
 import csv
-import gzip
 
 import numpy as np
 import pytest
@@ -17,17 +16,6 @@ UCI = "3\n3\n3\n1 1 2\n1 3 1\n3 2 3\n"
 LDAC = "2 2:1 0:2\n0\n1 1:3\n"
 LINES = "Café, café\frocket\n\nnull null null\n"
 TABLE = 'id,text\n007,"Café, ""café""\nrocket"\nNA,\nc,null null null\n'
-
-
-@pytest.fixture
-def write(tmp_path):
-    def write(name, text):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(gzip.compress(text.encode()) if name.endswith(".gz") else text.encode())
-        return path
-
-    return write
 
 
 @pytest.mark.parametrize(
@@ -115,7 +103,6 @@ def test_a_folder_is_read_in_sorted_order_without_hidden_files(write, tmp_path):
         ("x.csv", 'id,text\n1,"red\n2,blue\n', "line 2: .* end of data"),
         ("x.csv", "Title\nid,text\n1,red\nblue\n", "line 4: Expected 2 cells"),
         ("x.csv", "text,text\nred,blue\n", "2 columns called 'text'"),
-        ("x.jsonl", '{"text": "red"}\n', "The formats are"),
     ],
 )
 def test_bad_files_are_refused_by_cause(write, name, text, cause):
@@ -127,10 +114,10 @@ def test_bad_files_are_refused_by_cause(write, name, text, cause):
 @pytest.mark.parametrize(
     ("text", "options", "cause"),
     [
-        (UCI, {"min_documents": 2}, "for raw text"),
+        (UCI, {"token_pattern": "a"}, "for raw text"),
         (UCI, {"format": "docword"}, "not a valid format"),
-        (UCI, {"format": "uci", "column": "text"}, "no columns"),
-        (LINES, {"vocabulary": "words.txt"}, "for UCI and LDA-C"),
+        (UCI, {"format": "uci", "column": "text"}, "`column` is for csv"),
+        (LINES, {"vocabulary": "words.txt"}, "`vocabulary` is for uci"),
     ],
 )
 def test_an_option_that_cannot_apply_is_refused(write, text, options, cause):

@@ -92,7 +92,7 @@ def test_a_document_that_filtering_empties_keeps_its_row_and_id():
     [
         ([], {}, "empty"),
         ("one text", {}, "list of documents"),
-        (["fine", np.nan], {}, "Document 1 must be a string, not nan"),
+        (["fine", 3.5], {}, "Document 1 must be a string, not 3.5"),
         (["rockets", "hockey"], {"min_documents": 2}, "cut-offs leave the corpus empty"),
         (["rockets"], {"max_share": 50}, "at most 1"),
         (["rockets"], {"min_documents": 0.1}, "min_documents"),
@@ -109,3 +109,46 @@ def test_without_scikit_learn_only_its_stop_words_are_missing(monkeypatch):
     assert words_of("the rocket", stop_words=["the"]) == {"rocket": 1}
     with pytest.raises(JaxsampleError, match="`text` extra"):
         words_of("the rocket")
+
+
+@pytest.mark.parametrize("dtype", [object, "string", "category"])
+def test_blank_cells_are_empty_documents(dtype):
+    texts = pd.Series(["rockets", None, np.nan, "hockey"], dtype=dtype)
+    assert Corpus.from_texts(texts).document_lengths.tolist() == [1, 0, 0, 1]
+
+
+@pytest.mark.parametrize(
+    "spaced",
+    ["火箭 今天 进入 了 轨道", "ロケット は 今日 軌道 に 乗っ た", "จรวด เข้าสู่ วงโคจร แล้ว วันนี้"],
+)
+def test_text_without_spaces_is_refused_until_it_is_segmented(spaced):
+    words, unspaced = spaced.split(), spaced.replace(" ", "")
+    with pytest.raises(JaxsampleError, match=r"no spaces.*tokenizer"):
+        Corpus.from_texts([unspaced, "rockets"])
+    with pytest.warns(UserWarning, match="1 of 21 documents have no spaces"):
+        Corpus.from_texts([unspaced, *["rockets"] * 20])
+    assert (
+        words_of(spaced) == words_of(unspaced, tokenizer=lambda _: words) == dict.fromkeys(words, 1)
+    )
+
+
+def test_emptying_many_documents_is_reported():
+    with pytest.warns(UserWarning, match="No word is left of 20 of the 62 documents"):
+        Corpus.from_texts(["rockets", "hockey", "EU AI"] * 20 + ["", None])
+
+
+def test_own_rules_and_extra_stop_words():
+    text = "The C# of R, said C#"
+    assert words_of(text, tokenizer=str.split, extra_stop_words=["SAID"]) == {"C#": 2, "R,": 1}
+    assert words_of(text, token_pattern=r"(\w)\w*#?") == {"c#": 2, "r": 1, "said": 1}
+
+
+def test_token_lists_and_counts_take_the_cut_offs_of_raw_text():
+    words = np.array(["the", "ox", *(f"word{number}" for number in range(40))])
+    lists = words[np.random.RandomState(0).geometric(0.2, (30, 12)).clip(max=42) - 1].tolist()
+    rules = {"min_length": 3, "min_documents": 3, "max_share": 0.7, "stop_words": "english"}
+    expected = Corpus.from_texts(map(" ".join, lists), extra_stop_words=["word7"], **rules)
+    corpus = Corpus.from_tokens(lists, sorted(words), extra_stop_words=["Word7"], **rules)
+    assert corpus.vocabulary.tolist() == expected.vocabulary.tolist()
+    assert 3 < corpus.num_words < 15
+    np.testing.assert_array_equal(corpus.counts.toarray(), expected.counts.toarray())

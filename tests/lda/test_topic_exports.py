@@ -97,7 +97,7 @@ def test_a_changed_byte_is_an_error_or_changes_nothing(model, saved):
 @pytest.mark.parametrize(
     ("changes", "header", "cause"),
     [
-        ({}, {"version": 2}, "version 2"),
+        ({}, {"version": 3}, "version 3"),
         ({}, {"format": "other"}, "not a topic model"),
         ({}, {"vocabulary": ["a"]}, "does not match"),
         ({"chain1.assignments": np.full(38, 12)}, {}, "no valid topic"),

@@ -137,6 +137,8 @@ def _by_look(lines: list[str]) -> str | None:
     if len(lines) > 2 and sum(bool(_CODE.search(line.strip())) for line in lines) > len(lines) / 3:
         return "source code, or a file of settings"
     tabs = [line.strip().count("\t") for line in lines]
+    if _has_header(lines):
+        return "a table"
     if len(lines) > 1 and (usual := statistics.mode(tabs)) and tabs.count(usual) > 0.9 * len(tabs):
         return "a table whose header names no column 'text'"
     return None

@@ -119,12 +119,6 @@ def read_documents(
     return _with_file(found, metadata)
 
 
-def read_stop_words(choice: str) -> StopWords:
-    """The stop words that a setting names: "auto", "english", "none", or a file."""
-    named: dict[str, StopWords] = {"auto": "auto", "english": "english", "none": None}
-    return named[choice.lower()] if choice.lower() in named else read_words(choice)
-
-
 def _with_file(corpus: Corpus, metadata: PathLike | None) -> Corpus:
     if metadata is None:
         return corpus
@@ -238,12 +232,14 @@ class _Source:
                     f"but {vocabulary} lists {len(words):,}."
                 )
             return matrix_files.as_corpus(counts, path, words)
-        if words is None and known and known.is_pruned:
+        num_words = None if words is None else len(words)
+        if words is None and known and not known.is_pruned:
+            num_words = known.num_words
+        elif words is None and known:
             raise FileError(
                 f"The model dropped some words, so the word numbers of {path} may be those before "
                 "or after. Give the file that lists its words as `vocabulary`."
             )
-        num_words = len(words) if words is not None else known.num_words if known else None
         return matrix_files.as_corpus(
             count_files.parse_ldac(self.text, path, num_words), path, words
         )

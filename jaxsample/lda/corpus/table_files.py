@@ -148,7 +148,7 @@ def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:
 def _unboxed(column: "pd.Series[Any]") -> "pd.Series[Any]":
     """Whole numbers and truths with gaps, which Arrow gives as objects."""
     is_boxed = column.dtype == object and pd.api.types.infer_dtype(column) in ("integer", "boolean")
-    return column.convert_dtypes() if is_boxed else column
+    return pd.Series(pd.array(column.tolist())) if is_boxed else column
 
 
 def _parsed(column: "pd.Series[Any]") -> "pd.Series[Any]":

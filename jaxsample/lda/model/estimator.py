@@ -26,8 +26,8 @@ class LatentDirichletAllocation(
 
     Args:
         n_components: The number of topics.
-        doc_topic_prior: Alpha, the prior count of each topic in a document.
-        topic_word_prior: Beta, the prior count of each word in a topic.
+        doc_topic_prior: Alpha, the prior count of each topic in a document, or None for 1/K.
+        topic_word_prior: Beta, the prior count of each word in a topic, or None for 1/K.
         learn_priors: Whether the priors are only where learning starts.
         max_iter: The sweeps of a fit. All of them are run.
         max_doc_update_iter: The sweeps over each document that is transformed or scored.

@@ -76,7 +76,7 @@ class TopicModel:
     @property
     def topic_names(self) -> tuple[str, ...]:
         """The names that `seeds` gave the first topics. A free topic's is empty."""
-        names: tuple[str, ...] = ()
+        names = self.state.seeds.names if self.state.seeds else ()
         return names + ("",) * (self.num_topics - len(names))
 
     @property
