@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.generator import Generated, generate
 from jaxsample.lda.corpus.readers import read_corpus, read_documents
 from jaxsample.lda.model.evaluation import split_documents, split_tokens
 from jaxsample.lda.model.inferred import Inferred, Perplexity
-from jaxsample.lda.model.model import TopicModel, load
 from jaxsample.lda.model.selection import sweep_num_topics
+from jaxsample.lda.model.topic_model import TopicModel, load
 from jaxsample.lda.sampler import collapsed, full
 from jaxsample.lda.sampler.layout import lay_out
 from jaxsample.lda.training.fitting import fit, resume

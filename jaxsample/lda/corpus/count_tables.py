@@ -15,7 +15,7 @@ from jaxsample.core.errors import FileError
 from jaxsample.formats.matching import means_missing
 from jaxsample.formats.parsing import naming_errors
 from jaxsample.lda.corpus import table_files
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import made_unique
 from jaxsample.lda.corpus.matrix_files import SAY_WHICH
 from jaxsample.lda.corpus.table_files import NO_NAME, Table, plain

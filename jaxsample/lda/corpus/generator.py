@@ -17,7 +17,7 @@ from jaxsample.core.bits import Purpose, Seed, derive, host_key, threefry
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.portable import BLOCK
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.matrices import MAX_DOCUMENTS, MAX_TOKENS, MAX_WORDS
 from jaxsample.lda.training.arguments import require_prior
 from jaxsample.runtime.workers import num_cores, spans

@@ -17,7 +17,7 @@ from jaxsample.core.extras import import_extra
 from jaxsample.core.files import PathLike, format_suffix, opened
 from jaxsample.core.outputs import note_input
 from jaxsample.formats.parsing import naming_errors
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import made_unique
 from jaxsample.lda.corpus.matrices import MAX_DOCUMENTS
 from jaxsample.lda.corpus.text_files import read_words

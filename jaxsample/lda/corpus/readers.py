@@ -19,11 +19,11 @@ from jaxsample.lda.corpus import (
     table_files,
     text_files,
 )
-from jaxsample.lda.corpus.alignment import as_corpus
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
+from jaxsample.lda.corpus.new_documents import as_corpus
 from jaxsample.lda.corpus.text import Split, StopWords
 from jaxsample.lda.corpus.text_files import Texts, read_words
-from jaxsample.lda.model.model import TopicModel, require_model
+from jaxsample.lda.model.topic_model import TopicModel, require_model
 
 Rows = Literal["documents", "words"]
 

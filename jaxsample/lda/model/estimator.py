@@ -7,7 +7,7 @@ from jaxtyping import Float64
 
 from jaxsample.core.checks import require_count
 from jaxsample.core.extras import import_extra
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.training.fitting import fit
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from scipy import sparse
 from jaxsample.core.bits import Purpose, derive, host_key, host_uniforms
 from jaxsample.core.checks import require_between, require_memory
 from jaxsample.core.errors import ArgumentError
-from jaxsample.lda.corpus.corpus import Corpus, require_corpus
+from jaxsample.lda.corpus.documents import Corpus, require_corpus
 from jaxsample.runtime.workers import in_order, spans
 
 _TOKEN_STREAM, _DOCUMENT_STREAM = 0, 1

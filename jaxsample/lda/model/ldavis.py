@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float64
 from numpy.typing import ArrayLike
 
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 
 
 def arguments(topic_word: np.ndarray, doc_topic: np.ndarray, corpus: Corpus) -> dict[str, Any]:

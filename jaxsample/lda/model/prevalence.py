@@ -10,7 +10,7 @@ from scipy import sparse, special
 
 from jaxsample.core.checks import require_between, require_count
 from jaxsample.core.errors import ArgumentError, unknown_name
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import as_metadata
 from jaxsample.lda.corpus.matrices import is_filled
 

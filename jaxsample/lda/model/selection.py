@@ -7,9 +7,9 @@ import pandas as pd
 
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.model.evaluation import split_documents
-from jaxsample.lda.model.model import TopicModel
+from jaxsample.lda.model.topic_model import TopicModel
 from jaxsample.lda.training.fitting import fit
 
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 from jaxsample.core.archive import ArchiveFormat
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import as_labels
 from jaxsample.lda.corpus.text import Split, Tokenizer
 from jaxsample.lda.training.state import State

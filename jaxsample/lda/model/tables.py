@@ -9,7 +9,7 @@ from jaxtyping import Float64
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import made_unique
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsample.core.files import PathLike
-from jaxsample.lda.corpus.corpus import Corpus, require_corpus
-from jaxsample.lda.model.model import TopicModel, require_model
+from jaxsample.lda.corpus.documents import Corpus, require_corpus
+from jaxsample.lda.model.topic_model import TopicModel, require_model
 from jaxsample.lda.training import training
 from jaxsample.lda.training.arguments import choose_settings
 from jaxsample.lda.training.checkpoint import Saving

@@ -15,7 +15,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.lda.sampler.layout import Seeds
 
 if TYPE_CHECKING:
-    from jaxsample.lda.corpus.corpus import Corpus
+    from jaxsample.lda.corpus.documents import Corpus
 
 SEED_STRENGTH = 1.0
 _MOST_COUNTS = 2**31 - 1

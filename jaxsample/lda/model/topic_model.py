@@ -14,8 +14,8 @@ from jaxsample.core.checks import require_count
 from jaxsample.core.display import Bar, counted, first_of, html_table, listed
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
-from jaxsample.lda.corpus.alignment import Aligned, Documents, align
-from jaxsample.lda.corpus.corpus import Corpus
+from jaxsample.lda.corpus.documents import Corpus
+from jaxsample.lda.corpus.new_documents import Documents, NewDocuments, in_known_words
 from jaxsample.lda.corpus.text import Split, Tokenizer
 from jaxsample.lda.model import evaluation, ldavis, prevalence, stability, storage, tables
 from jaxsample.lda.model.inferred import Inferred, Perplexity
@@ -169,7 +169,7 @@ class TopicModel:
         `documents` is a corpus, raw texts, lists of words, or a matrix over the model's columns.
         A document's result is the same alone as among others.
         """
-        key, new = host_key(key), self._align(documents)
+        key, new = host_key(key), self._in_own_words(documents)
         doc_topic = self._fold_in(key, new.corpus, num_sweeps)
         return Inferred(
             doc_topic,
@@ -189,7 +189,7 @@ class TopicModel:
         A coin splits each document's known tokens in two. Each half is scored with the
         proportions inferred from the other, so every known token is scored exactly once.
         """
-        key, new = host_key(key), self._align(documents, scored=True)
+        key, new = host_key(key), self._in_own_words(documents, scored=True)
         halves = evaluation.split_tokens(key, new.corpus, 0.5)
         log_likelihood = sum(
             evaluation.log_likelihood(
@@ -211,7 +211,9 @@ class TopicModel:
         top = self._top_columns(require_count("num_words", num_words, least=2))
         if top.shape[1] < 2:
             raise ArgumentError("Coherence compares pairs of words, but the model has only one.")
-        corpus = self.corpus if documents is None else self._align(documents, scored=True).corpus
+        corpus = (
+            self.corpus if documents is None else self._in_own_words(documents, scored=True).corpus
+        )
         return pd.Series(evaluation.npmi(top, corpus.counts), name="coherence").rename_axis("topic")
 
     def plot_topics(
@@ -288,8 +290,8 @@ class TopicModel:
         scores = tables.word_scores(self.topic_word, self.corpus, relevance)
         return tables.largest(scores, require_count("num_words", num_words, least=1))
 
-    def _align(self, documents: Documents, *, scored: bool = False) -> Aligned:
-        new = align(documents, self.vocabulary, self.tokenizer)
+    def _in_own_words(self, documents: Documents, *, scored: bool = False) -> NewDocuments:
+        new = in_known_words(documents, self.vocabulary, self.tokenizer)
         if scored and new.corpus.num_tokens == 0:
             raise ArgumentError("There is nothing to score: no word of the documents is known.")
         return new

@@ -11,7 +11,7 @@ from pandas.api.types import is_integer_dtype
 from scipy import sparse
 
 from jaxsample.core.errors import ArgumentError
-from jaxsample.lda.corpus.corpus import Corpus, own_ids
+from jaxsample.lda.corpus.documents import Corpus, own_ids
 from jaxsample.lda.corpus.labels import is_numbered
 from jaxsample.lda.corpus.matrices import with_columns
 from jaxsample.lda.corpus.text import Tokenizer
@@ -21,7 +21,7 @@ Documents: TypeAlias = Corpus | Iterable[str] | Iterable[Iterable[Hashable]] | s
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Aligned:
+class NewDocuments:
     """Documents over a model's vocabulary, and what had to be left out of them."""
 
     corpus: Corpus
@@ -29,7 +29,9 @@ class Aligned:
     unknown_words: "pd.Series[int]"
 
 
-def align(documents: Documents, vocabulary: pd.Index, tokenizer: Tokenizer | None) -> Aligned:
+def in_known_words(
+    documents: Documents, vocabulary: pd.Index, tokenizer: Tokenizer | None
+) -> NewDocuments:
     """Match words by name. Columns without names must be the model's own, in its order."""
     corpus = as_corpus(documents, vocabulary, tokenizer)
     columns = _columns(corpus, vocabulary)
@@ -39,7 +41,7 @@ def align(documents: Documents, vocabulary: pd.Index, tokenizer: Tokenizer | Non
     uses = pd.Series(
         unknown.sum(axis=0, dtype=np.int64), corpus.vocabulary[~is_known], name="count"
     )
-    return Aligned(
+    return NewDocuments(
         Corpus(counts, vocabulary, corpus.ids, tokenizer, corpus.metadata),
         unknown.sum(axis=1, dtype=np.int64),
         uses[uses > 0].sort_values(ascending=False, kind="stable"),
