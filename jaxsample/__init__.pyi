@@ -68,6 +68,7 @@ from .networks.query import query as query
 from .networks.sample import sample as sample
 from .networks.sample import stream as stream
 from .results.answer import Answer as Answer
+from .results.averages import Averages as Averages
 from .results.bounds import chernoff_size as chernoff_size
 from .results.bounds import hoeffding_size as hoeffding_size
 from .results.estimate import Estimate as Estimate

@@ -190,7 +190,8 @@ def _is_plan(model: Any, *options: Any) -> bool:
         )
     if any(option is not None for option in options):
         raise ArgumentError(
-            "A plan's tables are fixed. For beta or clamped, use js.to_factor_graph(net, evidence)."
+            "A plan takes no start, beta or clamped. For those, pass the network as an energy "
+            "model: js.to_factor_graph(net, evidence)."
         )
     return True
 

@@ -1,7 +1,6 @@
 """Plans for the pure functions in `jaxsample.kernels`. Each is a pytree of arrays.
 
-With the same key, a kernel gives the same draws as the convenience of the same name. Forward and
-single-site plans of models with the same structure and zeros can be stacked for `vmap`.
+With the same key, a kernel gives the same draws as the convenience of the same name.
 A model with noisy nodes has its hidden variables as extra columns, after `len(net)`.
 They are working space, and Gibbs may leave them as they started.
 """

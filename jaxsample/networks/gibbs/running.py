@@ -22,10 +22,12 @@ from jaxsample.runtime.recording import num_bytes
 from jaxsample.runtime.shards import place
 from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.tiling import current_tiling
+from jaxsample.runtime.xla import as_one_kernel
 
 CHECKPOINT_FORMAT = ArchiveFormat("jaxsample.gibbs", 1, "Gibbs checkpoint")
 
 _KERNEL = Kernel(kernel.init, kernel.step, GibbsState(1, 0, None, 0))  # type: ignore[arg-type]
+_OBSERVED = _KERNEL._replace(step=as_one_kernel(kernel.step), is_plain=False)
 _START_WORK = 2**25
 """Variables drawn for each chain, at most, in search of its start."""
 
@@ -46,12 +48,26 @@ class Chains(ChainDriver):
     """Chains from fresh starts or from a checkpoint. Each method advances all of them."""
 
     def __init__(
-        self, key: np.ndarray, layout: ChainLayout, checkpoint: Checkpoint | None = None
+        self,
+        key: np.ndarray,
+        layout: ChainLayout,
+        checkpoint: Checkpoint | None = None,
+        *,
+        start: UInt[np.ndarray, "variable #chain"] | None = None,
+        observed: bool = False,
     ) -> None:
+        """If they are `observed`, a user's function may run between their sweeps."""
         attempts = np.uint32(np.clip(_START_WORK // len(layout.variables), 2**4, 2**16))
-        super().__init__(key, _KERNEL, layout.plan, layout.groups, attempts)
-        self._layout, self._checkpoint = layout, checkpoint
-        if not self.state(lambda state: state.started).all():
+        super().__init__(
+            key, _OBSERVED if observed else _KERNEL, layout.plan, layout.groups, attempts
+        )
+        self.layout, self._checkpoint = layout, checkpoint
+        if start is not None:
+            shape = len(layout.variables), layout.groups.num_chains
+            fresh = self.state()._replace(started=np.ones(shape[1], bool))
+            values = np.broadcast_to(start[layout.variables].astype(fresh.slots.dtype), shape)
+            self.restore(self.from_saved(values, fresh, 0), 0)
+        elif not self.state(lambda state: state.started).all():
             raise BudgetError(
                 f"No state of positive probability was found within the budget of "
                 f"{attempts:,} attempts for each chain. The evidence may be impossible, or "
@@ -73,7 +89,7 @@ class Chains(ChainDriver):
 
         With `partners`, the second kind counts each target's difference from its partner.
         """
-        layout = self._layout
+        layout = self.layout
         rows, sizes = np.searchsorted(layout.variables, targets), layout.sizes[targets]
         states = Indicators.of(rows, sizes, self.plan.schedule.dtype)
         kinds: list[Indicators | Differences] = [states]

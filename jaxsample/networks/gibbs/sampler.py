@@ -1,32 +1,41 @@
 """Gibbs sampling by name: plan, run, and wrap the chains."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from jax import Array
 from jax.sharding import Mesh
 
 from jaxsample.core.archive import fingerprint
 from jaxsample.core.bits import NUM_COUNTERS, host_key
 from jaxsample.core.checks import require_choice, require_count
+from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
+from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET, NUM_CHAINS, UPDATES
+from jaxsample.networks.gibbs import watching
 from jaxsample.networks.gibbs.planning import chain_layout
 from jaxsample.networks.gibbs.running import CHECKPOINT_FORMAT, Chains
 from jaxsample.networks.request import Interventions, Request
-from jaxsample.results.estimate import warn_unreliable
+from jaxsample.networks.starts import read_start
+from jaxsample.results.averages import Averages
+from jaxsample.results.estimate import warn_unless, warn_unreliable
 from jaxsample.results.mixing import SweepTraits
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS, Checkpoint
 from jaxsample.runtime.devices import flat_mesh, using
 from jaxsample.runtime.thinning import Thinning
 
+_FEWEST_JUDGED = 8
+
 
 def gibbs(
     key: Any,
-    net: Network,
+    net: Network | EnergyModel,
     num_draws: int,
     *,
     evidence: Findings | None = None,
@@ -34,17 +43,23 @@ def gibbs(
     num_chains: int = NUM_CHAINS,
     burn_in: int = 500,
     thin: int = 1,
+    start: Any = None,
+    observable: Callable[[Array], Any] | None = None,
     updates: str = "auto",
     memory_budget: int = MEMORY_BUDGET,
     mesh: Mesh | None = None,
     checkpoint: PathLike | None = None,
     checkpoint_seconds: float = CHECKPOINT_SECONDS,
-) -> Samples:
+) -> Any:
     """`num_draws` from each chain: one every `thin` sweeps, after `burn_in` sweeps.
 
     `updates="single-site"` is the textbook sweep. `"auto"` redraws strongly tied variables
     together, the whole model if that is cheap, and adds global moves where blocks do not fit in
     `memory_budget` bytes. Check the result's `verdict`; its estimates warn if that is bad.
+
+    `start` has the codes at which all the chains begin, or each. The verdict then costs a second
+    run, from dispersed starts. With an `observable`, a JAX function of one draw's codes, no draws
+    are stored: the result is its `Averages` over all the sweeps after the burn-in.
 
     With a `checkpoint` file, the run is saved every `checkpoint_seconds` and at its end. The same
     call then goes on from there, on any devices and to any `num_draws`, with the same result.
@@ -53,19 +68,29 @@ def gibbs(
     require_choice("updates", updates, UPDATES)
     num_chains = require_count("num_chains", num_chains, least=1, most=2**24)
     burn_in, thin = require_count("burn_in", burn_in), require_count("thin", thin, least=1)
-    thinning = Thinning(
-        arguments.require_draws(request.net, num_draws, copies=num_chains), burn_in, thin
-    )
+    if observable is None:
+        num_draws = arguments.require_draws(request.net, num_draws, copies=num_chains)
+    elif checkpoint is not None:
+        raise ArgumentError("A run with an observable stores no draws, and takes no checkpoint.")
+    else:
+        num_draws = require_count("The number of draws", num_draws, least=2)
+        watching.require_observable(observable, len(request.net))
+    if start is not None:
+        start = read_start(request.net, request.evidence, start, num_chains)
+    thinning = Thinning(num_draws, burn_in, thin)
     require_count("The number of sweeps", thinning.num_steps, most=NUM_COUNTERS // 2 - 1)
 
     with using(mesh):
+        if observable is not None:
+            return _averages(key, request, thinning, updates, num_chains, start, observable)
         saved = None
         if checkpoint is not None:
             run = _identity(
                 key, request, num_chains=num_chains, burn_in=burn_in, thin=thin, updates=updates
             )
+            run |= {} if start is None else {"start": fingerprint(start)}
             saved = Checkpoint(checkpoint, checkpoint_seconds, CHECKPOINT_FORMAT, run, flat_mesh())
-        draws, traits = run_chains(key, request, thinning, updates, num_chains, saved)
+        draws, traits = run_chains(key, request, thinning, updates, num_chains, saved, start)
     if traits.trap:
         warn_unreliable(traits.trap)
     return draws
@@ -78,11 +103,43 @@ def run_chains(
     updates: str = "auto",
     num_chains: int = NUM_CHAINS,
     checkpoint: Checkpoint | None = None,
+    start: np.ndarray | None = None,
 ) -> tuple[Samples, SweepTraits]:
     layout, traits = chain_layout(*request, updates, num_chains)
     domain, observed = request.net.domain, frozenset(request.evidence.observed)
-    values = Chains(key, layout, checkpoint).record(thinning, len(domain), domain.dtype)
-    return Samples.of_chains(domain, values.transpose(2, 0, 1), observed, traits), traits
+    chains = Chains(key, layout, checkpoint, start=start)
+    values = chains.record(thinning, len(domain), domain.dtype).transpose(2, 0, 1)
+    judged = traits if start is None else _after_start(key, chains, request, thinning, traits)
+    return Samples.of_chains(domain, values, observed, judged), traits
+
+
+def _averages(
+    key: np.ndarray,
+    request: Request,
+    thinning: Thinning,
+    updates: str,
+    num_chains: int,
+    start: np.ndarray | None,
+    observable: Callable[[Array], Any],
+) -> Averages:
+    layout, traits = chain_layout(*request, updates, num_chains)
+    chains = Chains(key, layout, start=start, observed=True)
+    halves = watching.half_means(chains, observable, len(request.net), thinning)
+    if start is not None:
+        traits = _after_start(key, chains, request, thinning, traits)
+    averages = Averages.of(halves, traits.trap)
+    warn_unless(averages.verdict)
+    return averages
+
+
+def _after_start(
+    key: np.ndarray, chains: Chains, request: Request, thinning: Thinning, traits: SweepTraits
+) -> SweepTraits:
+    if traits.trap or traits.exact:
+        return traits
+    if thinning.num_draws * thinning.thin < _FEWEST_JUDGED:
+        return traits._replace(trap="The chains are too short to diagnose: draw more from each.")
+    return traits._replace(trap=watching.doubt_about_start(key, chains, request, traits))
 
 
 def _identity(key: np.ndarray, request: Request, **settings: Any) -> dict[str, Any]:
