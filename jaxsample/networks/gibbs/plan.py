@@ -18,7 +18,7 @@ from jaxsample.networks.gibbs.jumps import JumpRecipe, Jumps
 from jaxsample.networks.gibbs.noisy import CauseUpdates, Collapsed
 from jaxsample.networks.gibbs.symmetries import Relabelling, Symmetry
 from jaxsample.networks.gibbs.traps import find_trap
-from jaxsample.networks.independent.proposals import Proposal, Recipe
+from jaxsample.networks.independent.proposals import Proposal, ProposalTables
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.sweep.schedule import Schedule, Updates, build_schedule, slots_by_variable
 from jaxsample.runtime.tiling import Tiling
@@ -114,8 +114,8 @@ class GibbsRecipe(NamedTuple):
     """A Gibbs plan before it is laid out for a device."""
 
     updates: Updates
-    starts: Recipe
-    informed_starts: Recipe | None = None
+    starts: ProposalTables
+    informed_starts: ProposalTables | None = None
     proposes: bool = False
     """Whether the informed starts also serve as a global move."""
     symmetry: Symmetry | None = None

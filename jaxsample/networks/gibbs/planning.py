@@ -15,7 +15,7 @@ from jaxsample.networks.gibbs.plan import GibbsRecipe, LocalUpdates
 from jaxsample.networks.gibbs.running import ChainLayout
 from jaxsample.networks.gibbs.symmetries import Symmetry, can_relabel, partners
 from jaxsample.networks.independent import proposals, search
-from jaxsample.networks.independent.proposals import Recipe
+from jaxsample.networks.independent.proposals import ProposalTables
 from jaxsample.networks.problem import Problem, with_zeros
 from jaxsample.networks.request import Request, Targets
 from jaxsample.results.mixing import SweepTraits, some_names
@@ -101,7 +101,9 @@ def _without_findings(
     return None if local.trap() else local
 
 
-def _informed_starts(request: Request, problem: Problem, local: LocalUpdates) -> Recipe | None:
+def _informed_starts(
+    request: Request, problem: Problem, local: LocalUpdates
+) -> ProposalTables | None:
     if len(local.problem.unknown) <= _MOST_ELIMINATED_FOR_STARTS or len(hubs_of(local.holds)):
         eliminator = Eliminator(problem, min(request.memory_budget, CHEAP_BUDGET), hasty=True)
         if eliminator.within_reach:
@@ -111,7 +113,7 @@ def _informed_starts(request: Request, problem: Problem, local: LocalUpdates) ->
     return None
 
 
-def _recipe(eliminator: Eliminator) -> Recipe:
+def _recipe(eliminator: Eliminator) -> ProposalTables:
     return proposals.eliminated(eliminator.problem, eliminator.factorise())
 
 

@@ -38,7 +38,7 @@ class Proposal:
     weights: Lookups | None
 
 
-class Recipe(NamedTuple):
+class ProposalTables(NamedTuple):
     """A proposal before it is laid out for a device."""
 
     variables: np.ndarray
@@ -63,13 +63,15 @@ class Recipe(NamedTuple):
         return Proposal(schedule, pack_weights(self.log_weights, slots, lanes=lanes, tiling=tiling))
 
 
-def prior(net: BayesNet, kept: np.ndarray, test: Evidence = Evidence()) -> Recipe:  # noqa: B008
+def prior(net: BayesNet, kept: np.ndarray, test: Evidence = Evidence()) -> ProposalTables:  # noqa: B008
     """Draw from the prior, and weigh by the likelihood of what was drawn, as rejection does."""
     updates = Updates(net.depths, select_tables(net.stacks, kept))
-    return Recipe(np.flatnonzero(kept), net.sizes, updates, *_relative_logs(test.stacks, net.sizes))
+    return ProposalTables(
+        np.flatnonzero(kept), net.sizes, updates, *_relative_logs(test.stacks, net.sizes)
+    )
 
 
-def likelihood_weighting(net: BayesNet, kept: np.ndarray, evidence: Evidence) -> Recipe:
+def likelihood_weighting(net: BayesNet, kept: np.ndarray, evidence: Evidence) -> ProposalTables:
     """Draw each variable given its parents and its own evidence, and weigh by P(that | parents)."""
     fixed, idle = np.full(len(net.sizes), FREE), idle_chains(net, evidence)
     observed = evidence.observed
@@ -96,13 +98,15 @@ def likelihood_weighting(net: BayesNet, kept: np.ndarray, evidence: Evidence) ->
         weights.append(Table(scope[:-1], totals))
     updates = Updates(net.depths, [*select_tables(net.stacks, untouched), *stack_tables(tilted)])
     clamped = clamp(stack_tables(weights), fixed)
-    return Recipe(np.flatnonzero(kept), net.sizes, updates, *_relative_logs(clamped, net.sizes))
+    return ProposalTables(
+        np.flatnonzero(kept), net.sizes, updates, *_relative_logs(clamped, net.sizes)
+    )
 
 
-def eliminated(problem: Problem, found: Factorisation) -> Recipe:
+def eliminated(problem: Problem, found: Factorisation) -> ProposalTables:
     """Draw from the conditionals, last bucket first, and then the barren variables.
 
-    The recipe takes over their tables.
+    The result takes over their tables.
     """
     whole, masses, log_weights = [], [], []
     for group, stack in found.stacks():
@@ -118,7 +122,9 @@ def eliminated(problem: Problem, found: Factorisation) -> Recipe:
         tabulated=[*whole, *_certain(problem), *problem.barren],
         terms=masses,
     )
-    return Recipe(problem.variables, problem.sizes, updates, log_weights, float(found.log_bound))
+    return ProposalTables(
+        problem.variables, problem.sizes, updates, log_weights, float(found.log_bound)
+    )
 
 
 def _masses(logs: np.ndarray, num_parts: int) -> np.ndarray:

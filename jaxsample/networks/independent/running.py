@@ -16,7 +16,7 @@ from jaxtyping import Float64, UInt
 from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost
 from jaxsample.core.indexing import at, repeat
 from jaxsample.networks.independent import importance, rejection
-from jaxsample.networks.independent.proposals import Proposal, Recipe
+from jaxsample.networks.independent.proposals import Proposal, ProposalTables
 from jaxsample.networks.sweep.schedule import in_fours
 from jaxsample.networks.sweep.tally import Indicators, partial_sums
 from jaxsample.runtime import workers
@@ -53,7 +53,7 @@ class Sums(NamedTuple):
 class Batches:
     """A proposal on the current mesh. Each device of a host makes its own stretch of a chunk."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: ProposalTables) -> None:
         tiling, count = current_tiling(), len(recipe.variables)
         tiles, lanes = tiling.num_tiles(count), tiling.num_lanes(count)
         self._chunks = chunks = Chunks(tiles * lanes)

@@ -12,7 +12,7 @@ from jaxsample.networks.elimination import planning as elimination
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
 from jaxsample.networks.elimination.posterior import BYTES_TO_SPLIT, CHEAP_ENTRIES, Eliminator
 from jaxsample.networks.independent import proposals
-from jaxsample.networks.independent.proposals import Recipe
+from jaxsample.networks.independent.proposals import ProposalTables
 from jaxsample.networks.independent.running import Batches
 from jaxsample.networks.request import Targets
 from jaxsample.results.weights import WeightSums
@@ -30,7 +30,7 @@ _USEFUL_GAP, _HOPELESS_GAP = 12.0, 60.0
 class Candidate(NamedTuple):
     """A proposal, and how it did in a pilot run with a key of its own."""
 
-    recipe: Recipe
+    recipe: ProposalTables
     batches: Batches
     description: str
     pilot: WeightSums | None
@@ -99,7 +99,7 @@ def _eliminated(tables: Eliminator, most_entries: int) -> Candidate:
     return _try(recipe, "a mini-bucket proposal" if recipe.log_weights else "the exact posterior")
 
 
-def _try(recipe: Recipe, description: str) -> Candidate:
+def _try(recipe: ProposalTables, description: str) -> Candidate:
     batches, logs = Batches(recipe), np.array([recipe.log_bound])
     if batches.weighted:
         count = _PILOT_DRAWS * MOST_SEARCHED // max(MOST_SEARCHED, len(recipe.variables))
