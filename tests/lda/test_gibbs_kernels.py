@@ -68,7 +68,7 @@ def reference_sweep(seed, counts, layout, assignments, alpha, beta, seeds):
     groups, (documents, words) = layout.shape.groups, tokens_of(counts)
     n_dk, n_wk = tables_of(counts, assignments, groups.width)
     n_wk[seeds.words, seeds.topics] += seeds.amounts
-    topics, n_k = assignments.astype(np.int64), n_wk.sum(axis=0)
+    topics, n_k = assignments.astype(np.int64), None
     slots = np.arange(layout.numbers.size, dtype=np.uint32).reshape(layout.numbers.shape)
 
     def draw(weights, bits):
@@ -78,7 +78,7 @@ def reference_sweep(seed, counts, layout, assignments, alpha, beta, seeds):
     for step in range(slots.shape[1]):
         filled = layout.numbers[:, step] < len(topics)
         i, bits = layout.numbers[:, step][filled], threefry(seed, slots[:, step][filled], 1)
-        n_k = n_wk.sum(axis=0) if layout.shape.is_exact or step % 8 == 0 else n_k
+        n_k = n_dk.sum(axis=0) if layout.shape.is_exact or step % 8 == 0 else n_k
         own = np.arange(groups.width) == topics[i, None]
         weights = (n_dk[documents[i]] - own + groups.pad(alpha)) * (n_wk[words[i]] - own + beta)
         weights /= n_k - own + counts.shape[1] * beta

@@ -147,6 +147,22 @@ def test_planted_topics_are_recovered(key):
     assert distances.min(axis=1).max() < 0.1
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("num_documents", "length"), [(1500, 50), (15_000, 4)])
+def test_the_defaults_find_as_many_topics_as_plain_gibbs_with_the_true_priors(
+    key, num_documents, length
+):
+    planted = js.lda.generate(key, num_documents, 2000, 50, length, alpha=0.02, beta=0.01)
+
+    def num_found(**options):
+        model = js.lda.fit(key, planted.corpus, 50, num_chains=2, **options)
+        topics = np.stack([chain.topic_word() for chain in model.state.chains])
+        overlaps = np.sqrt(topics) @ np.sqrt(planted.topic_word).T
+        return (overlaps.max(axis=1) > 0.84).sum()  # a Hellinger distance under 0.4
+
+    assert num_found() >= max(90, num_found(alpha=0.02, warm_up=0, **FIXED))
+
+
 @pytest.mark.parametrize(
     ("dense", "num_topics"),
     [([[1]], 1), ([[1]], 3), ([[0, 700], [0, 0]], 2), ([[2], [1], [900]], 2000)],

@@ -65,9 +65,9 @@ RUNS = {
 }
 
 DIGESTS = {
-    "exact sampler with learned priors": "9b8144ce54c25dd6",
-    "stepped sampler": "a32e8eace2592040",
-    "new documents": "14c9aa78cec8d37d",
+    "exact sampler with learned priors": "b8ae95f1b7c9b813",
+    "stepped sampler": "c86e661c81d01da9",
+    "new documents": "ce68729bbfc76fe8",
 }
 
 
@@ -80,8 +80,9 @@ def sweep_arguments():
 def fit_kernel():
     state, layout, priors = sweep_arguments()
     sums = (jax.eval_shape(lambda t: 0.0 * t.unpack(), t) for t in (state.documents, state.words))
-    stacked = jax.tree.map(lambda prior: prior[None], priors)
-    stretch = stretches.Stretch(np.int32(1), stacked, np.ones(1, bool), np.float32(30))
+    stretch = stretches.Stretch(
+        np.int32(1), priors, priors.beta[None], np.ones(1, bool), np.float32(30)
+    )
     mesh = Mesh(jax.devices()[:1], (AXIS,))
     arguments = SEED, np.uint32(0), layout.for_kernels(), None, stretches.Running(state, *sums)
     traced = stretches.advance.trace(mesh, *arguments, stretch, is_full=False)

@@ -119,8 +119,6 @@ def _sweep(seed: Seed, state: CollapsedState, layout: Layout, priors: Priors) ->
 
     def one_round(number: Array, state: CollapsedState) -> CollapsedState:
         n_k, first = state.totals, number.astype(np.uint32) * length
-        if layout.seeds is not None:
-            n_k = n_k.at[layout.seeds.topics].add(layout.seeds.amounts)
         running = Table(n_k.astype(np.uint32), 32, shape.groups) if shape.is_exact else None
         topics, (documents, words, _) = run_steps(
             functools.partial(conditional, _inverse_sizes(n_k, priors)),
@@ -167,7 +165,10 @@ def chain_seed(key: Any, chain: Word) -> Seed:
 
 
 def add_seeds(layout: Layout, words: Table, sign: int) -> Table:
-    """Seeds are in the table of words only during a sweep, so nothing else ever counts them."""
+    """Seeds are in n_wk only during a sweep, so nothing else ever counts them.
+
+    They are never in n_k, where strong ones would drive all other words out of their topic.
+    """
     if (seeds := layout.seeds) is None:
         return words
     num_rows = np.uint32(layout.shape.parts_per_device * layout.shape.words.rows_per_part)

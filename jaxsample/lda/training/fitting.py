@@ -54,7 +54,7 @@ def fit(
             or one for each topic. It is only a starting value, unless `learn_priors` is False.
         beta: The prior count of each word in a topic, and likewise a starting value.
         learn_priors: Start from `alpha` and `beta`, and move them towards the maximum of the
-            collapsed likelihood every ten sweeps. False keeps them fixed.
+            collapsed likelihood every ten sweeps after the warm-up. False keeps them fixed.
         seeds: Names for the first topics, in order, each with keywords that draw it towards a
             theme. The other topics are free. A word that the corpus lacks gives a warning.
         seed_strength: The sampler sees this many more tokens of a seed word in its topic for each

@@ -27,6 +27,9 @@ def warm_beta(beta: float, sweep: int, warm_up: int, mean_count: float) -> float
     Under the heaviest prior at which topics still form, words change topics freely, and the topics
     are better than those that freeze early under a small beta. So the warm-up lingers there: beta
     only halves, and then drops to its target. The rule was fitted on four public corpora.
+
+    Only n_wk + beta is warmed. With V beta as heavy in the denominator, a small topic would be
+    nearly all prior, fit no word, and die. As it is, small topics grow and split the large ones.
     """
     if sweep >= warm_up:
         return beta

@@ -1,9 +1,10 @@
 """Seeded topics: keywords draw a topic towards a theme (after Lu, Ott, Cardie and Tsou 2011).
 
-While it draws, the sampler sees extra tokens of each seed word in its topic. They are part of the
-prior, and no count, estimate or score includes them.
+While it draws, the sampler sees extra tokens of each seed word in its topic. They only steer: no
+count, estimate or score includes them.
 """
 
+import functools
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, NamedTuple, Self
@@ -15,7 +16,10 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.lda.sampler.layout import Seeds
 
 if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
     from jaxsample.lda.corpus.documents import Corpus
+
 
 SEED_STRENGTH = 1.0
 _MOST_COUNTS = 2**31 - 1
@@ -26,6 +30,22 @@ class SeededTopics(NamedTuple):
 
     names: tuple[str, ...]
     counts: Seeds
+
+    def head_starts(self, counts: "csr_array", num_topics: int) -> np.ndarray:
+        """For each token, 1 + the seeded topic in which it starts, or 0 for a random one.
+
+        Pseudo-counts of a few rare words cannot decide where their theme forms. So a topic starts
+        with the documents that are richest in its seeds, up to half an even share of the tokens.
+        """
+        lengths = counts.sum(axis=1)
+        starts = np.zeros(len(lengths), np.min_scalar_type(len(self.names)))
+        for topic in range(len(self.names)):
+            found = counts[:, self.counts.words[self.counts.topics == topic]].sum(axis=1)
+            holders = np.flatnonzero(found * (starts == 0))
+            richest = holders[np.argsort(-found[holders] / lengths[holders], kind="stable")]
+            before = lengths[richest].cumsum() - lengths[richest]
+            starts[richest[before < lengths.sum() / num_topics / 2]] = topic + 1
+        return starts.repeat(lengths)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         arrays = {"names": np.array(self.names), **self.counts._asdict()}
@@ -61,7 +81,7 @@ def seed_topics(
     if not seeds:
         return None
     frequencies = corpus.counts.T @ np.ones(corpus.num_documents, np.int32)
-    by_topic = [_columns(name, words, corpus, frequencies) for name, words in seeds.items()]
+    by_topic = list(map(functools.partial(_columns, corpus, frequencies), seeds, seeds.values()))
     words = np.concatenate(by_topic)
     amounts = np.ceil(strength * frequencies[words])
     if amounts.sum() + frequencies.sum() > _MOST_COUNTS:
@@ -74,7 +94,7 @@ def seed_topics(
 
 
 def _columns(
-    name: str, words: Iterable[Hashable], corpus: "Corpus", frequencies: np.ndarray
+    corpus: "Corpus", frequencies: np.ndarray, name: str, words: Iterable[Hashable]
 ) -> np.ndarray:
     """The columns of a topic's seed words, each once."""
     if isinstance(words, str) or not isinstance(words, Iterable):
@@ -87,7 +107,7 @@ def _columns(
         raise ArgumentError(f"The corpus has none of the seed words of {name!r}: [{unknown}].")
     if not is_known.all():
         message = f"The corpus lacks these seed words of {name!r}, which are left out: {unknown}."
-        warnings.warn(message, stacklevel=5)
+        warnings.warn(message, stacklevel=4)
     return np.unique(columns[is_known])
 
 

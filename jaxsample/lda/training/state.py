@@ -34,7 +34,7 @@ class Settings:
     num_sweeps: int
     """The length of the run that the schedule was made for. A run may stop early or go on."""
     warm_up: int
-    """Beta stays above its target until this sweep. 0 turns the warm-up off."""
+    """Until this sweep beta stays above its target, and no prior is learned."""
     burn_in: int
     """No sweep up to this one is kept. It is never less than `warm_up`."""
     thin: int
@@ -48,13 +48,13 @@ class Settings:
         return sweep > self.burn_in and (sweep - self.num_sweeps) % self.thin == 0
 
     def learns(self, sweep: int) -> bool:
-        """Whether the priors are learned anew after `sweep`."""
-        return self.learn_priors and sweep % _LEARN_EVERY == 0
+        """Whether the priors are learned after `sweep`. In the warm-up that would lose topics."""
+        since = sweep - self.warm_up
+        return self.learn_priors and since >= 0 and since % _LEARN_EVERY == 0
 
-    def next_tally(self, sweep: int) -> int:
-        """The first sweep after this one whose counts the trace or the priors need."""
-        periods = [self.trace_every] + [_LEARN_EVERY] * self.learn_priors
-        return min(sweep + period - sweep % period for period in periods)
+    def tallies(self, sweep: int) -> bool:
+        """Whether the trace or the priors need the counts after `sweep`."""
+        return self.learns(sweep) or sweep % self.trace_every == 0
 
     def traced(self, last: int) -> Int64[np.ndarray, " records"]:
         """The sweeps up to `last` at which the log joint is recorded."""

@@ -7,7 +7,6 @@ and the host is sent only histograms of the counts.
 import dataclasses
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -40,7 +39,8 @@ class Stretch(NamedTuple):
 
     length: Int32[Any, ""]
     priors: Priors
-    """Those of each sweep, stacked."""
+    betas: Float32[Any, " LONGEST"]
+    """Each sweep's beta in n_wk + beta. The denominator keeps the target; see `warm_beta`."""
     is_kept: Bool[Any, " LONGEST"]
     alpha_sum: Float32[Any, ""]
 
@@ -76,7 +76,7 @@ def advance(
     shape = layout.shape
 
     def sweep(turn: Array, running: Running) -> Running:
-        priors = jax.tree.map(lambda stacked: at(stacked, turn), stretch.priors)
+        priors = stretch.priors._replace(beta=at(stretch.betas, turn))
         state, _ = step(key, running.state, layout, priors, chain)
 
         def add_means(doc_topic: Array, word_topic: Array) -> tuple[Array, Array]:

@@ -92,7 +92,7 @@ class Trainer:
     """A corpus on the devices, which its chains use one after another."""
 
     def __init__(self, state: State) -> None:
-        self._key, self._settings = state.key, state.settings
+        self._state, self._key, self._settings = state, state.key, state.settings
         settings, lengths = state.settings, state.counts @ np.ones(state.counts.shape[1], np.int32)
         self._lengths, self._num_tokens = Tally.of(lengths[:, None]), int(lengths.sum())
         work = sweep_work(self._num_tokens, settings.num_topics)
@@ -119,13 +119,14 @@ class Trainer:
         settings, fixed = self._settings, (self._mesh, self._key, np.uint32(number), self._tokens)
         running = self._started(number, chain, done)
         while done < last:
-            sweeps = range(done + 1, min(done + self._longest, settings.next_tally(done), last) + 1)
-            done, stretch = sweeps[-1], self._stretch(chain, sweeps)
+            sweeps = range(done + 1, last + 1)[: self._longest]
+            done = next(filter(settings.tallies, sweeps), sweeps[-1])
+            stretch = self._stretch(chain, range(sweeps.start, done + 1))
             running, histograms = stretches.advance(
                 *fixed, self._layout.seeds, running, stretch, is_full=settings.sampler == "full"
             )
             by_document, by_word = fetch(self._mesh, histograms)  # which waits for the sweeps
-            if done == settings.next_tally(done - 1):
+            if settings.tallies(done):
                 num_words = self._layout.shape.words.num_items
                 tallies = Tally.of(*by_document), Tally.of(*by_word), self._lengths
                 chain = self._tallied(chain, Census.of(*tallies, num_words), done)
@@ -146,9 +147,9 @@ class Trainer:
         )
 
     def _started(self, number: int, chain: Chain, done: int) -> Running:
-        """The inverse of `fetched`. At sweep 0 it is what `collapsed.init` gives."""
+        """The inverse of `fetched`. Without seeds, sweep 0 is what `collapsed.init` gives."""
         layout, groups = self._layout, self._layout.shape.groups
-        topics = layout.spread(chain.assignments) if done else self._random_topics(number)
+        topics = layout.spread(chain.assignments) if done else self._first_topics(number)
         tables = layout.count(topics)
         sums = []
         for partition, shape, values in (
@@ -162,7 +163,7 @@ class Trainer:
         running = Running(CollapsedState(topics, *tables, totals, np.uint32(done)), *sums)
         return jax.tree.map(lambda spec, part: place(self._mesh, part, spec), RUNNING, running)
 
-    def _random_topics(self, number: int) -> np.ndarray:
+    def _first_topics(self, number: int) -> np.ndarray:
         topics = np.empty(self._layout.numbers.shape, self._layout.topic_dtype)
         seed, flat = chain_seed(self._key, number), topics.ravel()
 
@@ -171,16 +172,20 @@ class Trainer:
             flat[span.start : span.stop] = first_topics(seed, slots, self._settings.num_topics)
 
         on_all_cores(draw, spans(0, len(flat), _SLOTS_AT_ONCE))
+        if seeds := self._state.seeds:
+            starts = seeds.head_starts(self._state.counts, self._settings.num_topics)
+            is_seeded = self._layout.spread(starts > 0).astype(bool)
+            topics[is_seeded] = self._layout.spread(starts - 1)[is_seeded]
         return topics
 
     def _stretch(self, chain: Chain, sweeps: range) -> Stretch:
         settings, mean_count = self._settings, self._num_tokens / chain.topic_word_sum.size
-        betas = (priors.warm_beta(chain.beta, n, settings.warm_up, mean_count) for n in sweeps)
-        each = [Priors.of(self._layout, chain.alpha, beta) for beta in betas]
         padded = np.arange(stretches.LONGEST).clip(max=len(sweeps) - 1)
+        betas = [priors.warm_beta(chain.beta, n, settings.warm_up, mean_count) for n in sweeps]
         return Stretch(
             length=np.int32(len(sweeps)),
-            priors=jax.tree.map(lambda *values: np.stack(values)[padded], *each),
+            priors=Priors.of(self._layout, chain.alpha, chain.beta),
+            betas=np.array(betas, np.float32)[padded],
             is_kept=np.array([settings.keeps(sweep) for sweep in sweeps])[padded],
             alpha_sum=np.float32(chain.alpha.sum()),
         )
