@@ -35,8 +35,8 @@ from .formats import save as save
 from .formats import save_evidence as save_evidence
 from .formats import to_pgmpy as to_pgmpy
 from .formats import to_pyagrum as to_pyagrum
-from .learning.cases.api import impute as impute
-from .learning.cases.api import query_cases as query_cases
+from .learning.cases.impute import impute as impute
+from .learning.cases.query import query_cases as query_cases
 from .learning.cases.most_probable import most_probable as most_probable
 from .learning.tables.api import learn as learn
 from .models.bayes import BayesNet as BayesNet

@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -36,30 +36,31 @@ _LOST_BY_PANDAS = frozenset([
 """What `pandas.read_csv` turns into NaN by default."""
 
 
-def load_cases(path: PathLike, net: Network) -> pd.DataFrame:
+def load_cases(path: PathLike, net: Network, *, without: Collection[int] = ()) -> pd.DataFrame:
     """The cases in a delimited, Parquet or UAI evidence file, which may be gzipped.
 
     Columns that name no variable come first, as they are. Then there is a categorical column for
-    each variable that the file names, in the model's order.
+    each variable that the file names, in the model's order, but for those numbered in `without`,
+    whose cells are never read.
     """
-    frame = concatenated(stream_cases(path, net))
+    frame = concatenated(stream_cases(path, net, without=without))
     if not is_parquet(path):
         for name, column in other_columns(frame, net).items():
             frame[name] = _typed(column)
     return frame
 
 
-def stream_cases(path: PathLike, net: Network) -> Iterator[pd.DataFrame]:
+def stream_cases(path: PathLike, net: Network, *, without: Collection[int] = ()) -> Iterator[pd.DataFrame]:
     """The same in batches, at least one. Other columns of a text file stay text."""
     variables = Names.of_variables(net)
     if format_suffix(path) == ".evid":
-        yield _read_sets(path, net)
+        yield _read_sets(path, net, without)
         return
     columns, start, num_blank, first_blank = None, 0, 0, 0
     for frame, header_line in read_batches(path, variables.__contains__):
         with naming_errors(path):
             with at_line(header_line) if header_line else contextlib.nullcontext():
-                columns = columns or _Columns(frame, net, variables)
+                columns = columns or _Columns(frame, net, variables, without)
             cases = columns.matched(frame, by_line=bool(header_line))
         if header_line:
             is_blank = frame.isna().all(axis=1)
@@ -74,14 +75,14 @@ def stream_cases(path: PathLike, net: Network) -> Iterator[pd.DataFrame]:
         warnings.warn(f"{path}, line {first_blank}: {doubt}", FileWarning, stacklevel=4)
 
 
-def cases_from_frame(frame: pd.DataFrame, net: Network) -> pd.DataFrame:
+def cases_from_frame(frame: pd.DataFrame, net: Network, *, without: Collection[int] = ()) -> pd.DataFrame:
     """A data frame as `load_cases` would give it, with its index kept.
 
     Cells are names of states, never positions. NaN and None are missing too.
     """
     if not isinstance(frame, pd.DataFrame):
         raise ArgumentError(f"Cases must be a pandas DataFrame, not {type(frame).__name__}.")
-    columns = _Columns(frame, net, Names.of_variables(net))
+    columns = _Columns(frame, net, Names.of_variables(net), without)
     for variable, place in columns.places.items():
         _refuse_lost_states(frame.iloc[:, place], net.domain.states[variable])
     return columns.matched(frame, by_line=False)
@@ -120,12 +121,13 @@ def row_weights(others: pd.DataFrame) -> Float64[np.ndarray, " case"] | None:
 class _Columns:
     """Which column of a table is which variable. Each distinct cell is matched once a batch."""
 
-    def __init__(self, frame: pd.DataFrame, net: Network, variables: Names) -> None:
+    def __init__(self, frame: pd.DataFrame, net: Network, variables: Names, without: Collection[int]) -> None:
         labels = frame.columns.tolist()
-        self.places = match_columns(labels, lambda k: frame.iloc[:1000, k].dropna(), net, variables)
+        places = match_columns(labels, lambda k: frame.iloc[:1000, k].dropna(), net, variables)
+        self.places = {v: place for v, place in places.items() if v not in without}
         self._net = net
         self._states = {variable: Names.of_states(net, variable) for variable in self.places}
-        others = sorted(set(range(len(labels))) - set(self.places.values()))
+        others = sorted(set(range(len(labels))) - set(places.values()))
         self._others = dict(zip(_unique([labels[k] for k in others]), others, strict=True))
 
     def matched(self, frame: pd.DataFrame, *, by_line: bool) -> pd.DataFrame:
@@ -199,11 +201,11 @@ def _typed(column: pd.Series) -> pd.Series:
     return values.reindex(column.cat.codes).set_axis(column.index)
 
 
-def _read_sets(path: PathLike, net: Network) -> pd.DataFrame:
+def _read_sets(path: PathLike, net: Network, without: Collection[int]) -> pd.DataFrame:
     text = read_lines(path, max_bytes=MAX_FILE_BYTES)
     with naming_file(path):
         sets = uai.read_evidence(text, net.domain.sizes)
-    observed = set().union(*sets)
+    observed = set().union(*sets).difference(without)
     require_memory(16 * len(sets) * len(observed), f"{len(sets):,} cases", "Split the file.")
     codes = {v: np.array([findings.get(v, BLANK) for findings in sets]) for v in observed}
     return pd.DataFrame(_categorical(net, codes), pd.RangeIndex(len(sets)))

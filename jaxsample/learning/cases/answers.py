@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,20 +11,11 @@ import pandas as pd
 from jaxsample.core.display import counted, first_of, html_table, shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.formats.cases import beside
+from jaxsample.learning.cases.outcomes import Outcomes
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
 
 _CASES_SHOWN, _STATES_SHOWN = 5, 10
-
-
-class Outcome(enum.StrEnum):
-    OK = "ok"
-    IMPOSSIBLE = "impossible"
-    UNRELIABLE = "unreliable"
-
-    @classmethod
-    def column(cls, outcomes: np.ndarray) -> pd.Categorical:
-        return pd.Categorical(outcomes.astype(str), list(map(str, cls)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -39,7 +29,7 @@ class CaseAnswers:
     """A row for each case, and a column for each state of each target in turn."""
     stderrs: np.ndarray
     log_evidences: np.ndarray
-    outcomes: np.ndarray
+    outcomes: Outcomes
     others: pd.DataFrame
     """The cases' columns that are no variables, such as IDs."""
 
@@ -55,7 +45,7 @@ class CaseAnswers:
         rows = [
             [shortened(case), str(outcome), *(f"{value:.4g}" for value in values[: len(shown)])]
             for case, outcome, values in zip(
-                self.index[:_CASES_SHOWN], self.outcomes, self.probabilities, strict=False
+                self.index[:_CASES_SHOWN], self.status, self.probabilities, strict=False
             )
         ]
         notes = first_of(len(rows), len(self), "case"), first_of(len(shown), len(labels), "state")
@@ -63,13 +53,22 @@ class CaseAnswers:
 
     @property
     def _title(self) -> str:
-        counts = ", ".join(f"{n:,} {s}" for s, n in self.status.value_counts().items() if n)
-        return f"CaseAnswers for {counted(len(self.targets), 'variable')}: {counts or 'no cases'}"
+        statuses, bases = (
+            ", ".join(f"{n:,} {name}" for name, n in column.value_counts().items() if n)
+            for column in (self.status, self.basis)
+        )
+        title = f"CaseAnswers for {counted(len(self.targets), 'variable')}"
+        return f"{title}: {statuses or 'no cases'}" + f" (basis: {bases})" * bool(bases)
 
     @property
     def status(self) -> pd.Series:
         """`ok`, `impossible` (proved) or `unreliable` (sampling gave no trustworthy answer)."""
-        return pd.Series(Outcome.column(self.outcomes), self.index, name="status")
+        return pd.Series(self.outcomes.status, self.index, name="status", copy=True)
+
+    @property
+    def basis(self) -> pd.Series:
+        """What each answer rests on: `exact`, `bounded`, `unbounded` or `chains`."""
+        return pd.Series(self.outcomes.basis, self.index, name="basis", copy=True)
 
     @property
     def log_evidence(self) -> pd.Series:
@@ -85,8 +84,9 @@ class CaseAnswers:
     def to_pandas(self) -> pd.DataFrame:
         """The cases' other columns, `status`, `log_evidence`, and one for each `variable=state`."""
         table = pd.DataFrame(self.probabilities, self.index, self._labels(), copy=True)
-        table.insert(0, "status", self.status.array)
-        table.insert(1, "log_evidence", self.log_evidences)
+        table.insert(0, "log_evidence", self.log_evidences)
+        for name, column in self.outcomes.columns().items():
+            table.insert(0, name, column)
         return beside(self.others, table)
 
     def _labels(self) -> list[str]:

@@ -10,10 +10,9 @@ import numpy as np
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.files import PathLike
 from jaxsample.formats.cases import beside
-from jaxsample.learning.cases.answers import Outcome
-from jaxsample.learning.cases.api import CaseTable, solve_alone, solve_together
+from jaxsample.learning.cases.outcomes import Outcomes
+from jaxsample.learning.cases.table import Cases, CaseTable
 from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.evidence import Findings, parse_evidence
@@ -24,6 +23,7 @@ from jaxsample.networks.elimination.factorisation import likeliest_state
 from jaxsample.networks.explain import explain
 from jaxsample.networks.request import Request
 from jaxsample.results import frames
+from jaxsample.results.estimate import Basis
 from jaxsample.results.explanation import Explanation, explanations_frame
 
 if TYPE_CHECKING:
@@ -38,7 +38,7 @@ def most_probable(
 @overload
 def most_probable(
     key: Any, net: Network | EnergyModel, targets: str | Iterable[str] | None = ..., *,
-    cases: pd.DataFrame | PathLike, do: Mapping[str, Any] | None = ..., memory_budget: int = ...,
+    cases: Cases, do: Mapping[str, Any] | None = ..., memory_budget: int = ...,
 ) -> pd.DataFrame: ...  # fmt: skip
 def most_probable(
     key: Any,
@@ -46,7 +46,7 @@ def most_probable(
     targets: str | Iterable[str] | None = None,
     *,
     evidence: Findings | None = None,
-    cases: pd.DataFrame | PathLike | None = None,
+    cases: Cases | None = None,
     do: Mapping[str, Any] | None = None,
     memory_budget: int = MEMORY_BUDGET,
 ) -> Explanation | pd.DataFrame:
@@ -82,26 +82,27 @@ def _explain_cases(key: np.ndarray, request: Request, table: CaseTable) -> pd.Da
     require_memory(8 * len(table) * len(wanted), "The explanations", "Name fewer targets or rows.")
     codes = np.full((len(table), len(wanted)), -1, frames.code_dtype(net.domain))
     weights, bounds = np.full((2, len(table)), np.nan)
-    outcomes = np.full(len(table), Outcome.OK, object)
+    outcomes = Outcomes(len(table))
     eliminator = CaseEliminator(net, table.variables, wanted, memory_budget, maximise=True)
 
-    def together(rows: slice) -> None:
+    def together(rows: np.ndarray) -> None:
         found = eliminator.factorise(table.codes[rows])
         codes[rows] = eliminator.completed(found, likeliest_state)[:, 0, wanted]
         weights[rows] = bounds[rows] = found.log_bound
+        outcomes.note_exact(rows, found.log_bound)
 
-    def alone(row: int) -> None:
+    def alone(row: int) -> Basis:
         findings = table.findings(row)
         own = request._replace(evidence=parse_evidence(net.domain, findings))
         best = explain(table.keys(key, row), own, findings)
         codes[row], weights[row], bounds[row] = best.values, best.log_weight, best.log_bound
+        return Basis.BOUNDED
 
     if eliminator.is_worth_sharing:
-        solve_together(len(table), eliminator, together)
+        eliminator.in_batches(outcomes.pending(), together)
     else:
-        solve_alone(alone, outcomes)
-    impossible = (weights == -np.inf) | (outcomes == Outcome.IMPOSSIBLE)
-    outcomes[impossible], codes[impossible] = Outcome.IMPOSSIBLE, -1
-    weights[impossible] = bounds[impossible] = -np.inf
-    extra = {"log_weight": weights, "log_bound": bounds, "status": Outcome.column(outcomes)}
+        outcomes.solve_each(alone)
+    codes[outcomes.failed] = -1
+    weights[outcomes.impossible] = bounds[outcomes.impossible] = -np.inf
+    extra = {"log_weight": weights, "log_bound": bounds, "status": outcomes.status}
     return beside(table.others, explanations_frame(net.domain, wanted, codes, table.index, **extra))

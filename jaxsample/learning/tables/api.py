@@ -13,7 +13,7 @@ from jaxsample.core.errors import ArgumentError, ImpossibleEvidenceError
 from jaxsample.core.files import PathLike
 from jaxsample.formats.cases import WEIGHT_COLUMN, row_weights
 from jaxsample.formats.matching import BLANK
-from jaxsample.learning.cases.api import CaseTable
+from jaxsample.learning.cases.table import CaseTable
 from jaxsample.learning.tables.completions import Completions, informed, plan_completions
 from jaxsample.learning.tables.entries import Entries
 from jaxsample.learning.tables.posterior import LearnedTables, require_room
@@ -73,11 +73,11 @@ def learn(
     burn_in, thin = require_count("burn_in", burn_in), require_count("thin", thin, least=1)
     max_sweeps = None if max_sweeps is None else require_count("max_sweeps", max_sweeps)
     budget, entries = arguments.budget_in_bytes(memory_budget), Entries(net)
-    prior_counts, table = _prior_counts(entries, prior), CaseTable(net, cases)
+    prior_counts, table = _prior_counts(entries, prior), CaseTable.of(net, cases)
 
     rows = _repeated_rows(table)
     codes = np.full((len(net), len(rows)), BLANK, np.int32)
-    codes[table.variables] = table.codes[rows].T
+    codes[list(table.variables)] = table.codes[rows].T
     plan = plan_completions(entries, codes, budget)
     if not prior_counts.all():
         _require_possible(entries, prior_counts, plan, codes, table.index[rows], budget)

@@ -13,7 +13,6 @@ from jaxtyping import Float
 from jaxsample.core.bits import Purpose
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError, UnreliableAnswerError
-from jaxsample.learning.cases.api import solve_together
 from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.learning.tables.augmentation import draw_log_tables
 from jaxsample.learning.tables.entries import Entries
@@ -167,7 +166,7 @@ class LearnedTables:
         weights = mixture.reshape(-1, len(entries))
         marginals, logs = np.empty((net.sizes[targets].sum(), len(weights))), np.empty(len(weights))
 
-        def together(rows: slice) -> None:
+        def together(rows: np.ndarray) -> None:
             means = entries.normalised(weights[rows])
             tables = [
                 Table((eliminator.row_variable, *entries.scopes[v]), entries.table(means, v))
@@ -176,7 +175,7 @@ class LearnedTables:
             found = eliminator.factorise(np.empty((len(means), 0)), [*tables, *evidence.tables])
             marginals[:, rows], logs[rows] = eliminator.marginals(found, targets).T, found.log_bound
 
-        solve_together(len(weights), eliminator, together)
+        eliminator.in_batches(np.arange(len(weights)), together)
         if logs.max() == -np.inf:
             raise impossible()
         shape = mixture.shape[:2]
