@@ -38,7 +38,8 @@ from .formats import to_pyagrum as to_pyagrum
 from .learning.cases.impute import impute as impute
 from .learning.cases.query import query_cases as query_cases
 from .learning.cases.most_probable import most_probable as most_probable
-from .learning.tables.api import learn as learn
+from .learning.predict import predict as predict
+from .learning.tables.learn import learn as learn
 from .models.bayes import BayesNet as BayesNet
 from .models.bayes import Node as Node
 from .models.energy.binary import RBM as RBM

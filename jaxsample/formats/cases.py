@@ -1,5 +1,6 @@
 """Many cases, one a row, as a data frame of the model's own state names."""
 
+import collections
 import contextlib
 import warnings
 from collections.abc import Collection, Hashable, Iterable, Iterator
@@ -50,7 +51,9 @@ def load_cases(path: PathLike, net: Network, *, without: Collection[int] = ()) -
     return frame
 
 
-def stream_cases(path: PathLike, net: Network, *, without: Collection[int] = ()) -> Iterator[pd.DataFrame]:
+def stream_cases(
+    path: PathLike, net: Network, *, without: Collection[int] = ()
+) -> Iterator[pd.DataFrame]:
     """The same in batches, at least one. Other columns of a text file stay text."""
     variables = Names.of_variables(net)
     if format_suffix(path) == ".evid":
@@ -75,7 +78,20 @@ def stream_cases(path: PathLike, net: Network, *, without: Collection[int] = ())
         warnings.warn(f"{path}, line {first_blank}: {doubt}", FileWarning, stacklevel=4)
 
 
-def cases_from_frame(frame: pd.DataFrame, net: Network, *, without: Collection[int] = ()) -> pd.DataFrame:
+def numeric_columns(path: PathLike, net: Network) -> dict[Hashable, str]:
+    """The other columns of a text file that `load_cases` would give as numbers, and their types."""
+    variables, kinds = Names.of_variables(net), collections.defaultdict(set)
+    for frame, _ in read_batches(path, variables.__contains__):
+        for name, column in frame.items():
+            if name not in variables and column.notna().any():
+                kinds[name].add(_typed(column).dtype.kind)
+    numeric = {name: found for name, found in kinds.items() if found <= set("if")}
+    return {name: "float64" if "f" in found else "Int64" for name, found in numeric.items()}
+
+
+def cases_from_frame(
+    frame: pd.DataFrame, net: Network, *, without: Collection[int] = ()
+) -> pd.DataFrame:
     """A data frame as `load_cases` would give it, with its index kept.
 
     Cells are names of states, never positions. NaN and None are missing too.
@@ -105,14 +121,15 @@ def beside(others: pd.DataFrame, results: pd.DataFrame, repeats: int = 1) -> pd.
 def row_weights(others: pd.DataFrame) -> Float64[np.ndarray, " case"] | None:
     """How many cases each row stands for, if the table says."""
     named = [name for name in others if str(name).casefold() == WEIGHT_COLUMN.casefold()]
-    if not named:
-        return None
-    column = others[named[0]]
+    return as_weights(others[named[0]]) if named else None
+
+
+def as_weights(column: pd.Series) -> Float64[np.ndarray, " case"]:
     weights = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
     if (wrong := ~((weights >= 0) & (weights < np.inf))).any():
         row = int(wrong.argmax())
         raise ArgumentError(
-            f"In row {others.index[row]}: {WEIGHT_COLUMN} must be a number of cases, "
+            f"In row {column.index[row]}: {column.name} must be a number of cases, "
             f"not {column.tolist()[row]!r}."
         )
     return weights
@@ -121,7 +138,9 @@ def row_weights(others: pd.DataFrame) -> Float64[np.ndarray, " case"] | None:
 class _Columns:
     """Which column of a table is which variable. Each distinct cell is matched once a batch."""
 
-    def __init__(self, frame: pd.DataFrame, net: Network, variables: Names, without: Collection[int]) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, net: Network, variables: Names, without: Collection[int]
+    ) -> None:
         labels = frame.columns.tolist()
         places = match_columns(labels, lambda k: frame.iloc[:1000, k].dropna(), net, variables)
         self.places = {v: place for v, place in places.items() if v not in without}

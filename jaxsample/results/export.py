@@ -48,16 +48,24 @@ def write_table(frame: pd.DataFrame, path: PathLike | None) -> None:
 
     In CSV, text that a spreadsheet would run as a formula gets a single quote in front.
     """
+    write_pieces([frame], path)
+
+
+def write_pieces(pieces: Iterable[pd.DataFrame], path: PathLike | None) -> None:
+    """The same for a table that comes in pieces, at least one, with the same columns."""
     delimiter = _DELIMITERS.get(_suffix(path))
-    columns = [_column(column, as_text=bool(delimiter)) for _, column in frame.items()]
-    names = [str(name) for name in frame.columns]
+
+    def converted(frame: pd.DataFrame) -> pa.Table:
+        columns = [_column(column, as_text=bool(delimiter)) for _, column in frame.items()]
+        names = [str(name) for name in frame.columns]
+        return pa.table(columns, names=_inert_names(names) if delimiter else names)
+
     with _opened(path) as file:
-        if delimiter:
-            file.writelines(_csv(pa.table(columns, names=_inert_names(names)), delimiter))
-        else:
-            table = pa.table(columns, names=names)
-            plain = [field.name for field in table.schema if not pa.types.is_dictionary(field.type)]
-            pyarrow.parquet.write_table(table, file, write_statistics=plain)
+        if not delimiter:
+            _write_parquet(map(converted, pieces), file)
+            return
+        for number, table in enumerate(map(converted, pieces)):
+            file.writelines(_csv(table, delimiter, has_header=not number))
 
 
 def write_draws(domain: Variables, chunks: Iterable[np.ndarray], path: PathLike | None) -> None:
@@ -94,6 +102,21 @@ def _opened(path: PathLike | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
                 yield packed
         else:
             yield file
+
+
+def _write_parquet(tables: Iterator[pa.Table], file: Any) -> None:
+    def roomy(kind: pa.DataType) -> pa.DataType:
+        """A later piece may have more categories, or text where the first had nothing."""
+        if pa.types.is_dictionary(kind):
+            return pa.dictionary(pa.int32(), roomy(kind.value_type))
+        return pa.large_string() if pa.types.is_null(kind) else kind
+
+    first = next(tables)
+    schema = pa.schema(field.with_type(roomy(field.type)) for field in first.schema)
+    plain = [field.name for field in schema if not pa.types.is_dictionary(field.type)]
+    with pyarrow.parquet.ParquetWriter(file, schema, write_statistics=plain) as writer:
+        for table in itertools.chain([first], tables):
+            writer.write_table(table.cast(schema))
 
 
 def _write_row_groups(domain: Variables, chunks: Iterable[np.ndarray], file: Any) -> None:
@@ -199,7 +222,7 @@ def _text_array(texts: Sequence[State]) -> pa.Array:
     return pa.LargeStringArray.from_buffers(len(encoded), *buffers)
 
 
-def _csv(table: pa.Table, delimiter: str) -> Iterator[pa.Buffer]:
+def _csv(table: pa.Table, delimiter: str, has_header: bool) -> Iterator[pa.Buffer]:
     # Arrow quotes all text or none. Most tables need none, and are then easier on Unix tools.
     special = _needs_quotes(delimiter)
     needs_quotes = any(map(special.search, table.column_names)) or any(
@@ -209,7 +232,7 @@ def _csv(table: pa.Table, delimiter: str) -> Iterator[pa.Buffer]:
 
     def render(span: range) -> pa.Buffer:
         options = pyarrow.csv.WriteOptions(
-            include_header=span.start == 0,
+            include_header=has_header and span.start == 0,
             delimiter=delimiter,
             quoting_style=quoting,
             quoting_header=quoting,
@@ -231,10 +254,16 @@ def _column(column: pd.Series, as_text: bool) -> pa.Array:
 
 
 def _labels(values: Any, as_text: bool) -> pa.Array:
-    if values.dtype == object:  # states of mixed types
+    if values.dtype == object and not _is_whole(values):  # states of mixed types
         values = values.map(str, na_action="ignore")
     array = pa.array(values, from_pandas=True)
     return _inert(array) if as_text and _is_text(array) else array
+
+
+def _is_whole(objects: Any) -> bool:
+    """Parquet's integers are read as objects wherever one is missing."""
+    cells = objects.dropna().tolist()
+    return bool(cells) and all(type(cell) is int and abs(cell) < 2**63 for cell in cells)
 
 
 def _is_text(array: pa.Array) -> bool:

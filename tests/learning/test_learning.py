@@ -16,7 +16,7 @@ import jaxsample as js
 from jaxsample.cli import main
 from jaxsample.learning.tables.augmentation import draw_counts
 from jaxsample.learning.tables.completions import plan_completions
-from jaxsample.learning.tables.entries import Entries
+from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.models.factors import log
 from jaxsample.runtime import workers as driver
 
@@ -104,15 +104,15 @@ def test_blanks_are_drawn_from_their_joint_posterior(seed):
     """Each count of each entry is binomial, since the cases are copies of one."""
     model = random_problem(seed)[0]
     model = model if model.directed else tangle(seed, zeros=0.4)
-    rng, entries, copies = np.random.default_rng(seed), Entries(model.net), 3000
+    rng, parameters, copies = np.random.default_rng(seed), Parameters.of(model.net), 3000
     joint = model.posterior().joint
     cases = np.array(np.unravel_index(rng.choice(joint.size, 3, p=joint.ravel()), joint.shape))
     cases[rng.random(cases.shape) < 0.6] = -1
     tables = log(np.concatenate([model.net.table(v).ravel() for v in model.states]))
-    plan = plan_completions(entries, np.tile(cases, copies), 2**30)
-    counts = draw_counts(rng, plan, np.stack([tables, tables]))
+    plan = plan_completions(parameters, cases, np.full(3, copies), 2**30)
+    counts = draw_counts(np.random.RandomState(seed), plan, np.stack([tables, tables]))
 
-    mean, variance = np.zeros((2, len(entries)))
+    mean, variance = np.zeros((2, len(parameters)))
     for case in cases.T:
         seen = {
             v: s[code] for (v, s), code in zip(model.states.items(), case, strict=True) if code >= 0
@@ -121,8 +121,8 @@ def test_blanks_are_drawn_from_their_joint_posterior(seed):
         for v in np.flatnonzero(model.net.ancestors(np.flatnonzero(case >= 0).tolist())):
             name = model.net.variables[v]
             chances = truth.table(*model.net.parents(name), name).ravel()
-            mean[entries.span(v)] += copies * chances
-            variance[entries.span(v)] += copies * chances * np.abs(1 - chances)
+            mean[parameters.span(v)] += copies * chances
+            variance[parameters.span(v)] += copies * chances * np.abs(1 - chances)
     # Bernstein's inequality, for all the entries together.
     level = np.log(2 * counts.size / RISK)
     assert (
@@ -247,7 +247,7 @@ def test_tiny_priors_give_finite_tables(key):
 
 
 def test_a_key_fixes_the_draws_on_any_number_of_cores(key, monkeypatch):
-    monkeypatch.setattr("jaxsample.learning.tables.running._LINKS_PER_GROUP", 1)
+    monkeypatch.setattr("jaxsample.learning.tables.chains._LINKS_PER_GROUP", 1)
 
     def draws(key, cores):
         monkeypatch.setattr(driver, "num_cores", lambda: cores)
@@ -259,7 +259,10 @@ def test_a_key_fixes_the_draws_on_any_number_of_cores(key, monkeypatch):
 
 def test_the_plan_does_not_grow_with_repeated_cases():
     codes = np.random.default_rng(0).integers(-1, 2, (len(ASIA), 100))
-    once, often = (plan_completions(Entries(ASIA), np.tile(codes, n), 2**30) for n in (1, 50))
+    once, often = (
+        plan_completions(Parameters.of(ASIA), np.tile(codes, n), np.ones(100 * n), 2**30)
+        for n in (1, 50)
+    )
     assert once.num_links == often.num_links
     np.testing.assert_array_equal(50 * once.roots, often.roots)
 

@@ -24,8 +24,9 @@ from jaxsample.runtime.xla import compiled
 _WORK_TO_COMPILE, _WORK_PER_VARIABLE, _SPEEDUP = 2**25, 2**16, 8
 _BYTES_PER_ENTRY = 2**9
 """A bound on the tape, and on the nodes of the narrowest tile."""
-_FEWEST_LANES = 8
-_TERMS_PER_CALL, _OUTPUTS_PER_CALL = 2**29, 2**20
+_FEWEST_LANES, _CPU_LANES, _ACCELERATOR_LANES = 8, 32, 2**12
+_BYTES_PER_TILE = 2**30
+_TERMS_PER_CALL, _OUTPUTS_PER_CALL = 2**30, 2**20
 
 _solve_tiles = compiled(solve_tiles, static_argnames=["num_nodes", "num_draws"], short_turns=True)
 
@@ -95,11 +96,10 @@ def _plan_circuit(
 
 
 def _tile_shape(circuit: Circuit, values_per_row: int, room: float) -> tuple[int, int]:
-    """The lanes of a tile, whose nodes should fit in a CPU's cache, and the tiles of a call."""
-    tiling = current_tiling()
-    most_lanes = 2**12 if tiling.unroll else 64
-    fitting = min(min(tiling.tile_size, room / 8) / circuit.num_nodes, most_lanes)
-    lanes = 2 ** int(np.log2(max(_FEWEST_LANES, min(fitting, tiling.chunk_size / values_per_row))))
+    """The lanes of a tile, and the tiles of a call."""
+    wanted = _ACCELERATOR_LANES if current_tiling().unroll else _CPU_LANES
+    fitting = min(room, _BYTES_PER_TILE) / (8 * (circuit.num_nodes + values_per_row))
+    lanes = 2 ** int(np.log2(np.clip(fitting, _FEWEST_LANES, wanted)))
     rows = min(_TERMS_PER_CALL / circuit.tape.left.size, _OUTPUTS_PER_CALL / values_per_row)
     return lanes, max(1, int(rows / lanes))
 

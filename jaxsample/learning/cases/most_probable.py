@@ -11,9 +11,9 @@ from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.formats.cases import beside
+from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.learning.cases.outcomes import Outcomes
 from jaxsample.learning.cases.table import Cases, CaseTable
-from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.evidence import Findings, parse_evidence
 from jaxsample.models.network import Network
@@ -71,8 +71,7 @@ def most_probable(
         return explain(key, request, evidence)
     if evidence is not None:
         raise ArgumentError("Give either evidence or cases. Shared findings can be a column.")
-    table = CaseTable(request.net, cases)
-    table.codes[:, np.isin(table.variables, request.net.domain.indices(do or []))] = -1
+    table = CaseTable.of(request.net, cases, unread=do or ())
     return _explain_cases(key, request, table)
 
 

@@ -2,32 +2,44 @@
 
 All the blanks of a case are drawn together and exactly, so zeros cannot trap a chain. Only the
 counts are needed, so the cases that share a choice are split among its options in one multinomial
-draw. Like all elimination this runs on the host, in float64.
+draw. That graph is sparse and irregular, so it runs on the host, in float64.
 """
+
+import itertools
 
 import numpy as np
 from jaxtyping import Float
 
 from jaxsample.core import dirichlet
+from jaxsample.core.bits import Purpose, derive
 from jaxsample.learning.tables.completions import Completions
-from jaxsample.learning.tables.entries import Entries
+from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.networks.elimination.buckets import normalise
 
 ByChain = Float[np.ndarray, "chain entry"]
 
+_TINY = np.finfo(np.float64).smallest_subnormal
 
-def draw_log_tables(rng: np.random.Generator, entries: Entries, weights: ByChain) -> ByChain:
+
+def generator(key: np.ndarray, purpose: Purpose, number: int = 0) -> np.random.RandomState:
+    """NumPy keeps the streams of these two classes across versions, as it does not `Generator`'s."""
+    return np.random.RandomState(np.random.PCG64(np.array(derive(key, purpose, np.uint32(number)))))
+
+
+def draw_log_tables(
+    rng: np.random.RandomState, parameters: Parameters, weights: ByChain
+) -> ByChain:
     """The logs of a Dirichlet draw for each row of each table. A weight of 0 gives -inf."""
     logs = dirichlet.log_weights(
         weights,
         log_gammas=np.log(rng.standard_gamma(weights + 1)),
         log_uniforms=-rng.standard_exponential(weights.shape),
-        row_max=lambda logs: entries.by_row(np.maximum, logs),
+        row_max=lambda logs: parameters.by_row(np.maximum, logs),
     )
-    return logs - np.log(entries.by_row(np.add, np.exp(logs)))
+    return logs - np.log(parameters.by_row(np.add, np.exp(logs)))
 
 
-def draw_counts(rng: np.random.Generator, plan: Completions, log_tables: ByChain) -> ByChain:
+def draw_counts(rng: np.random.RandomState, plan: Completions, log_tables: ByChain) -> ByChain:
     """Complete every case, and count how often each entry is used."""
     num_chains, num_entries = log_tables.shape
     found, _ = _upward(plan, log_tables)
@@ -35,8 +47,8 @@ def draw_counts(rng: np.random.Generator, plan: Completions, log_tables: ByChain
     for stage, chances in zip(plan.stages[::-1], found[::-1], strict=True):
         arrivals = (plan.roots[stage.choices, None] + stage.uses @ taken).ravel()
         reached = np.flatnonzero(arrivals > 0)
-        drawn = rng.multinomial(arrivals[reached].astype(np.int64), chances.take(reached, axis=1).T)
-        taken[stage.options].reshape(chances.shape)[:, reached] = drawn.T
+        drawn = _multinomial(rng, arrivals[reached].astype(np.int64), chances.take(reached, axis=1))
+        taken[stage.options].reshape(chances.shape)[:, reached] = drawn
     return plan.roots[:num_entries] + (plan.entry_uses @ taken).T
 
 
@@ -44,6 +56,18 @@ def log_likelihood(plan: Completions, log_tables: ByChain) -> Float[np.ndarray, 
     """Of the filled cells, with the blanks summed out."""
     used = plan.roots > 0
     return plan.roots[used] @ _upward(plan, log_tables)[1][used]
+
+
+def _multinomial(
+    rng: np.random.RandomState, counts: np.ndarray, chances: Float[np.ndarray, "state choice"]
+) -> Float[np.ndarray, "state choice"]:
+    """From the last state down, each takes a binomial share of what the others have left."""
+    running = list(itertools.accumulate(chances))
+    for state in range(len(chances) - 1, 0, -1):
+        drawn = rng.binomial(counts, chances[state] / np.maximum(running[state], _TINY))
+        chances[state], counts = drawn, counts - drawn
+    chances[0] = counts
+    return chances
 
 
 def _upward(

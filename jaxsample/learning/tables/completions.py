@@ -1,13 +1,26 @@
 """Bucket elimination over the blank cells of many cases, written down once for any tables.
 
-`plans.cases` works through whole tables for each case, which suits a single pass. Learning makes
-thousands of passes, so here each case visits the same buckets only for its own blanks. That leaves
-a graph of sums and products (an AND/OR graph; Dechter and Mateescu 2007): a *choice* sums over the
-states of one blank, and each of its *options* is a product of table entries and earlier choices.
-Cases that meet the same bucket with the same cells share its choices, so the graph grows at most
-linearly with the cases, and not at all with duplicates.
+For one case, this is all that is wanted:
 
-Table entries and choices are numbered together as *nodes*, the entries first.
+    fillings = np.array(list(itertools.product(*map(range, sizes[blank]))))
+    rows = np.tile(case, (len(fillings), 1))
+    rows[:, blank] = fillings
+    weights = np.prod([table[*rows[:, scope].T] for scope, table in tables], axis=0)
+    completed = rows[rng.choice(len(rows), p=weights / weights.sum())]
+
+Learning does it thousands of times for every case, so the sum is factorised once, into a graph of
+sums and products (an AND/OR graph; Dechter and Mateescu 2007). A *choice* sums over the states of
+one blank, and each of its *options* is a product of table entries and earlier choices. In
+a -> b -> c, the cases (?, ?, 1) and (?, 0, 0) give three choices of two options each:
+
+    x0 = P(a=0) P(b=0|a=0) + P(a=1) P(b=0|a=1)
+    x1 = P(a=0) P(b=1|a=0) + P(a=1) P(b=1|a=1)
+    y  = x0 P(c=1|b=0) + x1 P(c=1|b=1)
+
+Their likelihoods are y and x0 P(c=0|b=0), whose factors are the *roots*. A case is completed by
+going down from its roots, and taking an option of each choice in proportion to its value. Cases
+that meet a bucket with the same cells share its choices, so the graph grows at most linearly with
+the cases, and not at all with duplicates. Entries and then choices are numbered as *nodes*.
 """
 
 import collections
@@ -20,7 +33,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError
-from jaxsample.learning.tables.entries import Entries
+from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.networks.elimination.ordering import find_order
 from jaxsample.networks.elimination.partition import partition
 from jaxsample.networks.elimination.posterior import CHEAP_ENTRIES
@@ -86,37 +99,40 @@ _Links = tuple[Int[np.ndarray, " link"], Int[np.ndarray, "state link"]]
 
 
 def informed(
-    entries: Entries, codes: Int[np.ndarray, "variable case"]
+    parameters: Parameters, codes: Int[np.ndarray, "variable case"]
 ) -> Bool[np.ndarray, "variable case"]:
     """The cells that are filled, or have a filled descendant. The others sum to 1 by themselves."""
     found = codes >= 0
-    for variable in np.argsort(-entries.depths):
-        for parent in entries.scopes[variable][:-1]:
+    for variable in np.argsort(-parameters.depths):
+        for parent in parameters.scopes[variable][:-1]:
             found[parent] |= found[variable]
     return found
 
 
 def plan_completions(
-    entries: Entries, codes: Int[np.ndarray, "variable case"], memory_budget: int
+    parameters: Parameters,
+    codes: Int[np.ndarray, "variable case"],
+    weights: Float[np.ndarray, " case"],
+    memory_budget: int,
 ) -> Completions:
     """The graph for cases given as state codes, in which -1 is a blank."""
-    needed, sizes = informed(entries, codes), entries.domain.sizes
-    groups = _schedule(entries, (needed & (codes < 0)).any(axis=1))
-    builder = _Builder(entries, [*itertools.chain(*groups)], codes.shape[1], memory_budget)
+    needed, sizes = informed(parameters, codes), parameters.domain.sizes
+    groups = _schedule(parameters, (needed & (codes < 0)).any(axis=1))
+    builder = _Builder(parameters, [*itertools.chain(*groups)], weights, memory_budget)
     for variable, cases in enumerate(needed):
-        builder.file(_table_term(entries, variable, codes, np.flatnonzero(cases)))
+        builder.file(_table_term(parameters, variable, codes, np.flatnonzero(cases)))
     layers = []
     for group in groups:
         first = builder.num_nodes
         links = [link for variable in group for link in builder.eliminate(variable)]
         layers.append(_factors(links, slice(first, builder.num_nodes), sizes[group[0]]))
-    return _connect(builder.roots(), layers, len(entries))
+    return _connect(builder.roots(), layers, len(parameters))
 
 
-def _schedule(entries: Entries, blank: Bool[np.ndarray, " variable"]) -> list[list[int]]:
+def _schedule(parameters: Parameters, blank: Bool[np.ndarray, " variable"]) -> list[list[int]]:
     """An order for the variables that are ever blank, cut into groups that can share a stage."""
-    sizes = entries.domain.sizes
-    blanks = [[variable for variable in scope if blank[variable]] for scope in entries.scopes]
+    sizes = parameters.domain.sizes
+    blanks = [[variable for variable in scope if blank[variable]] for scope in parameters.scopes]
     scopes = [np.array([scope], np.int64) for scope in blanks]
     order = find_order(
         scopes, np.flatnonzero(blank), sizes, worth=CHEAP_ENTRIES, sweep=np.arange(len(sizes))
@@ -129,34 +145,39 @@ def _schedule(entries: Entries, blank: Bool[np.ndarray, " variable"]) -> list[li
     return [groups[key] for key in sorted(groups)]
 
 
-def _table_term(entries: Entries, variable: int, codes: np.ndarray, cases: np.ndarray) -> _Term:
-    scope, shape = list(entries.scopes[variable]), np.array(entries.shapes[variable])
+def _table_term(
+    parameters: Parameters, variable: int, codes: np.ndarray, cases: np.ndarray
+) -> _Term:
+    scope, shape = list(parameters.scopes[variable]), np.array(parameters.shapes[variable])
     cells = np.zeros(len(cases), np.int64)
     for member, size in zip(scope, shape + 1, strict=True):
         cells = cells * size + codes[member].take(cases) + 1
     patterns, distinct = _number(cells)
     states = np.stack(np.unravel_index(distinct, shape + 1), axis=-1) - 1
     strides = _strides(shape)
-    offsets = entries.starts[variable] + states.clip(0) @ strides
+    offsets = parameters.starts[variable] + states.clip(0) @ strides
     return _Term(scope, cases, patterns, offsets, strides * (states < 0))
 
 
 class _Builder:
     """Terms wait in the bucket of their first blank. One without blanks is a root."""
 
-    def __init__(self, entries: Entries, order: list[int], num_cases: int, budget: int) -> None:
-        self._domain, self._num_cases, self._budget = entries.domain, num_cases, budget
-        self._position = np.full(len(entries.domain), len(order))
+    def __init__(
+        self, parameters: Parameters, order: list[int], weights: np.ndarray, budget: int
+    ) -> None:
+        self._domain, self._weights, self._budget = parameters.domain, weights, budget
+        self._position = np.full(len(parameters.domain), len(order))
         self._position[order] = np.arange(len(order))
         self._waiting: dict[int, list[_Term]] = collections.defaultdict(list)
         self._roots: list[tuple[np.ndarray, np.ndarray]] = []
-        self._num_links, self.num_nodes = 0.0, len(entries)
+        self._num_links, self.num_nodes = 0.0, len(parameters)
 
     def file(self, term: _Term) -> None:
         never = len(self._position)
         turns = np.where(term.strides > 0, self._position[term.scope], never).min(1, initial=never)
         done, turn_of_case = turns == never, turns[term.patterns]
-        self._roots.append((term.offsets[done], np.bincount(term.patterns)[done]))
+        counts = np.bincount(term.patterns, self._weights[term.cases])
+        self._roots.append((term.offsets[done], counts[done]))
         for variable in term.scope:
             if len(mine := np.flatnonzero(turn_of_case == self._position[variable])):
                 share = term._replace(cases=term.cases[mine], patterns=term.patterns[mine])
@@ -168,7 +189,7 @@ class _Builder:
 
     def eliminate(self, variable: int) -> Iterator[_Links]:
         """Make a choice for each pattern of the bucket and each state of its other blanks."""
-        cases, patterns, views = _join(self._waiting.pop(variable), self._num_cases)
+        cases, patterns, views = _join(self._waiting.pop(variable), len(self._weights))
         scope = sorted({other for view in views for other in view.strides} - {variable})
         blank = np.zeros((patterns.max() + 1, len(scope)), bool)
         for view in views:

@@ -1,36 +1,35 @@
 """The posterior over a network's tables, and what it predicts."""
 
-from __future__ import annotations
-
+import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Float
 
 from jaxsample.core.bits import Purpose
 from jaxsample.core.checks import require_memory
+from jaxsample.core.display import Bar, counted, first_of, html_table, listed, shortened
 from jaxsample.core.errors import TooLargeError, UnreliableAnswerError
 from jaxsample.learning.cases.elimination import CaseEliminator
-from jaxsample.learning.tables.augmentation import draw_log_tables
-from jaxsample.learning.tables.entries import Entries
+from jaxsample.learning.tables.augmentation import draw_log_tables, generator
+from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.learning.tables.prediction import Prediction
-from jaxsample.learning.tables.running import generator
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence, Findings, parse_evidence
 from jaxsample.models.factors import Table
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.problem import impossible
+from jaxsample.results import frames
 from jaxsample.results.chains import NumericChains
 from jaxsample.results.estimate import Basis, Verdict, normal_quantile, tail_levels, warn_unless
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _BYTES_PER_DRAWN_ENTRY = 48
+_ENTRIES_SHOWN = 40
 
 
 class LearnedTables:
@@ -43,49 +42,85 @@ class LearnedTables:
     def __init__(
         self,
         key: np.ndarray,
-        entries: Entries,
+        parameters: Parameters,
         weights: Float[np.ndarray, "#chain #draw entry"],
         shape: tuple[int, int],
         num_sweeps: int,
+        unused_columns: Sequence[str],
     ) -> None:
-        self._key, self._entries, self._weights, self._shape = key, entries, weights, shape
-        self.num_sweeps = num_sweeps
+        self._key, self._parameters, self._weights, self._shape = key, parameters, weights, shape
+        self._unused, self.num_sweeps = unused_columns, num_sweeps
         """How long each chain ran, or 0 for a closed form."""
 
     def __repr__(self) -> str:
-        return f"<LearnedTables of {len(self._entries.domain):,} variables: {self.verdict}>"
+        return f"<{self._title}: {self.verdict}>"
+
+    def _repr_html_(self) -> str:
+        labels = list(itertools.islice(self._parameters.labels(), _ENTRIES_SHOWN))
+        lows, highs = self._intervals(slice(len(labels)), 0.95)
+        rows: list[list[str | Bar]] = [
+            [*map(shortened, label), f"{mean:.3g}", Bar(mean), f"{low:.3g} to {high:.3g}"]
+            for label, mean, low, high in zip(labels, self._mean, lows, highs, strict=False)
+        ]
+        header = ["variable", "given", "state", "mean", "", "95% interval"]
+        more = first_of(len(rows), len(self._parameters), "parameter")
+        return html_table(self._title, header, rows, more, str(self.verdict))
+
+    @property
+    def _title(self) -> str:
+        return f"LearnedTables of {counted(len(self._parameters.domain), 'variable')}"
 
     @functools.cached_property
     def verdict(self) -> Verdict:
         """Whether the chains agree on every table entry. Summaries warn if they do not."""
+        verdict = Verdict(True, "The posterior over the tables has a closed form.")
         if self.num_sweeps:
-            return self._chains.judge(math.prod(self._shape))
-        return Verdict(True, "The posterior over the tables has a closed form.")
+            verdict = self._chains.judge(math.prod(self._shape))
+        unused = f" Columns not used: {listed(self._unused)}." * bool(self._unused)
+        return dataclasses.replace(verdict, message=verdict.message + unused)
 
     def mean(self) -> BayesNet:
         """The network whose tables are the posterior means."""
         warn_unless(self.verdict)
-        return self._entries.network(self._mean)
+        return self._parameters.network(self._mean)
+
+    def table(self, variable: str) -> pd.DataFrame:
+        """A variable's mean table, with a row for each state of its parents."""
+        domain = self._parameters.domain
+        index = domain.index(variable)
+        *parents, states = (
+            frames.state_index(domain.states[v], domain.names[v])
+            for v in self._parameters.scopes[index]
+        )
+        warn_unless(self.verdict)
+        rows = pd.MultiIndex.from_product(parents) if len(parents) > 1 else [*parents, [""]][0]
+        means = self._parameters.table(self._mean, index).reshape(-1, len(states))
+        return pd.DataFrame(means, rows, states, copy=True)
+
+    def components(self, most: int) -> Iterable[BayesNet]:
+        """Up to `most` networks, evenly spaced along the chains, whose average predicts a case."""
+        warn_unless(self.verdict)
+        weights = self._weights.reshape(-1, len(self._parameters))
+        spaced = self._parameters.normalised(weights[:: -(-len(weights) // most)])
+        return map(self._parameters.network, spaced)
 
     def draws(self, variable: str) -> Float[np.ndarray, "chain draw *table"]:
         """Draws of a variable's table, read-only. Those of all variables are drawn jointly."""
-        return self._entries.table(self._draws, self._entries.domain.index(variable))
+        return self._parameters.table(self._draws, self._parameters.domain.index(variable))
 
     def interval(self, variable: str, confidence: float = 0.95) -> tuple[np.ndarray, np.ndarray]:
         """The ends of each entry's credible interval, as two arrays in the shape of the table."""
-        index = self._entries.domain.index(variable)
+        index = self._parameters.domain.index(variable)
         warn_unless(self.verdict)
-        ends = self._intervals(self._entries.span(index), confidence)
-        low, high = ends.reshape(2, *self._entries.shapes[index])
+        ends = self._intervals(self._parameters.span(index), confidence)
+        low, high = ends.reshape(2, *self._parameters.shapes[index])
         return low, high
 
     def to_pandas(self, confidence: float = 0.95) -> pd.DataFrame:
         """A row for each entry: `variable`, `given`, `state`, `mean`, `low` and `high`."""
-        import pandas as pd
-
         warn_unless(self.verdict)
         low, high = self._intervals(slice(None), confidence)
-        labels = list(self._entries.labels())
+        labels = list(self._parameters.labels())
         table = pd.DataFrame(labels, columns=["variable", "given", "state"], dtype=object)
         return table.assign(mean=self._mean, low=low, high=high)
 
@@ -107,7 +142,7 @@ class LearnedTables:
         Their spread gives credible intervals. If the verdict is bad this raises
         `UnreliableAnswerError`, unless `allow_partial` is set.
         """
-        net = self._entries.network(self._mean)
+        net = self._parameters.network(self._mean)
         findings = parse_evidence(net.domain, evidence)
         if targets is None:
             indices = [index for index in range(len(net)) if index not in findings.observed]
@@ -156,20 +191,20 @@ class LearnedTables:
         mixture: np.ndarray,
     ) -> tuple[Float[np.ndarray, "state chain draw"], Float[np.ndarray, "chain draw"]]:
         """Marginals and log P(e) under each component's mean, with the components as the cases."""
-        budget, entries = arguments.budget_in_bytes(memory_budget), self._entries
+        budget, parameters = arguments.budget_in_bytes(memory_budget), self._parameters
         eliminator = CaseEliminator(net, [], targets, budget, evidence)
         if not eliminator.fits:
             raise TooLargeError(
                 "Eliminating for this predictive query needs more than the memory_budget "
                 f"of {budget:,}. Raise that, name fewer targets, or pass mean() to js.query."
             )
-        weights = mixture.reshape(-1, len(entries))
+        weights = mixture.reshape(-1, len(parameters))
         marginals, logs = np.empty((net.sizes[targets].sum(), len(weights))), np.empty(len(weights))
 
         def together(rows: np.ndarray) -> None:
-            means = entries.normalised(weights[rows])
+            means = parameters.normalised(weights[rows])
             tables = [
-                Table((eliminator.row_variable, *entries.scopes[v]), entries.table(means, v))
+                Table((eliminator.row_variable, *parameters.scopes[v]), parameters.table(means, v))
                 for v in np.flatnonzero(eliminator.kept).tolist()
             ]
             found = eliminator.factorise(np.empty((len(means), 0)), [*tables, *evidence.tables])
@@ -188,21 +223,21 @@ class LearnedTables:
         from scipy.special import betaincinv
 
         own = self._weights[0, 0]
-        own, others = own[span], (self._entries.by_row(np.add, own) - own)[span]
+        own, others = own[span], (self._parameters.by_row(np.add, own) - own)[span]
         free = (own > 0) & (others > 0)
         return np.where(free, betaincinv(own, others, levels[:, None]), self._mean[span])
 
     @functools.cached_property
     def _mean(self) -> Float[np.ndarray, " entry"]:
-        return self._entries.normalised(self._weights).mean(axis=(0, 1))
+        return self._parameters.normalised(self._weights).mean(axis=(0, 1))
 
     @functools.cached_property
     def _draws(self) -> Float[np.ndarray, "chain draw entry"]:
-        require_room(self._entries, math.prod(self._shape))
+        require_room(self._parameters, math.prod(self._shape))
         rng = generator(self._key, Purpose.RESAMPLE)
-        draws = np.empty((*self._shape, len(self._entries)))
+        draws = np.empty((*self._shape, len(self._parameters)))
         for chain, weights in zip(draws, np.broadcast_to(self._weights, draws.shape), strict=True):
-            np.exp(draw_log_tables(rng, self._entries, weights), out=chain)
+            np.exp(draw_log_tables(rng, self._parameters, weights), out=chain)
         draws.flags.writeable = False
         return draws
 
@@ -210,14 +245,14 @@ class LearnedTables:
     def _chains(self) -> NumericChains:
         names = tuple(
             f"P({variable}={state}{' | ' * bool(given)}{given})"
-            for variable, given, state in self._entries.labels()
+            for variable, given, state in self._parameters.labels()
         )
         return NumericChains(names, [self._draws])
 
 
-def require_room(entries: Entries, num_draws: int) -> None:
+def require_room(parameters: Parameters, num_draws: int) -> None:
     require_memory(
-        _BYTES_PER_DRAWN_ENTRY * num_draws * len(entries),
-        f"{num_draws:,} draws of {len(entries):,} table entries",
+        _BYTES_PER_DRAWN_ENTRY * num_draws * len(parameters),
+        f"{num_draws:,} draws of {len(parameters):,} table entries",
         "Lower num_draws or num_chains.",
     )

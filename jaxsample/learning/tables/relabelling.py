@@ -15,7 +15,7 @@ from jaxtyping import Float
 
 from jaxsample.learning.tables.augmentation import ByChain, log_likelihood
 from jaxsample.learning.tables.completions import Completions
-from jaxsample.learning.tables.entries import Entries
+from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.models.factors import spread
 
 
@@ -28,19 +28,19 @@ class LabelSwitch:
 
     def __init__(
         self,
-        entries: Entries,
+        parameters: Parameters,
         plan: Completions,
         prior: np.ndarray,
         latent: list[int],
         scarce: list[int],
     ) -> None:
-        self._entries, self._plan, self._prior = entries, plan, prior
+        self._parameters, self._plan, self._prior = parameters, plan, prior
         self._latent, self._scarce = (
-            [v for v in some if entries.domain.sizes[v] > 1] for some in (latent, scarce)
+            [v for v in some if parameters.domain.sizes[v] > 1] for some in (latent, scarce)
         )
-        self._mentions = {v: list(entries.mentions(v)) for v in (*latent, *scarce)}
+        self._mentions = {v: list(parameters.mentions(v)) for v in (*latent, *scarce)}
 
-    def __call__(self, rng: np.random.Generator, log_tables: ByChain) -> ByChain:
+    def __call__(self, rng: np.random.RandomState, log_tables: ByChain) -> ByChain:
         for variables, needs_cases in ((self._latent, False), (self._scarce, True)):
             if variables:
                 # Linked variables may have to swap together, so some proposals take several.
@@ -53,16 +53,16 @@ class LabelSwitch:
         return log_tables
 
     def _swapped(
-        self, rng: np.random.Generator, log_tables: ByChain, variables: Iterable[int]
+        self, rng: np.random.RandomState, log_tables: ByChain, variables: Iterable[int]
     ) -> ByChain:
         swapped = log_tables.copy()
         for variable in variables:
             # Two independent states, which may be the same: a sure swap would be periodic.
-            order = np.arange(self._entries.domain.sizes[variable])
-            pair = rng.integers(len(order), size=2)
+            order = np.arange(self._parameters.domain.sizes[variable])
+            pair = rng.randint(len(order), size=2)
             order[pair] = pair[::-1]
             for owner, axis in self._mentions[variable]:
-                table = self._entries.table(swapped, owner)
+                table = self._parameters.table(swapped, owner)
                 table[...] = table.take(order, axis)
         return swapped
 
@@ -73,26 +73,30 @@ class LabelSwitch:
         return logs + log_likelihood(self._plan, log_tables) if with_cases else logs
 
 
-def interchangeable(entries: Entries, prior: np.ndarray, latent: Iterable[int]) -> list[int]:
+def interchangeable(parameters: Parameters, prior: np.ndarray, latent: Iterable[int]) -> list[int]:
     """The latent variables whose states the prior cannot tell apart, children before parents."""
 
     def symmetric(variable: int) -> bool:
-        mentions = entries.mentions(variable)
-        return not any(np.ptp(entries.table(prior, owner), axis).any() for owner, axis in mentions)
+        mentions = parameters.mentions(variable)
+        return not any(
+            np.ptp(parameters.table(prior, owner), axis).any() for owner, axis in mentions
+        )
 
-    return sorted(filter(symmetric, latent), key=lambda variable: -entries.depths[variable])
+    return sorted(filter(symmetric, latent), key=lambda variable: -parameters.depths[variable])
 
 
-def relabel(entries: Entries, counts: Float[np.ndarray, "draw entry"], latent: list[int]) -> None:
+def relabel(
+    parameters: Parameters, counts: Float[np.ndarray, "draw entry"], latent: list[int]
+) -> None:
     """Permute each draw's states, in place, so that its counts are closest to the last draw's."""
     from scipy.optimize import linear_sum_assignment
 
     for turn, variable in enumerate(latent):
-        mentions, profiles = list(entries.mentions(variable)), []
+        mentions, profiles = list(parameters.mentions(variable)), []
         for owner, axis in mentions:
-            scope = entries.scopes[owner]
+            scope = parameters.scopes[owner]
             unsettled = tuple(1 + i for i, other in enumerate(scope) if other in latent[turn + 1 :])
-            summed = entries.table(counts, owner).sum(axis=unsettled, keepdims=True)
+            summed = parameters.table(counts, owner).sum(axis=unsettled, keepdims=True)
             profiles.append(
                 np.moveaxis(summed, axis, 1).reshape(len(counts), summed.shape[axis], -1)
             )
@@ -100,6 +104,6 @@ def relabel(entries: Entries, counts: Float[np.ndarray, "draw entry"], latent: l
         likenesses = roots[-1] @ roots.transpose(0, 2, 1)
         orders = np.array([linear_sum_assignment(each, maximize=True)[1] for each in likenesses])
         for owner, axis in mentions:
-            table = entries.table(counts, owner)
+            table = parameters.table(counts, owner)
             along_axis = spread(orders, [0, table.ndim + axis], table.ndim)
             table[...] = np.take_along_axis(table, along_axis, axis)

@@ -5,10 +5,10 @@ import functools
 import numpy as np
 from jaxtyping import Float
 
-from jaxsample.core.bits import Purpose, derive
-from jaxsample.learning.tables.augmentation import draw_counts, draw_log_tables
+from jaxsample.core.bits import Purpose
+from jaxsample.learning.tables.augmentation import draw_counts, draw_log_tables, generator
 from jaxsample.learning.tables.completions import Completions
-from jaxsample.learning.tables.entries import Entries
+from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.learning.tables.relabelling import LabelSwitch
 from jaxsample.runtime.workers import in_order, progress_bar, spans
 
@@ -28,15 +28,15 @@ class Augmenter:
     def __init__(
         self,
         key: np.ndarray,
-        entries: Entries,
+        parameters: Parameters,
         plan: Completions,
         prior: np.ndarray,
         switch: LabelSwitch,
         count: int,
     ) -> None:
-        self._entries, self._plan, self._prior, self.num_sweeps = entries, plan, prior, 0
+        self._parameters, self._plan, self._prior, self.num_sweeps = parameters, plan, prior, 0
         self._switch = switch
-        links = plan.num_links + _LINKS_PER_ENTRY * len(entries)
+        links = plan.num_links + _LINKS_PER_ENTRY * len(parameters)
         groups = list(spans(0, count, max(1, _LINKS_PER_GROUP // links)))
         self.work = count * links + len(groups) * len(plan.stages) * _LINKS_PER_STAGE
         """For one sweep of all the chains."""
@@ -45,18 +45,20 @@ class Augmenter:
             for group in groups
         ]
         # The start is the families seen whole, and a count more so that no table begins extreme.
-        self._counts = np.tile(plan.roots[: len(entries)] + (prior > 0), (count, 1))
+        self._counts = np.tile(plan.roots[: len(parameters)] + (prior > 0), (count, 1))
 
     def record(
         self, num_draws: int, burn_in: int, thin: int
     ) -> Float[np.ndarray, "chain draw entry"]:
         """After `burn_in` more sweeps, keep the counts of every `thin`-th."""
-        kept = np.empty((len(self._counts), num_draws, len(self._entries)))
+        kept = np.empty((len(self._counts), num_draws, len(self._parameters)))
 
-        def advance(sweeps: range, group: tuple[slice, np.random.Generator]) -> None:
+        def advance(sweeps: range, group: tuple[slice, np.random.RandomState]) -> None:
             chains, rng = group
             for sweep in sweeps:
-                log_tables = draw_log_tables(rng, self._entries, self._prior + self._counts[chains])
+                log_tables = draw_log_tables(
+                    rng, self._parameters, self._prior + self._counts[chains]
+                )
                 self._counts[chains] = draw_counts(rng, self._plan, self._switch(rng, log_tables))
                 if sweep >= burn_in:  # the last sweep to write a draw is the one that is kept
                     kept[chains, (sweep - burn_in) // thin] = self._counts[chains]
@@ -68,7 +70,3 @@ class Augmenter:
                 bar.update(len(sweeps))
         self.num_sweeps += total
         return kept
-
-
-def generator(key: np.ndarray, purpose: Purpose, number: int = 0) -> np.random.Generator:
-    return np.random.default_rng(np.array(derive(key, purpose, np.uint32(number))))

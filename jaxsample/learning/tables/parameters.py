@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Self
 
 import numpy as np
 from jaxtyping import Float, Shaped
@@ -10,25 +11,34 @@ from jaxtyping import Float, Shaped
 from jaxsample.core.errors import TooLargeError
 from jaxsample.formats.limits import MAX_ENTRIES
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.variables import State
+from jaxsample.models.graphs import topological_depths
+from jaxsample.models.variables import State, Variables
 
 
-class Entries:
+class Parameters:
     """The tables laid end to end, in the order of the variables. A noisy node gets a full table."""
 
-    def __init__(self, net: BayesNet) -> None:
-        self.domain, self.depths = net.domain, net.depths[: len(net)]
-        self.scopes = [tuple(net.domain.indices([*net.parents(v), v])) for v in net.variables]
-        self.shapes = [tuple(net.sizes[list(scope)].tolist()) for scope in self.scopes]
+    def __init__(self, domain: Variables, scopes: Sequence[Sequence[int]]) -> None:
+        """A scope is a variable's parents, and then itself."""
+        self.domain, self.scopes = domain, [tuple(scope) for scope in scopes]
+        arcs = np.array([(v, scope[-1]) for scope in scopes for v in scope[:-1]], int).reshape(
+            -1, 2
+        )
+        self.depths = topological_depths(arcs[:, 0], arcs[:, 1], len(domain), domain.names)
+        self.shapes = [tuple(domain.sizes[list(scope)].tolist()) for scope in scopes]
         self.starts = [0, *itertools.accumulate(map(math.prod, self.shapes))]
         if self.starts[-1] > MAX_ENTRIES:
-            largest = max(range(len(net)), key=lambda variable: math.prod(self.shapes[variable]))
+            largest = max(range(len(domain)), key=lambda variable: math.prod(self.shapes[variable]))
             raise TooLargeError(
                 f"Learning needs full tables, of at most {MAX_ENTRIES:,} entries in all. Give "
-                f"{net.variables[largest]!r}, whose table is the largest, fewer parents."
+                f"{domain.names[largest]!r}, whose table is the largest, fewer parents."
             )
         self._widths = np.repeat(self.domain.sizes, np.diff(self.starts) // self.domain.sizes)
         self._rows = np.cumsum(self._widths) - self._widths
+
+    @classmethod
+    def of(cls, net: BayesNet) -> Self:
+        return cls(net.domain, [net.domain.indices([*net.parents(v), v]) for v in net.variables])
 
     def __len__(self) -> int:
         return self.starts[-1]
