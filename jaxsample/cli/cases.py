@@ -1,7 +1,7 @@
 """What `--cases` does for any command: read, solve and write a table, a piece at a time."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+import jaxsample as js
 from jaxsample.cli.options import solve_with_seed
 from jaxsample.core.display import listed
 from jaxsample.core.errors import UnreliableAnswerError, UnreliableWarning
@@ -21,8 +22,8 @@ from jaxsample.results.export import write_pieces
 
 _CELLS_PER_PIECE = 2**22
 
-Solver = Callable[[np.ndarray, CaseTable], tuple[pd.DataFrame, Any, bool]]
-"""From a key and a piece: its results, their `status` column, and whether they owe the key nothing."""
+Solver = Callable[[np.ndarray, CaseTable], tuple[pd.DataFrame, pd.Series, bool]]
+"""From a key and a piece: its results, their `status` column, and whether they are exact."""
 
 
 @dataclass
@@ -39,20 +40,26 @@ def solve_cases(
     path: Path,
     output: Path | None,
     *,
-    do: Mapping[str, Any] | None,
+    do: Sequence[str],
     seed: int | None,
     allow_partial: bool,
     repeats: int = 1,
     unread: Iterable[str] = (),
 ) -> None:
-    """Write `repeats` rows for each case. If some have no answer, the exit status says so."""
+    """Write `repeats` rows for each case. If some have no answer, the exit status says so.
+
+    `net` is the model after the interventions on the variables `do`.
+    """
     most_rows = max(1, _CELLS_PER_PIECE // (max(1, repeats) * int(net.domain.sizes.sum())))
     types, tally = _column_types(net, path, output), _Tally()
 
     def results(key: np.ndarray) -> Iterator[pd.DataFrame]:
-        for table in CaseTable.stream(net, path, most_rows, do, unread):
-            for name in types.keys() & set(table.others):
-                table.others[name] = table.others[name].astype("string").astype(types[name])
+        for table in CaseTable.stream(net, path, most_rows, unread=[*do, *unread]):
+            for name, column in table.others.items():
+                if name in types:
+                    table.others[name] = column.astype("string").astype(types[name])
+                elif column.dtype == object:  # as Parquet's integers are, if one is missing
+                    table.others[name] = column.convert_dtypes()
             frame, status, is_exact = solve(key, table)
             failed = table.start + 1 + np.flatnonzero(np.asarray(status != "ok")[::repeats])
             tally.first_failed = tally.first_failed or int(next(iter(failed), 0))
@@ -69,10 +76,43 @@ def solve_cases(
         f"{tally.first_failed}: see the status column."
     )
     if do:
-        message += f" Cells are taken as seen after the intervention on {listed(list(do))}."
+        message += f" Cells are taken as seen after the intervention on {listed(do)}."
     if not allow_partial:
         raise UnreliableAnswerError(message)
     warnings.warn(message, UnreliableWarning, stacklevel=1)
+
+
+def marginals(targets: list[str] | None, **options: Any) -> Solver:
+    def solve(key: np.ndarray, table: CaseTable) -> tuple[pd.DataFrame, pd.Series, bool]:
+        answers = js.query_cases(key, table.net, table, targets, **options)
+        return answers.to_pandas(), answers.status, bool((answers.basis == "exact").all())
+
+    return solve
+
+
+def completions(num_draws: int, **options: Any) -> Solver:
+    def solve(key: np.ndarray, table: CaseTable) -> tuple[pd.DataFrame, pd.Series, bool]:
+        frame = js.impute(key, table.net, table, num_draws, **options)
+        return frame, frame.iloc[:, -1], False
+
+    return solve
+
+
+def explanations(targets: list[str] | None, **options: Any) -> Solver:
+    def solve(key: np.ndarray, table: CaseTable) -> tuple[pd.DataFrame, pd.Series, bool]:
+        frame = js.most_probable(key, table.net, targets, cases=table, **options)
+        return frame, frame.iloc[:, -1], bool((frame.iloc[:, -3] == frame.iloc[:, -2]).all())
+
+    return solve
+
+
+def predictions(target: str, **options: Any) -> Solver:
+    def solve(key: np.ndarray, table: CaseTable) -> tuple[pd.DataFrame, pd.Series, bool]:
+        frame = js.predict(key, table.net, table, target, probability=True, **options)
+        basis = frame.iloc[:, table.others.shape[1] + 2 : -1]  # no column, if all must be exact
+        return frame, frame.iloc[:, -1], bool((basis == "exact").all(axis=None))
+
+    return solve
 
 
 def _column_types(net: Network, path: Path, output: Path | None) -> dict[Any, str]:
@@ -84,13 +124,8 @@ def _column_types(net: Network, path: Path, output: Path | None) -> dict[Any, st
 
 def _labels(table: CaseTable) -> pd.DataFrame:
     """A Parquet file's pandas index as columns, unless it only counts the rows."""
-    index, counting = table.index, range(table.start, table.start + len(table))
-    is_count = (
-        isinstance(index, pd.RangeIndex) and range(index.start, index.stop, index.step) == counting
-    )
-    if is_count and index.name is None:
+    index = table.index
+    counting = pd.RangeIndex(table.start, table.start + len(table))
+    if isinstance(index, pd.RangeIndex) and index.identical(counting):
         return pd.DataFrame()
-    names = [f"index_{n}" if name is None else name for n, name in enumerate(index.names)]
-    return index.to_frame(
-        name=names if index.nlevels > 1 else index.name or "index", allow_duplicates=True
-    )
+    return pd.DataFrame(index=index).reset_index(allow_duplicates=True)

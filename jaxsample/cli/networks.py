@@ -25,7 +25,7 @@ from jaxsample.cli.options import (
     solve_with_seed,
 )
 from jaxsample.core.display import counted, printable
-from jaxsample.core.errors import ArgumentError, UnreliableAnswerError, UnreliableWarning
+from jaxsample.core.errors import ArgumentError, UnreliableWarning
 
 if TYPE_CHECKING:
     import numpy as np
@@ -49,13 +49,11 @@ Interventions = Annotated[
 ]
 Method = Annotated[str, typer.Option(help="auto, exact, forward, rejection, importance or gibbs.")]
 MaxDraws = Annotated[int | None, count_option(help="The most draws; with --cases, for each case.")]
-Cases = Annotated[
-    Path | None,
-    typer.Option(
-        help="A CSV or Parquet file of cases, one a row, with blanks for the unobserved.",
-        callback=as_input,
-    ),
-]
+_CASES = typer.Option(
+    help="A CSV or Parquet file of cases, one a row, with blanks for the unobserved.",
+    callback=as_input,
+)
+Cases = Annotated[Path | None, _CASES]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _WIDEST_COLUMN = 40
@@ -82,15 +80,16 @@ def sample(
     """Write unweighted draws from a model, given any evidence."""
     from jaxsample.results.export import write_draws
 
-    net, budget = _load(model, do), budget_from_text(memory_budget)
+    (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
     findings = _evidence(net, evidence, evidence_file)
     if cases:
+        from jaxsample.cli.cases import completions, solve_cases
+
         _require_only_cases(findings, method)
-        frame = js.impute(
-            key_from_seed(seed), net, cases, num_draws, memory_budget=budget, max_draws=max_draws
-        )
-        _write_table(frame, output)
-        _report_failed_cases(frame.iloc[::num_draws, -1], allow_partial)
+        solve_cases(
+            completions(num_draws, memory_budget=budget, max_draws=max_draws), net, cases, output,
+            do=forced, seed=seed, allow_partial=allow_partial, repeats=num_draws,
+        )  # fmt: skip
         return
     chunks = js.stream(
         key_from_seed(seed), net, num_draws, evidence=findings, method=method,
@@ -121,7 +120,7 @@ def query(
 ) -> None:
     """Print posterior marginals with their errors."""
     _require_one_output(as_json, cases or output)
-    net, budget = _load(model, do), budget_from_text(memory_budget)
+    (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
     findings = _evidence(net, evidence, evidence_file)
     limits: dict[str, Any] = {
         "tolerance": tolerance,
@@ -129,16 +128,11 @@ def query(
         "max_draws": max_draws,
     }
     if cases:
+        from jaxsample.cli.cases import marginals, solve_cases
+
         _require_only_cases(findings, method)
-        answers = solve_with_seed(
-            seed,
-            lambda key: js.query_cases(key, net, cases, targets, **limits),
-            is_exact=lambda found: (
-                not (found.stderrs > 0).any() and "unreliable" not in found.outcomes
-            ),
-        )
-        _write_table(answers.to_pandas(), output)
-        _report_failed_cases(answers.status, allow_partial)
+        solve = marginals(targets, **limits)
+        solve_cases(solve, net, cases, output, do=forced, seed=seed, allow_partial=allow_partial)
         return
     answer = solve_with_seed(
         seed,
@@ -180,31 +174,49 @@ def explain(
 ) -> None:
     """Print the likeliest joint state, given any evidence."""
     _require_one_output(as_json, cases or output)
-    net, budget = js.load(model), budget_from_text(memory_budget)
+    (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
     findings = _evidence(net, evidence, evidence_file)
-    options: dict[str, Any] = {
-        "do": _assignments(net, do, {}) if do else None,
-        "memory_budget": budget,
-    }
     if cases:
+        from jaxsample.cli.cases import explanations, solve_cases
+
         _require_only_cases(findings, "auto")
-        frame = solve_with_seed(
-            seed,
-            lambda key: js.most_probable(key, net, targets, cases=cases, **options),
-            is_exact=lambda found: bool((found.iloc[:, -3] == found.iloc[:, -2]).all()),
-        )
-        _write_table(frame, output)
-        _report_failed_cases(frame.iloc[:, -1], allow_partial)
+        solve = explanations(targets, memory_budget=budget)
+        solve_cases(solve, net, cases, output, do=forced, seed=seed, allow_partial=allow_partial)
         return
     best = solve_with_seed(
         seed,
-        lambda key: js.most_probable(key, net, targets, evidence=findings, **options),
+        lambda key: js.most_probable(key, net, targets, evidence=findings, memory_budget=budget),
         is_exact=lambda found: found.method == "exact",
     )
     if output:
         _write_table(best.to_pandas(), output)
     else:
         typer.echo(json.dumps(best.to_dict()) if as_json else "\n".join(best.lines()))
+
+
+@app.command()
+def predict(
+    model: Model,
+    cases: Annotated[Path, _CASES],
+    target: Annotated[
+        str, typer.Option("--target", "-t", metavar="VAR", help="Its own column is not read.")
+    ],
+    do: Interventions = None,
+    tolerance: Annotated[float, typer.Option(help="For cases that must be sampled.")] = 0.01,
+    memory_budget: MemoryBudget = DEFAULT_BUDGET,
+    max_draws: MaxDraws = None,
+    allow_partial: AllowPartial = False,
+    seed: Seed = None,
+    output: Output = None,
+) -> None:
+    """Write a variable's likeliest state, and its probability, for each case."""
+    from jaxsample.cli.cases import predictions, solve_cases
+
+    (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
+    solve_cases(
+        predictions(target, tolerance=tolerance, memory_budget=budget, max_draws=max_draws), net,
+        cases, output, do=forced, seed=seed, allow_partial=allow_partial, unread=[target],
+    )  # fmt: skip
 
 
 @app.command()
@@ -281,13 +293,15 @@ def _values(
             bar.update(len(chunk))
 
 
-def _load(model: str, interventions: list[str] | None) -> "Network":
+def _load(model: str, interventions: list[str] | None) -> tuple["Network", list[str]]:
+    """A model after any interventions, and the variables that they set."""
     net = js.load(model)
     if not interventions:
-        return net
+        return net, []
     if not isinstance(net, js.BayesNet):
         raise ArgumentError("--do needs a Bayesian network.")
-    return net.intervene(_assignments(net, interventions, {}))
+    do = _assignments(net, interventions, {})
+    return net.intervene(do), list(do)
 
 
 def _load_problem(model: str, kind: str | None) -> tuple[Any, Callable[[Any], dict[str, Any]]]:
@@ -348,16 +362,3 @@ def _require_one_output(as_json: bool, table: Path | None) -> None:
 def _require_only_cases(findings: dict[str, Any], method: str) -> None:
     if findings or method != "auto":
         raise ArgumentError("--cases cannot be combined with other evidence or with --method.")
-
-
-def _report_failed_cases(status: "pd.Series", allow_partial: bool) -> None:
-    """The table is written either way; the exit status tells a script to look at it."""
-    failed = [number for number, outcome in enumerate(status, start=1) if outcome != "ok"]
-    if failed:
-        message = (
-            f"{len(failed):,} of {len(status):,} cases have no answer, first of all case "
-            f"{failed[0]}: see the status column."
-        )
-        if not allow_partial:
-            raise UnreliableAnswerError(message)
-        warnings.warn(message, UnreliableWarning, stacklevel=1)

@@ -111,12 +111,22 @@ def read_parquet(path: PathLike, *, as_categories: bool = True) -> Iterator[Batc
             encoded = layout.schema.names if as_categories else None
             source = pyarrow.parquet.ParquetFile(data, read_dictionary=encoded)
             batches = source.iter_batches(max(1, _CELLS_PER_BATCH // max(1, layout.num_columns)))
-            start = 0
+            start, labels = 0, _range_index(source.schema_arrow, layout.num_rows)
             for batch in batches if layout.num_rows else [source.read()]:
                 frame = batch.to_pandas(integer_object_nulls=True)
-                if isinstance(frame.index, pd.RangeIndex) and len(frame) < layout.num_rows:
-                    frame.index += start
+                if isinstance(frame.index, pd.RangeIndex):
+                    frame.index = labels[start : start + len(frame)]
                 start += len(frame)
                 yield Batch(frame)
     except (OSError, pa.ArrowException) as error:
         raise FileError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def _range_index(schema: pa.Schema, num_rows: int) -> pd.RangeIndex:
+    """pandas stores evenly spaced labels as a range, which Arrow drops from any part of a table."""
+    for stored in (schema.pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(stored, dict) and stored["kind"] == "range":
+            labels = pd.RangeIndex(*map(stored.get, ("start", "stop", "step")), name=stored["name"])
+            if len(labels) == num_rows:
+                return labels
+    return pd.RangeIndex(num_rows)

@@ -254,16 +254,10 @@ def _column(column: pd.Series, as_text: bool) -> pa.Array:
 
 
 def _labels(values: Any, as_text: bool) -> pa.Array:
-    if values.dtype == object and not _is_whole(values):  # states of mixed types
+    if values.dtype == object:  # states of mixed types
         values = values.map(str, na_action="ignore")
     array = pa.array(values, from_pandas=True)
     return _inert(array) if as_text and _is_text(array) else array
-
-
-def _is_whole(objects: Any) -> bool:
-    """Parquet's integers are read as objects wherever one is missing."""
-    cells = objects.dropna().tolist()
-    return bool(cells) and all(type(cell) is int and abs(cell) < 2**63 for cell in cells)
 
 
 def _is_text(array: pa.Array) -> bool:

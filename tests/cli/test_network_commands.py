@@ -228,6 +228,43 @@ def test_an_impossible_case_fails_the_command_but_spoils_no_other_row(run, tmp_p
     assert run(f"{command} --cases cases.csv --allow-partial").status == 0
 
 
+def test_an_intervention_overrules_a_column_of_cases(run):
+    Path("cases.csv").write_text("lung,either\nno,\nno,yes\nno,no\n")
+    result = run("query asia --cases cases.csv --do lung=yes -t xray")
+    assert result.table["xray=yes"][:2].astype(float).tolist() == pytest.approx([0.98, 0.98])
+    assert "1 of 3 cases" in result.status
+    assert "after the intervention on lung" in result.status
+
+
+@pytest.mark.parametrize("source", ["csv", "labels", "range"])
+def test_cases_in_pieces_give_the_librarys_results_beside_their_ids(run, monkeypatch, source):
+    key = jax.random.key(3)
+    cases = js.forward(key, ASIA, 30).to_pandas()[["xray", "smoke", "lung"]]
+    cases.insert(0, "visit", pd.array([*range(29), None], "Int64"))
+    cases.insert(1, "note", [None] * 20 + [f"n,{n}" for n in range(10)])
+    if source == "csv":
+        cases.to_csv(path := "cases.csv", index=False)
+    else:
+        labels = pd.Index(list("abc") * 10) if source == "labels" else pd.RangeIndex(100, 160, 2)
+        (cases := cases.set_axis(labels.rename("who"))).to_parquet(path := "cases.parquet")
+    monkeypatch.setattr("jaxsample.cli.cases._CELLS_PER_PIECE", 130)
+    monkeypatch.setattr("jaxsample.formats.tables._CELLS_PER_BATCH", 60)
+    for command, whole in [
+        ("query", js.query_cases(key, ASIA, cases).to_pandas()),
+        ("sample -n 2", js.impute(key, ASIA, cases, 2)),
+        ("explain", js.most_probable(key, ASIA, cases=cases)),
+        ("predict -t lung", js.predict(key, ASIA, cases, "lung", probability=True)),
+    ]:
+        whole = whole.reset_index(drop=source == "csv").astype(object)
+        for output, read in [("out.csv", pd.read_csv), ("out.parquet", pd.read_parquet)]:
+            assert run(f"{command} asia --cases {path} --seed 3 -o {output}").status == 0
+            found = read(output).astype(object)
+            assert found.columns.tolist() == whole.columns.tolist()
+            for name in whole:
+                mine, theirs = (t[name].dropna().to_dict() for t in (found, whole))
+                assert mine == pytest.approx(theirs), name
+
+
 def test_info_lists_states_and_parents(run):
     assert "dysp yes, no | bronc, either" in " ".join(run("info asia").out.split())
 

@@ -267,6 +267,49 @@ def test_the_plan_does_not_grow_with_repeated_cases():
     np.testing.assert_array_equal(50 * once.roots, often.roots)
 
 
+def test_arcs_weights_and_bdeu_give_the_conjugate_table_with_its_labels(key):
+    frame = pd.DataFrame(
+        {"id": [7, 8, 9, 10], "sky": ["sun", "sun", "rain", "rain"], "site": "here",
+         "wet": [0, 1, 1, None], "w": [2.5, 0.5, 4, 0.25]}
+    )  # fmt: skip
+    arcs = [("sky", "wet"), ("site", "wet")]
+    fit = js.learn(key, arcs, frame, prior="BDeu", equivalent_sample_size=2, weights="w")
+    assert fit.mean().parents("wet") == ("sky", "site")
+    assert fit.table("wet").to_dict("index") == {
+        ("rain", "here"): {0: 0.1, 1: 0.9},
+        ("sun", "here"): {0: 0.75, 1: 0.25},
+    }
+    assert fit.table("sky")["rain"].item() == pytest.approx(5.25 / 9.25)
+    assert "Columns not used: id." in repr(fit)
+    assert "sky=rain, site=here" in fit._repr_html_()
+
+
+def test_a_weight_counts_as_so_many_copies_of_a_row_with_blanks(key):
+    weights = [3, 1, 0, 2, 1, 40, 5]
+    copies = PATCHY.loc[PATCHY.index.repeat(weights)]
+    fits = (
+        js.learn(key, FORK.net, cases, weights=given, num_draws=9, max_sweeps=0)
+        for cases, given in [(PATCHY, weights), (copies, None)]
+    )
+    np.testing.assert_array_equal(*(fit.draws("c") for fit in fits))
+
+
+def test_a_column_that_may_be_the_latent_variable_is_pointed_out(key):
+    frame = pd.DataFrame({"tobacco": ["yes", "no"], "asia": "no"})
+    with pytest.warns(UserWarning, match="has no column.*'tobacco'"):
+        js.learn(key, ASIA, frame)
+
+
+def test_a_posterior_predicts_by_its_mixture(key):
+    fit = js.learn(key, FORK.net, PATCHY, num_draws=8, max_sweeps=0)
+    with pytest.warns(js.UnreliableWarning):
+        found = js.predict(key, fit, pd.DataFrame({"c": [0, 1]}), "a", probability=True)
+    for c in (0, 1):
+        marginal = fit.query("a", evidence={"c": c}, allow_partial=True).marginal("a")
+        assert found.a[c] == marginal.idxmax()
+        assert found.probability[c] == pytest.approx(marginal.max())
+
+
 def crowded_node():
     causes = [js.Node(f"c{n}", [0, 1], [0.5, 0.5]) for n in range(1100)]
     table = js.NoisyOr([0.1] * len(causes), on=1)
@@ -280,6 +323,19 @@ def crowded_node():
         ({"cases": PATCHY.replace(0, 7)}, "row 4: 7.* is not a state of 'a'"),
         ({"cases": [[0, 1, 1]]}, "DataFrame"),
         ({"net": js.ising_grid(3)}, "Bayesian network"),
+        ({"net": [("a", "b"), ("b", "c"), ("c", "a")]}, "cycle"),
+        ({"net": [("a", "a")]}, "cycle"),
+        ({"net": ("a", "b")}, r"write \[\('a', 'b'\)\]"),
+        ({"net": {"a": ["b"]}}, "not a dict"),
+        ({"net": [("a", "bb")]}, "'bb' is not a column"),
+        ({"net": [("a", "b")], "cases": PATCHY[:0]}, "empty"),
+        ({"net": [("a", "b")], "cases": pd.DataFrame({"a": np.arange(1e4) / 7, "b": 0})}, "Bin it"),
+        ({"weights": [1, 0.5, 1, 1, 1, 1, 1]}, "Row 1 has the weight 0.5"),
+        ({"weights": [1, 2]}, "a number for each row"),
+        ({"weights": -1}, "must be a number of cases"),
+        ({"weights": "w"}, "'w' is not a column"),
+        ({"cases": PATCHY.assign(Freq=3)}, "weights='Freq'"),
+        ({"equivalent_sample_size": 5}, "bdeu"),
         ({"net": crowded_node()}, "Give 'effect'"),
         ({"prior": 0}, "not all of a row"),
         ({"prior": {"b": [1, np.nan]}}, "counts of 'b'"),

@@ -119,7 +119,9 @@ def test_rows_over_the_budget_are_sampled_one_by_one(key):
         0
     ].all()
     filled = js.impute(key, ASIA, cases, memory_budget=1)
-    assert filled.notna().sum(axis=1).tolist() == [9, 3]
+    assert filled.notna().sum(axis=1).tolist() == [10, 4]
+    assert exact.basis.tolist() == ["exact", "exact"]
+    assert sampled.to_pandas().basis.tolist() == ["bounded", "exact"]
 
 
 @pytest.mark.filterwarnings("ignore:.*Blank rows")
@@ -170,3 +172,24 @@ def test_a_row_of_neticas_counts_as_often_as_it_says(key, tmp_path):
         np.testing.assert_allclose(js.learn(key, ASIA, cases).mean().table("smoke"), [0.8, 0.2])
     with pytest.raises(js.JaxsampleError, match="NumCases must be a number of cases, not -1"):
         js.learn(key, ASIA, pd.DataFrame({"smoke": ["no"], "NumCases": [-1]}))
+
+
+def test_an_intervention_replaces_the_recorded_value(key):
+    cases = pd.DataFrame({"lung": ["no", "yes", "unheard of"], "smoke": [None, "no", None]})
+    answers = js.query_cases(key, ASIA, cases, do={"lung": "yes"})
+    np.testing.assert_allclose(answers.marginal("xray")["yes"], 0.98)
+    np.testing.assert_allclose(answers.marginal("smoke")["yes"], [0.5, 0, 0.5])
+    assert js.impute(key, ASIA, cases, do={"lung": "yes"}).lung.tolist() == ["yes"] * 3
+    assert js.predict(key, ASIA, cases, "xray", do={"lung": "yes"}).tolist() == ["yes"] * 3
+
+
+def test_a_prediction_never_reads_its_own_column(key):
+    cases = CLINIC.assign(lung=["no", "yes", "to be seen", 7], id=list("pqrs"))
+    predicted = js.predict(key, ASIA, cases, "lung")
+    assert (predicted.name, predicted.tolist()) == ("lung", ["yes", "no", "no", "no"])
+    assert predicted.index.equals(CLINIC.index)
+    table = js.predict(key, ASIA, cases, "lung", probability=True)
+    assert table.columns.tolist() == ["id", "lung", "probability", "status"]
+    np.testing.assert_allclose(table.probability.iloc[:3], [0.6213, 1, 0.945], atol=1e-4)
+    with pytest.warns(js.UnreliableWarning, match="1 of 4 rows.*row bob"):
+        assert js.predict(key, ASIA, CLINIC, "tub").isna().tolist() == [False, True, False, False]

@@ -43,22 +43,18 @@ class CaseTable:
         """The columns of `unread` variables are left out, as are those that `do` overrules."""
         if isinstance(cases, CaseTable):
             return cases
-        net, without = _intervened(net, do, unread)
+        net = Request.of(net, do=do).net
+        without = net.domain.indices([*(do or ()), *unread])
         if isinstance(cases, str | os.PathLike):
             return cls._coded(net, load_cases(cases, net, without=without))
         return cls._coded(net, cases_from_frame(cases, net, without=without))
 
     @classmethod
     def stream(
-        cls,
-        net: Network,
-        path: PathLike,
-        most_rows: int,
-        do: Interventions | None = None,
-        unread: Iterable[str] = (),
+        cls, net: Network, path: PathLike, most_rows: int, unread: Iterable[str] = ()
     ) -> Iterator[Self]:
         """At least one piece. Each row has the key that it would have in the whole table."""
-        net, without = _intervened(net, do, unread)
+        without = net.domain.indices(unread)
         start, earlier = 0, np.empty(0, np.uint64)
         for frame in stream_cases(path, net, without=without):
             for first in range(0, max(1, len(frame)), most_rows):
@@ -106,10 +102,3 @@ class CaseTable:
         hashes = pd.Series(self._hashes)
         before = self.earlier.searchsorted(hashes, "right") - self.earlier.searchsorted(hashes)
         return (before + hashes.groupby(hashes, sort=False).cumcount()).to_numpy(np.uint32)
-
-
-def _intervened(
-    net: Network, do: Interventions | None, unread: Iterable[str]
-) -> tuple[Network, list[int]]:
-    net = Request.of(net, do=do).net
-    return net, [*net.domain.indices(do or ()), *net.domain.indices(unread)]

@@ -22,7 +22,7 @@ _TINY = np.finfo(np.float64).smallest_subnormal
 
 
 def generator(key: np.ndarray, purpose: Purpose, number: int = 0) -> np.random.RandomState:
-    """NumPy keeps the streams of these two classes across versions, as it does not `Generator`'s."""
+    """NumPy promises the streams of these two classes across versions, but not `Generator`'s."""
     return np.random.RandomState(np.random.PCG64(np.array(derive(key, purpose, np.uint32(number)))))
 
 
