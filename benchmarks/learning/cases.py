@@ -17,7 +17,14 @@ import jaxsample as js
 from benchmarks.harness import KEY, best_time, heading, network_path, row, timed
 from benchmarks.learning.tables import with_blanks
 
-JOBS = "alarm:10000", "alarm:200000", "hailfinder:20000", "pathfinder:4000", "andes:2000", "pigs:1000"
+JOBS = (
+    "alarm:10000",
+    "alarm:200000",
+    "hailfinder:20000",
+    "pathfinder:4000",
+    "andes:2000",
+    "pigs:1000",
+)
 PEER_SECONDS = 2
 
 
@@ -44,7 +51,9 @@ def compare(name: str, rows: str, share: str = "0.5") -> None:
     imputing = best_time(lambda: js.impute(KEY, net, frame), 2)
     theirs, expected = by_pyagrum(net, frame)
     ours = {v: answers.marginal(v).to_numpy() for v in net.variables}
-    miss = max(np.abs(ours[v][n] - p).max() for n, own in enumerate(expected) for v, p in own.items())
+    miss = max(
+        np.abs(ours[v][n] - p).max() for n, own in enumerate(expected) for v, p in own.items()
+    )
     times = 1e3 * np.array([first / count, again / count, imputing / count, theirs])
     row(name, f"{count:,}", *times.tolist(), theirs * count / first, float(miss))
 
