@@ -36,8 +36,8 @@ from .formats import save_evidence as save_evidence
 from .formats import to_pgmpy as to_pgmpy
 from .formats import to_pyagrum as to_pyagrum
 from .learning.cases.impute import impute as impute
-from .learning.cases.query import query_cases as query_cases
 from .learning.cases.most_probable import most_probable as most_probable
+from .learning.cases.query import query_cases as query_cases
 from .learning.predict import predict as predict
 from .learning.tables.learn import learn as learn
 from .models.bayes import BayesNet as BayesNet
