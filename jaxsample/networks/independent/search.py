@@ -23,7 +23,7 @@ _PILOT_DRAWS = 2**14
 _GROWTH = 8
 _GOOD_ENOUGH = 2**20
 """A proposal is not improved further once so many draws would meet the default tolerance."""
-_USEFUL_GAP, _HOPELESS_GAP = 12.0, 60.0
+_USEFUL_GAP, _HOPELESS_GAP = 16.0, 60.0
 """Nats between the bound and the mean weight that draws can bridge, and that no table closes."""
 
 
@@ -90,7 +90,8 @@ def _enlarged(best: Candidate, tables: Eliminator, most_entries: int) -> Candida
         size, before = size * _GROWTH if promising else most_entries, best.gap
         best = min(best, _eliminated(tables, size), key=Candidate.draws_needed)
         # Each step costs eight times the last, so twice the last gain must be enough.
-        promising = best.pilot is not None and best.gap - 2 * (before - best.gap) <= _USEFUL_GAP
+        gain = max(0.0, before - best.gap)
+        promising = best.pilot is not None and best.gap - 2 * gain <= _USEFUL_GAP
     return best
 
 
