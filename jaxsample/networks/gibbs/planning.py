@@ -24,7 +24,7 @@ from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import mesh_for_steps
 
 _MOST_ELIMINATED_FOR_STARTS = 3000
-"""A larger model is eliminated only if it has a hub, since a lattice would gain nothing."""
+"""A larger model is eliminated only if it has a hub, and only exactly."""
 
 
 @cached_plan
@@ -105,7 +105,10 @@ def _informed_starts(
     request: Request, problem: Problem, local: LocalUpdates
 ) -> ProposalTables | None:
     if len(local.problem.unknown) <= _MOST_ELIMINATED_FOR_STARTS or len(hubs_of(local.holds)):
-        eliminator = Eliminator(problem, min(request.memory_budget, CHEAP_BUDGET), hasty=True)
+        budget = min(request.memory_budget, CHEAP_BUDGET)
+        eliminator = Eliminator(
+            problem, budget, hasty=True, most_searched=_MOST_ELIMINATED_FOR_STARTS
+        )
         if eliminator.within_reach:
             return _recipe(eliminator)
     if isinstance(request.net, BayesNet):
