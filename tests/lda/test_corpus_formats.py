@@ -110,6 +110,13 @@ def test_a_table_of_counts_either_way_round(write, text):
     assert_counts(read_corpus(write("x.txt", text)))
 
 
+def test_a_long_header_is_no_first_document(write):
+    cells = [f"{number}_{'ACGT' * 100}" for number in range(200)]
+    table = pd.DataFrame(np.eye(2, 200, dtype=int), ["Actb", "Cd4"], cells)
+    corpus = read_corpus(write("x.txt.gz", table.to_csv(sep="\t")))
+    assert (corpus.vocabulary.tolist(), corpus.ids.tolist()) == (["Actb", "Cd4"], cells)
+
+
 def test_a_table_of_counts_in_blocks_with_metadata(write, monkeypatch):
     monkeypatch.setattr("jaxsample.formats.delimited._BLOCK_LENGTH", 40)
     path = write("x.csv", TABLE.assign(party=list("ddrr"), year=range(2001, 2005)).to_csv())
@@ -137,7 +144,8 @@ def test_other_columns_keep_their_types(tmp_path, name):
     if "json" in name:
         rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
         lines = "".join(json.dumps(row) + "\n" for row in rows).encode()
-        path.write_bytes(gzip.compress(lines) if name.endswith(".gz") else lines)
+        listed = json.dumps(rows, indent=1).encode()
+        path.write_bytes(gzip.compress(lines) if name.endswith(".gz") else listed)
     else:
         (frame.to_csv if "csv" in name else frame.to_parquet)(path, index=False)
     assert_counts(corpus := read_corpus(path))
@@ -178,7 +186,6 @@ def test_mallets_ids_and_labels_are_no_words(write, name):
     [
         ("x.xyz", PROSE, "a .xyz file"),
         ("x.py.gz", PROSE, "a .py file"),
-        ("x.txt", '[\n  {"text": "red"},\n  {"text": "blue"}\n]', "JSON"),
         ("x.txt", '{\n  "text": "red"\n}', "JSON"),
         ("x", '[["red", "blue"], ["green"]]', "JSON"),
         ("x.txt", "<?xml version='1.0'?>\n<text>red</text>", "XML"),
@@ -235,7 +242,10 @@ def test_prose_that_only_starts_oddly_is_prose(write, text):
         ("x.jsonl", '{"body": "red"}\n', "'text' is not a column.*'body'"),
         ("x.csv", TABLE.set_axis(list("abcd")).to_csv(), "either could be the documents"),
         ("x.csv", "red,blue,Total\n1,2,3\n0,4,4\n", "sums of the other"),
-        ("x.csv", "red,blue\n1,NA\n0,4\n", "missing"),
+        ("x.csv", "red,blue\n1,NA\n0,4\n", "'blue' holds 'NA'"),
+        ("x.csv", 'doc,red,blue\na,1,"1,200"\nb,0,4\n', "'blue' holds '1,200'"),
+        ("x.mm", market(COUNTS).replace("1 1 2", "1 1 2,500"), "Matrix Market"),
+        ("x.json", '["red", "blue"]', "JSON"),
         ("x.csv", "body,year,likes\nthe rocket left its orbit,2001,4\n", "'text' is not a column"),
     ],
 )

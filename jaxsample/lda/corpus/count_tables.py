@@ -34,12 +34,15 @@ def holds_counts(frame: pd.DataFrame) -> bool:
     if frame.shape[1] < 2 or frame.empty:
         return False
     (name, first), *others = frame.items()
-    if not all(_numbers(column) is not None for _, column in others):
+    if not all(_is_mostly_numbers(column) for _, column in others):
         return False
+    for title, column in frame.items():  # "text" may be a word, or a column with few texts in it
+        if plain(str(title)) == "text" and ((found := _numbers(column)) is None or not found.any()):
+            return False
     if _numbers(first) is not None:
         return len(others) > 1 or plain(str(name)) not in ("id", plain(NO_NAME))
     has_phrases = first.astype(str).str.strip().str.count(" ").mean() > 2
-    return len(others) > 1 and not has_phrases and plain(str(name)) != "text"
+    return len(others) > 1 and not has_phrases
 
 
 def read_counts(
@@ -120,9 +123,10 @@ def _sparse(frame: pd.DataFrame, path: Path) -> sparse.csr_array:
 
 def _is_mostly_numbers(column: "pd.Series[Any]") -> bool:
     """So that one slip is an error, and does not turn a word into metadata."""
-    if _numbers(column) is not None:
-        return True
-    return np.mean([_number(str(cell)) is not None for cell in column.dropna()]) >= 0.5
+    if (numbers := _numbers(column)) is not None or not isinstance(column.array, pd.Categorical):
+        return numbers is not None
+    cells = [cell for cell in map(str, column.dropna()) if not means_missing(cell)]
+    return 2 * sum(_number(cell) is not None for cell in cells) >= len(cells)
 
 
 def _numbers(column: "pd.Series[Any]") -> np.ndarray | None:
@@ -139,6 +143,4 @@ def _numbers(column: "pd.Series[Any]") -> np.ndarray | None:
 def _number(text: str) -> float | None:
     if not text.strip():
         return 0.0
-    if means_missing(text):
-        return np.nan
     return float(text) if re.fullmatch(r"\s*[-+]?\d+(\.\d*)?([eE][-+]?\d+)?\s*", text) else None

@@ -26,6 +26,7 @@ _PROSE_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst")
 _SUFFIX = re.compile(r"\.\d*[a-z][a-z\d+-]*")  # "notes.2020" and "Mr. Smith" have none
 
 _JSON_OBJECT = r"""\{\s*(?:"[^"\n]*"|'[^'\n]*')\s*:"""
+_JSON_RECORDS = re.compile(r"\s*+(?:\[\s*\{|\{[^\r\n]*\}[ \t]*(?:[\r\n]|\Z))")
 _SIGNATURES = {
     "binary data or UTF-16 text": r"[^\0]*\0",
     "JSON": rf"""{_JSON_OBJECT}|\[[\s\[]*(?:\{{|"[^"\n]*"\s*[,\]]|-?[\d.]+\s*,[^\]]*\]\s*[,\]])""",
@@ -44,7 +45,7 @@ _CODE = re.compile(
     r"[{}];?$|\);$|^[\w.\[\]\"'-]+ ?(?:=|<-) ?\S|^(?:import|def|class) [\w.]+(?:$|\()"
 )
 _ID_LABEL_TEXT = re.compile(r"([^\t]+)\t([^\t]*)\t(.*)")
-_LINES_SEEN = 200
+_LINES_SEEN, _LONGEST_LINE = 200, 2**22
 
 
 def format_by_name(path: Path) -> str | None:
@@ -57,7 +58,9 @@ def format_by_name(path: Path) -> str | None:
 
 def read_start(path: Path) -> str:
     with opened(path) as file:
-        return file.read(START).decode("utf-8-sig", "replace")
+        # Three lines at least: the header of a table of counts may be very long.
+        parts = [file.read(START), *(file.readline(_LONGEST_LINE) for _ in range(3))]
+    return b"".join(parts).decode("utf-8-sig", "replace")
 
 
 def format_by_content(path: Path, start: str) -> str:
@@ -66,7 +69,7 @@ def format_by_content(path: Path, start: str) -> str:
     kind = _signature(start)
     if kind == "a Matrix Market file":
         return "mtx"
-    if kind == "JSON" and lines[0].startswith("{") and lines[0].rstrip().endswith("}"):
+    if kind == "JSON" and _JSON_RECORDS.match(start):
         return "jsonl"
     if kind is None and _is_mallet(lines):
         return "mallet"
@@ -114,9 +117,8 @@ def _foreign_file(folder: Path, name: str, kind: str) -> FileError:
 
 
 def _first_lines(start: str) -> list[str]:
-    lines = [line for line in re.split(r"[\r\n]+", start, maxsplit=_LINES_SEEN) if line.strip()]
-    is_cut = len(lines) > _LINES_SEEN or (len(lines) > 1 and len(start.encode()) > START - 4)
-    return lines[:-1] if is_cut else lines
+    lines = re.split(r"[\r\n]+", start, maxsplit=_LINES_SEEN)[:_LINES_SEEN]
+    return [line for line in lines if line.strip()]
 
 
 def _signature(start: str) -> str | None:
@@ -131,17 +133,21 @@ def _by_suffix(path: Path) -> str | None:
 
 
 def _by_look(lines: list[str]) -> str | None:
-    cells = [cell for line in lines for cell in re.split(r"[\s,;|]+", line) if cell]
-    if len(cells) > 3 and sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2:
+    if _are_numbers(lines):
         return "a table of numbers"
     if len(lines) > 2 and sum(bool(_CODE.search(line.strip())) for line in lines) > len(lines) / 3:
         return "source code, or a file of settings"
     tabs = [line.strip().count("\t") for line in lines]
     if _has_header(lines):
         return "a table"
-    if len(lines) > 1 and (usual := statistics.mode(tabs)) and tabs.count(usual) > 0.9 * len(tabs):
+    if len(lines) > 1 and (usual := statistics.mode(tabs)) and tabs.count(usual) > 0.7 * len(tabs):
         return "a table whose header names no column 'text'"
     return None
+
+
+def _are_numbers(lines: list[str]) -> bool:
+    cells = [cell for line in lines for cell in re.split(r"[\s,;|]+", line[:START]) if cell]
+    return len(cells) > 3 and sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2
 
 
 def _is_mallet(lines: list[str]) -> bool:
@@ -164,12 +170,14 @@ def _perhaps_mallet(lines: list[str]) -> str | None:
         return None
     ids, labels = ({row[place] for row in rows} for place in (0, 1))
     is_numbered = all(re.search(r"\d", name) for name in ids) and not re.search(r"\d", rows[0][1])
-    is_like = len(ids) == len(rows) and len(labels) <= len(rows) / (2 if is_numbered else 4)
+    is_like = len(ids) == len(rows) and len(labels) <= len(rows) / (2 if is_numbered else 10)
     return "perhaps MALLET's lines of an id, a label and a text" if is_like else None
 
 
 def _has_header(lines: list[str]) -> bool:
     """Whether the first line is names, above rows with other things in as many cells."""
+    if _are_numbers(lines[1:]) and not _are_numbers(lines[:1]) and ":" not in lines[1]:
+        return len(re.split(r"[\s,;|]+", lines[0])) > 2
     for separator in ",;\t|":
         names = [name.strip(' "').lower() for name in "".join(lines[:1]).split(separator)]
         if len(names) < 2 or len(lines) < 2 or lines[1].count(separator) == 0:

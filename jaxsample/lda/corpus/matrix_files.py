@@ -26,6 +26,8 @@ ROWS = ("documents", "words")
 SAY_WHICH = "Say which with `rows`: 'documents' or 'words'."
 
 _GENES = "Gene Expression"
+_COMMENTS = re.compile(rb"\A(?:\s*+%.*+)*+")
+_OF_NUMBERS = b"0123456789+-.eE \t\n"
 
 
 class Matrix(NamedTuple):
@@ -46,14 +48,19 @@ def matrix_in(folder: Path, names: list[str]) -> Path | None:
 def parse_matrix_market(text: str, path: Path) -> Matrix:
     from scipy.io import mminfo, mmread
 
-    # As reals, since SciPy would take the 0.5 in a matrix of integers for 0.
-    text = text.lstrip().replace("integer", "real", 1).replace("\r\n", "\n").replace("\r", "\n")
-    data = text.encode() + b"\n"
+    # SciPy reads as far as it understands a number, so it would take 1,200 for 1, and among
+    # integers 0.5 for 0.
+    data = text.lstrip().replace("integer", "real", 1).encode() + b"\n"
+    data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
         *shape, num_entries, layout, _, _ = mminfo(io.BytesIO(data))
         require_count(f"A side of the matrix in {path}", max(shape), most=MAX_DOCUMENTS)
         if layout == "coordinate" and num_entries > len(data):
             raise ValueError(f"it is too short for its {num_entries:,} entries")
+        if stray := _COMMENTS.sub(b"", data, 1).translate(None, _OF_NUMBERS):
+            raise ValueError(
+                f"its entries hold {stray.decode()[0]!r}, which is no part of a number"
+            )
         require_memory(32 * num_entries, f"The matrix in {path}", "Use fewer documents.")
         entries = sparse.coo_array(mmread(io.BytesIO(data), spmatrix=False))
     except (ValueError, OverflowError) as error:

@@ -172,7 +172,7 @@ class _Source:
         names_columns = self.column or self.id_column or self.metadata_columns
         if is_pipe and names_columns:
             return "csv"
-        start = self.text[: detection.START] if is_pipe else detection.read_start(self.path)
+        start = self.text[: 16 * detection.START] if is_pipe else detection.read_start(self.path)
         if names_columns:
             return "jsonl" if start.lstrip().startswith(("{", "[")) else "csv"
         return detection.format_by_content(self.path, start)
@@ -196,7 +196,7 @@ class _Source:
         if are_counts and self.column:
             raise ArgumentError("`column` is for texts; `rows` and `metadata_columns` for counts.")
         if format == "jsonl":
-            table = table_files.parse_json_lines(self.text, path)
+            table = table_files.parse_json(self.text, path)
         else:
             names = [] if are_counts else [column, self.id_column or "id"]
             first = next(rest := table_files.read_parts(path, names, parquet=format == "parquet"))

@@ -1,6 +1,8 @@
 """Tables with a document a row, from delimited text, Parquet or JSON lines."""
 
 import itertools
+import json
+import re
 import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -92,22 +94,15 @@ def joined(parts: Iterable[Table]) -> Table:
     return first._replace(frame=concatenated(p.frame for p in itertools.chain([first], rest)))
 
 
-def parse_json_lines(text: str, path: Path) -> Table:
-    import pyarrow.json
-
-    data = pa.py_buffer(text.encode())
-    blocks = pyarrow.json.ReadOptions(block_size=max(1, len(data)))  # a line may be of any length
+def parse_json(text: str, path: Path) -> Table:
+    """An object a line, or one list of objects."""
     try:
-        table = pyarrow.json.read_json(pa.BufferReader(data), blocks)
-        # Arrow takes text that looks like a time for one, and drops its zone.
-        if times := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
-            as_text = pyarrow.json.ParseOptions(pa.schema(dict.fromkeys(times, pa.string())))
-            again = pyarrow.json.read_json(pa.BufferReader(data), blocks, as_text)
-            table = again.select(table.column_names)
+        table = _json_list(text) if re.match(r"\s*\[", text) else _json_lines(text)
         table.validate(full=True)
-    except pa.ArrowException as error:
+    except (pa.ArrowException, ValueError, TypeError, OverflowError, RecursionError) as error:
         raise FileError(
-            f"Cannot read {path} as JSON lines, with one object a line (rows count from 0): {error}"
+            f"Cannot read {path} as JSON, with an object for each document and one type for each "
+            f"key: {error}"
         ) from None
     return Table(path, table.to_pandas(integer_object_nulls=True), is_typed=True)
 
@@ -131,6 +126,24 @@ def with_columns_of(path: Path, metadata: pd.DataFrame) -> pd.DataFrame:
 
 def plain(name: str) -> str:
     return name.strip().casefold()
+
+
+def _json_list(text: str) -> pa.Table:
+    return pa.Table.from_struct_array(pa.array(json.loads(text)))
+
+
+def _json_lines(text: str) -> pa.Table:
+    import pyarrow.json
+
+    data = pa.py_buffer(text.encode())
+    blocks = pyarrow.json.ReadOptions(block_size=max(1, len(data)))  # a line may be of any length
+    table = pyarrow.json.read_json(pa.BufferReader(data), blocks)
+    # Arrow takes text that looks like a time for one, and drops its zone.
+    if times := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
+        as_text = pyarrow.json.ParseOptions(pa.schema(dict.fromkeys(times, pa.string())))
+        again = pyarrow.json.read_json(pa.BufferReader(data), blocks, as_text)
+        return again.select(table.column_names)
+    return table
 
 
 def _without_blank_rows(frame: pd.DataFrame) -> pd.DataFrame:

@@ -57,16 +57,16 @@ def parse_lines(text: str) -> Texts:
 
 def parse_mallet(text: str, path: Path) -> Texts:
     """An id, a label and a text on each line. MALLET quotes nothing, so this is not a table."""
-    pattern = _MALLET_TABS if "\t" in text.lstrip()[: detection.START].split("\n")[0] else None
+    pattern = _MALLET_TABS if re.match(r"\s*+[^\r\n\t]*\t", text) else _MALLET_SPACES
     rows = []
     for number, line in enumerate(split_lines(text), 1):
         if not line.strip():
             continue
-        if not (row := (pattern or _MALLET_SPACES).match(line)):
+        if not (row := pattern.match(line)):
             raise FileError(
                 f"Line {number:,} of {path} is not an id, a label and a text: {line[:60]!r}."
             )
-        rows.append((row[1].strip(), row[2].strip(), row[3]))
+        rows.append((row[1].strip(' "'), row[2].strip(' "'), row[3]))
     table = pd.DataFrame(rows, columns=["id", "label", "text"]).set_index("id")
     return Texts(table["text"], table[["label"]])
 

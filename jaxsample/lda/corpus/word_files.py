@@ -61,7 +61,9 @@ def _from_json(text: str, path: PathLike) -> list[tuple[str, list[str]]]:
     for name, words in pairs:
         if not (isinstance(words, list) and all(isinstance(word, str | int) for word in words)):
             raise FileError(f"In {path}, {name!r} must have a list of words, not {words!r:.60}.")
-    return pairs
+    return [
+        (name, [w.strip() if isinstance(w, str) else w for w in words]) for name, words in pairs
+    ]
 
 
 def _from_table(path: PathLike) -> list[tuple[str, list[str]]]:

@@ -33,8 +33,10 @@ def write(path: PathLike, state: State, corpus: Corpus) -> None:
             "function": None if rules.split is None else _name_of(rules.split),
         },
     }
-    metadata = {"metadata": _packed(corpus.metadata)} if len(corpus.metadata.columns) else {}
-    MODEL.write(path, header, state.to_arrays() | metadata)
+    arrays = state.to_arrays()
+    if len(corpus.metadata.columns):
+        arrays["metadata"] = _packed(_storable(corpus.metadata))
+    MODEL.write(path, header, arrays)
 
 
 def read(path: PathLike, split: Split | None) -> tuple[State, Corpus]:
@@ -95,16 +97,22 @@ def _with_function(corpus: Corpus, split: Split, path: PathLike) -> Corpus:
     return dataclasses.replace(corpus, tokenizer=rules)
 
 
-def _packed(metadata: pd.DataFrame) -> np.ndarray:
-    """As an Arrow stream, which keeps the types. A column that Arrow cannot hold becomes text."""
-    frame = metadata.reset_index(drop=True)
+def _storable(metadata: pd.DataFrame) -> pd.DataFrame:
+    """A column that would not come back from Arrow, such as one of mixed types, becomes text."""
+    frame = metadata.copy(deep=False)
     for name, column in metadata.items():
         try:
-            pa.array(column, from_pandas=True)
+            _unpacked(_packed(column.to_frame()), metadata.index)
         except (pa.ArrowException, TypeError, ValueError, OverflowError):
-            frame[name] = column.astype(object).map(_as_text, na_action="ignore").to_numpy()
-    table, sink = pa.Table.from_pandas(frame, preserve_index=False), pa.BufferOutputStream()
-    with pa.ipc.new_stream(sink, table.schema) as stream:
+            cells = column if column.dtype == "category" else column.astype(object)
+            frame[name] = cells.map(_as_text, na_action="ignore").array
+    return frame
+
+
+def _packed(metadata: pd.DataFrame) -> np.ndarray:
+    """As an Arrow stream, which keeps the types."""
+    table = pa.Table.from_pandas(metadata.reset_index(drop=True), preserve_index=False)
+    with pa.ipc.new_stream(sink := pa.BufferOutputStream(), table.schema) as stream:
         stream.write_table(table)
     return np.frombuffer(sink.getvalue(), np.uint8)
 
