@@ -75,6 +75,8 @@ def test_prevalence_is_the_mean_of_the_documents_with_words(model):
     margin = stats.t(5).ppf(0.95) * stats.sem(sport) / (sport.mean() * (1 - sport.mean()))
     assert np.diff(special.logit([row["low"], row["high"]])) == pytest.approx(2 * margin, abs=1e-6)
     assert model.prevalence("tokens")["documents"].tolist()[::2] == [4, 4, 3, 1]  # the last is NA
+    ranges = model.prevalence(np.arange(13), bins=2).query("topic == 0")
+    assert ranges.set_index("group")["documents"].to_dict() == {"0 to 5": 6, "6 to 11": 6}
     assert model.prevalence("day", bins=3)["documents"].tolist() == [4] * 6
 
 
@@ -135,6 +137,13 @@ def test_a_file_holds_all_but_the_users_function(model, key, tmp_path):
     assert lda.load(path, tokenizer=split).infer(key, ["C# rocket"]).num_tokens == 2
     fitted(token_pattern=r"\S+").save(path)
     assert lda.load(path).infer(key, ["C# rocket"]).num_tokens == 2
+
+
+def test_metadata_that_arrow_cannot_hold_comes_back_as_text(model, tmp_path):
+    odd = {"mixed": [1, "a", None, *[2] * 10], "range": pd.cut(range(13), [-1, 5, 20])}
+    dataclasses.replace(model, corpus=model.corpus.with_metadata(odd)).save(tmp_path / "model")
+    metadata = lda.load(tmp_path / "model").corpus.metadata
+    assert metadata.iloc[:2].to_numpy().tolist() == [["1", "(-1, 5]"], ["a", "(-1, 5]"]]
 
 
 def test_a_file_of_version_1_keeps_its_rules_for_text(key, tmp_path):

@@ -42,7 +42,8 @@ _SIGNATURES = {
 _SIGNATURE_PATTERNS = {kind: re.compile(rf"\s*+(?:{s})", re.I) for kind, s in _SIGNATURES.items()}
 _NUMBER = re.compile(r"\"?(?:\w+:)?[-+]?[\d.]+(?:e[-+]?\d+)?\"?", re.I)
 _CODE = re.compile(
-    r"[{}];?$|\);$|^[\w.\[\]\"'-]+ ?(?:=|<-) ?\S|^(?:import|def|class) [\w.]+(?:$|\()"
+    r"[{}];?$|\)[;:]$|^[\w.\[\]\"'-]+ ?(?:=|<-) ?\S|^[\w.]+\(.*\)$|^(?:from \S+ )?import \S+(?:$|,)"
+    r"|^(?:def|class) \w+[(:]|^(?:if|for|with|else|try)\b.*:$|^return\b.*[^.]$"
 )
 _ID_LABEL_TEXT = re.compile(r"([^\t]+)\t([^\t]*)\t(.*)")
 _LINES_SEEN, _LONGEST_LINE = 200, 2**22

@@ -53,6 +53,10 @@ def prevalence(
 
 def _column(corpus: Corpus, by: Any) -> "pd.Series[Any]":
     """A column of the metadata, or a value for each document."""
+    if isinstance(by, list | tuple) and set(map(str, by)) <= set(corpus.metadata.columns):
+        raise ArgumentError(
+            f"Group by one column, not by {by!r}. To cross several, give their joined values."
+        )
     if types.is_list_like(by):
         name = str(getattr(by, "name", None) or "group")
         ids = corpus.ids if isinstance(by, pd.Series) else pd.RangeIndex(corpus.num_documents)
@@ -84,4 +88,8 @@ def _binned(column: "pd.Series[Any]", bins: int | None) -> "pd.Series[Any]":
                 "something else."
             ) from None
     bins = require_count("bins", bins, least=1, most=len(column))
-    return pd.qcut(column, bins, duplicates="drop") if column.nunique() > 1 else column
+    if column.nunique() < 2:
+        return column
+    ranges = pd.qcut(column, bins, duplicates="drop").cat.remove_unused_categories()
+    ends = column.groupby(ranges.array, observed=True).agg(["min", "max"]).astype(str)
+    return ranges.cat.rename_categories((ends["min"] + " to " + ends["max"]).tolist())
