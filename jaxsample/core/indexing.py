@@ -18,7 +18,11 @@ _LONGEST_UNROLL = 16
 
 def take(table: ArrayLike, index: Array) -> Array:
     """`table[index]` for an array of indices."""
-    return jnp.asarray(table).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    sharding = jax.typeof(index).sharding  # JAX must be told if the result is split likewise
+    return jnp.asarray(table).at[index].get(
+        mode="promise_in_bounds", wrap_negative_indices=False,
+        out_sharding=sharding if any(sharding.spec) else None,
+    )  # fmt: skip
 
 
 def at(table: ArrayLike, index: ArrayLike) -> Array:
@@ -42,7 +46,7 @@ def stored(always: Array, compute: Callable[[], Carry]) -> Carry:
     once = jax.jit(compute)  # traced once for both branches
 
     def never() -> Carry:
-        return jax.tree.map(lambda like: lax.full(like.shape, 0, like.dtype), once.eval_shape())
+        return jax.tree.map(lambda like: lax.full_like(like, 0), once.eval_shape())
 
     return lax.cond(always, once, never)
 

@@ -1,5 +1,9 @@
 """The Gibbs kernel on energy models, against enumeration and closed forms."""
 
+import os
+import subprocess
+import sys
+
 import digests
 import jax
 import jax.numpy as jnp
@@ -157,3 +161,30 @@ def test_weights_in_fixed_point(name):
     model, logs = MODELS[name]()
     found = jax.jit(cost)(model, every_state(logs.shape).T).to_logs()
     assert found == pytest.approx(logs.ravel(), abs=2e-5)
+
+
+SHARDED = """
+import jax, numpy as np
+from energy_oracles import MODELS
+from jaxsample.kernels import gibbs
+
+def last(model, chains):
+    key = jax.random.key(0)
+    return gibbs.step(key, model, gibbs.init(key, model, chains), beta=chains / 8)[1].values
+
+split = jax.P("x")
+for make in MODELS.values():
+    model, chains = make()[0], np.arange(8)
+    expected = jax.jit(last)(model, chains)
+    with jax.set_mesh(jax.make_mesh((2,), ("x",))):
+        by_hand = jax.shard_map(last, in_specs=(jax.P(), split), out_specs=split)
+        found = [jax.jit(f)(model, jax.device_put(chains, split)) for f in (last, by_hand)]
+    assert (np.array(found) == np.asarray(expected)).all()
+"""
+
+
+@pytest.mark.slow
+def test_chains_may_be_split_over_a_users_mesh():
+    variables = {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
+    variables["PYTHONPATH"] = os.pathsep.join(sys.path)
+    subprocess.run([sys.executable, "-c", SHARDED], env=os.environ | variables, check=True)

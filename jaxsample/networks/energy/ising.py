@@ -57,7 +57,7 @@ class IsingSweep:
                 return couplings[:, None] * spins  # a select would often run scalar on a CPU
 
             old = block.window(step, values) != 0
-            field = jnp.broadcast_to(block.window(step, self.fields)[:, None], old.shape)
+            field = jnp.zeros_like(old, np.int32) + block.window(step, self.fields)[:, None]
             log2_odds = block.add_terms(step, pull, field).astype(np.float32) * gain
             if self.metropolis:
                 return sweeps.metropolis(log2_odds, block.window(step, bits), old)

@@ -84,7 +84,7 @@ def init(
     else:
         values = _reorder(start, order.variables)
     values = values.astype(np.min_scalar_type(structure.sizes.max()))
-    return EnergyState(values, chains, jnp.uint32(0), jnp.ones(chains.shape, bool), structure)
+    return EnergyState(values, chains, jnp.uint32(0), jnp.ones_like(chains, bool), structure)
 
 
 def advance(

@@ -66,19 +66,17 @@ class TableSweep:
 
         def draw(block: Block, step: Array, values: Array) -> Array:
             states = np.arange(block.num_states, dtype=np.int32)[:, None, None]
-            last, shape = (
-                block.window(step, self.sizes)[:, None] - 1,
-                block.window(step, bits).shape,
-            )
+            last = block.window(step, self.sizes)[:, None] - 1
+            nothing = jnp.zeros_like(block.window(step, values), np.int32)
 
             def look_up(start: Array, stride: Array, others: Array, strides: Array) -> Any:
-                index = jnp.broadcast_to(start[:, None], shape)
+                index = nothing + start[:, None]
                 for other, weight in zip(others.T, strides.T, strict=True):
                     index += weight[:, None] * take(values, other).astype(np.int32)
                 entries = take(self.entries, index + jnp.minimum(states, last) * stride[:, None])
                 return jnp.where(entries == _ZERO, 0, entries), (entries == _ZERO).astype(np.int32)
 
-            absent = jnp.broadcast_to((states > last).astype(np.int32) << 30, (len(states), *shape))
+            absent = nothing + ((states > last).astype(np.int32) << 30)
             sums, zeros = block.add_terms(step, look_up, (jnp.zeros_like(absent), absent))
             return _draw(self._costs(sums, zeros, gain), block.window(step, bits))
 

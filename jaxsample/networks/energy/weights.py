@@ -2,20 +2,21 @@
 
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import Float32, UInt
 
 from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost
 from jaxsample.core.floats import unfused
-from jaxsample.core.indexing import take
+from jaxsample.core.indexing import repeat, take
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM, Ising
 from jaxsample.networks.energy.kernel import prepare
+from jaxsample.runtime.tiling import current_tiling
 
 _FRACTIONS_PER_SUM = 2 ** (30 - FRACTION_BITS)
 
@@ -24,42 +25,77 @@ def cost(
     model: EnergyModel, values: UInt[Array, "variable lane"], batches: Sequence[int] | None = None
 ) -> Cost:
     """-log2 of the weight, or of the part that some `batches` of a factor graph give."""
-    parts = enumerate(_log_potentials(model, values))
-    costs = (_total(logs) for number, logs in parts if batches is None or number in batches)
-    return functools.reduce(Cost.plus, costs, Cost.of(jnp.zeros(values.shape[1], np.int32)))
+    chosen = (
+        _total(values, *batch)
+        for number, batch in enumerate(_batches(model, values))
+        if (batches is None or number in batches) and len(batch[1])
+    )
+    return functools.reduce(Cost.plus, chosen, Cost.of(jnp.zeros_like(values[0], np.int32)))
 
 
-def _log_potentials(model: Any, values: Array) -> Iterator[Float32[Array, "factor lane"]]:
+def _batches(model: Any, values: Array) -> Iterator[tuple[Any, ...]]:
+    """Each is a function that gives log-potentials, and its arguments, with a row for a factor."""
+
+    def signed(strengths: Array, *ends: Array) -> Array:
+        spins = (2 * take(values, end).astype(np.int32) - 1 for end in ends)
+        signs = functools.reduce(jnp.multiply, spins).astype(np.float32)
+        return strengths.astype(np.float32)[:, None] * signs
+
+    def looked_up(tables: Array, shape: tuple[int, ...], rows: Array, scopes: Array) -> Array:
+        index = rows[:, None]
+        for variables, size in zip(scopes.T, shape, strict=True):
+            index = index * size + take(values, variables).astype(np.int32)
+        return take(jnp.asarray(tables, np.float32).ravel(), index)
+
     if isinstance(model, Ising):
-        first, second = (take(values, ends.astype(np.int32)) for ends in model.edges.T)
-        for agree, strengths in (first == second, model.couplings), (values != 0, model.fields):
-            column = jnp.asarray(strengths, np.float32)[:, None]
-            yield jnp.where(agree, column, -column)
+        yield signed, model.couplings, *model.edges.T.astype(np.int32)
+        yield signed, model.fields, np.arange(len(model), dtype=np.int32)
     elif isinstance(model, RBM):
         sweep: Any = prepare(model, values.shape[1])
         visible, hidden = jnp.split(values != 0, [model.num_visible])
-        yield jnp.where(hidden, sweep.hidden_fields(visible), 0) * sweep.unit
-        yield jnp.where(visible, sweep.visible_bias[:, None], 0) * sweep.unit
+        for on, sums in (
+            (hidden, sweep.hidden_fields(visible)),
+            (visible, sweep.visible_bias[:, None]),
+        ):
+            yield lambda on, sums: jnp.where(on, sums, 0) * sweep.unit, on, sums
     else:
         for scopes, tables in zip(model.scopes, model.tables, strict=True):
             count, order = scopes.shape
-            index = np.arange(count, dtype=np.int32)[:, None] * (np.ndim(tables) > order)
-            for variables, size in zip(scopes.T, np.shape(tables)[-order:], strict=True):
-                index = index * size + take(values, variables.astype(np.int32)).astype(np.int32)
-            yield take(jnp.asarray(tables, np.float32).ravel(), index)
+            rows = np.arange(count, dtype=np.int32) * (np.ndim(tables) > order)
+            look_up = functools.partial(looked_up, tables, np.shape(tables)[-order:])
+            yield look_up, rows, scopes.astype(np.int32)
 
 
-def _total(logs: Float32[Array, "factor lane"]) -> Cost:
-    is_zero = logs == -np.inf
-    costs = unfused(jnp.where(is_zero, 0, logs) * np.float32(-1 / math.log(2)))
+def _total(values: Array, log_potentials: Callable[..., Array], *arguments: Any) -> Cost:
+    """A CPU takes a few factors at a time, which stay in its cache."""
+    count, lanes = len(arguments[0]), values.shape[1]
+    width = min(count, max(1, current_tiling().step_size * 2 // lanes))
+
+    def add(turn: Array, total: Cost) -> Cost:
+        start = jnp.minimum(turn * width, count - width)  # the last turn overlaps the one before
+        logs = log_potentials(*(lax.dynamic_slice_in_dim(a, start, width) for a in arguments))
+        is_new = start + lax.iota(np.int32, width) >= turn * width
+        return total.plus(_as_cost(jnp.where(is_new[:, None], logs, 0)))
+
+    turns, zeros = -(-count // width), jnp.zeros_like(values[0], np.int32)
+    total = Cost.of(jnp.broadcast_to(zeros, (width, lanes)))
+    return _sum(repeat(turns, add, total, unroll_to=1 if turns == 1 else None))
+
+
+def _as_cost(logs: Float32[Array, "..."]) -> Cost:
+    costs = unfused(jnp.where(logs == -np.inf, 0, logs) * np.float32(-1 / math.log(2)))
     floors = jnp.floor(costs)
-    whole = floors.astype(np.int32).sum(axis=0, dtype=np.int32)
     fractions = ((costs - floors) * np.float32(2**FRACTION_BITS)).astype(np.int32)
-    while True:  # add as many fractions as an int32 holds, and carry
-        count = max(1, -(-len(fractions) // _FRACTIONS_PER_SUM))
+    return Cost(jnp.where(logs == -np.inf, IMPOSSIBLE, floors.astype(np.int32)), fractions)
+
+
+def _sum(costs: Cost) -> Cost:
+    """Over the first axis. It adds as many fractions at once as an int32 holds, and carries."""
+    whole, fractions = costs.whole.sum(axis=0, dtype=np.int32), costs.fraction
+    while len(fractions) > 1:
+        count = -(-len(fractions) // _FRACTIONS_PER_SUM)
         fractions = jnp.pad(fractions, [(0, -len(fractions) % count), (0, 0)])
-        fractions = fractions.reshape(count, -1, logs.shape[1]).sum(axis=1, dtype=np.int32)
+        fractions = fractions.reshape(count, -1, len(whole)).sum(axis=1, dtype=np.int32)
         whole += (fractions >> FRACTION_BITS).sum(axis=0, dtype=np.int32)
         fractions &= 2**FRACTION_BITS - 1
-        if count == 1:
-            return Cost(jnp.where(is_zero.any(axis=0), IMPOSSIBLE, whole), fractions[0])
+    return Cost(jnp.where(costs.possible.all(axis=0), whole, IMPOSSIBLE), fractions[0])
