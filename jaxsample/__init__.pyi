@@ -53,7 +53,6 @@ from .models.markov import Factor as Factor
 from .models.markov import MarkovNet as MarkovNet
 from .models.noisy import NoisyMax as NoisyMax
 from .models.noisy import NoisyOr as NoisyOr
-from .networks.energy.annealing import Annealed as Annealed
 from .networks.energy.annealing import anneal as anneal
 from .networks.energy.conversion import to_factor_graph as to_factor_graph
 from .networks.energy.training import contrastive_gradient as contrastive_gradient
@@ -68,6 +67,7 @@ from .networks.kernel_plans import plan_rejection as plan_rejection
 from .networks.query import query as query
 from .networks.sample import sample as sample
 from .networks.sample import stream as stream
+from .results.annealed import Annealed as Annealed
 from .results.answer import Answer as Answer
 from .results.averages import Averages as Averages
 from .results.bounds import chernoff_size as chernoff_size

@@ -64,9 +64,26 @@ def test_a_start_gets_states_for_the_hidden_variables_of_a_noisy_node():
     assert (found.values == start).all()
 
 
+@pytest.mark.slow
+def test_every_chain_ends_in_an_allowed_state_where_those_are_rare():
+    links = np.c_[np.arange(199), np.arange(1, 200)]
+    equal = np.where(np.eye(3), 0, -np.inf)
+    model = js.FactorGraph([3] * 200, [(links, equal), ([[0]], [0.0, 1.0, 2.0])])
+    found = js.anneal(KEY, model, num_sweeps=10)
+    assert (found.values == found.values[:, :1]).all()
+    assert found.log_weights.tolist() == found.values[:, 0].tolist()
+
+
+def test_a_large_penalty_does_not_hide_small_energies():
+    model, logs = ising()
+    edges, couplings = np.vstack([model.edges, [6, 7]]), np.append(model.couplings, 1e5)
+    found = js.anneal(KEY, js.Ising(edges, couplings, np.append(model.fields, [0, 0])))
+    assert found.log_weight - 1e5 == pytest.approx(logs.max())
+
+
 def test_zeros_that_no_state_meets_are_an_error():
     odd = js.FactorGraph([2] * 3, [([[0, 1], [1, 2], [2, 0]], [[-np.inf, 0], [0, -np.inf]])])
-    with pytest.raises(js.BudgetError, match="No chain found a state"):
+    with pytest.raises(js.ImpossibleEvidenceError):
         js.anneal(KEY, odd, num_sweeps=10)
 
 

@@ -1,20 +1,17 @@
 """Simulated annealing (Kirkpatrick, Gelatt and Vecchi 1983): Gibbs chains that cool as they go."""
 
 import dataclasses
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
-from jaxtyping import Float32, Float64, UInt
+from jaxtyping import Float32, UInt
 
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
-from jaxsample.core.display import counted
-from jaxsample.core.errors import BudgetError
 from jaxsample.core.fixed import IMPOSSIBLE, Cost
 from jaxsample.core.indexing import at, repeat
 from jaxsample.models.bayes import BayesNet
@@ -22,15 +19,16 @@ from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM
 from jaxsample.models.evidence import Evidence, Findings
 from jaxsample.models.network import Network
-from jaxsample.models.variables import State
 from jaxsample.networks.energy import cooling, kernel
 from jaxsample.networks.energy.conversion import condition
 from jaxsample.networks.energy.kernel import EnergyState
-from jaxsample.networks.energy.sweeps import COARSEST_UNIT, Sweep
+from jaxsample.networks.energy.sweeps import Sweep
 from jaxsample.networks.energy.weights import cost
+from jaxsample.networks.gibbs.planning import chain_layout
+from jaxsample.networks.gibbs.running import Chains
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.starts import log_weights, read_start
-from jaxsample.results.frames import columns_frame
+from jaxsample.results.annealed import Annealed
 from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.devices import using
@@ -39,46 +37,12 @@ from jaxsample.runtime.kernel import Kernel
 from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.workers import mesh_for_steps
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _LONGEST_STAGE = 32
 """Chains are weighed after every stage of at most so many sweeps, and at least so many times."""
 _SHORTEST_SCHEDULE = 2**15  # padded to this, so that few lengths compile anew
 _VECTOR = 16  # a CPU sweeps so many chains in the time of fewer
+_FROZEN = 16  # nats for the least energy that the sweep can tell, past which nothing changes
 _LARGEST_EXPANSION = 2**12
-
-
-@dataclass(frozen=True)
-class Annealed:
-    """Each chain's best state. Nothing proves that there is no better one."""
-
-    values: UInt[np.ndarray, "chain variable"]
-    log_weights: Float64[np.ndarray, " chain"]
-    """With the evidence. -inf for a chain that met no state of positive probability."""
-    betas: Float64[np.ndarray, " sweep"]
-    model: Network | EnergyModel = dataclasses.field(repr=False)
-
-    @property
-    def log_weight(self) -> float:
-        """Of the best state of all."""
-        return float(self.log_weights.max())
-
-    @property
-    def states(self) -> dict[str, State]:
-        """The best state of all, by name."""
-        domain, codes = self.model.domain, self.values[self.log_weights.argmax()].tolist()
-        return dict(zip(domain.names, map(tuple.__getitem__, domain.states, codes), strict=True))
-
-    def to_pandas(self) -> "pd.DataFrame":
-        """A row for each chain, with its `log_weight`."""
-        columns: Any = self.values.T
-        return columns_frame(self.model.domain, columns, log_weight=self.log_weights)
-
-    def __repr__(self) -> str:
-        count = np.isclose(self.log_weights, self.log_weight, rtol=1e-12, atol=0).sum()
-        chains = counted(len(self.values), "chain")
-        return f"<Annealed: best log weight {self.log_weight:.10g}, in {count:,} of {chains}>"
 
 
 def anneal(
@@ -113,22 +77,33 @@ def anneal(
         net, findings, *_ = Request.of(net, evidence, do)
         expanded, model = _factor_graph(net, findings)
 
-    starts = None if start is None else read_start(expanded or net, findings, start, num_chains)
-    work = len(model) + sum(map(np.size, model.structure.scopes or jax.tree.leaves(model)))
-    with using(mesh), using(mesh_for_steps(num_chains * work / kernel.num_colours(model))):
-        groups = Groups(num_chains, work * _LONGEST_STAGE, multiple=_VECTOR)
-        plan, betas = _plan(model, groups.lanes, num_sweeps, beta)
-        chains = ChainDriver(key, _kernel(model), plan, groups, starts)
-        chains.run(Thinning(1, 0, -(-num_sweeps // int(plan.stage))))
-        best = chains.state(lambda search: search.best)[: len(net)]
-    values = np.ascontiguousarray(best.T)
-    logs = log_weights(net, findings, values)
-    if logs.max() == -np.inf:
-        raise BudgetError(
-            f"No chain found a state of positive probability in {counted(num_sweeps, 'sweep')}. "
-            "The evidence may be impossible, or just hard to meet: raise num_sweeps."
-        )
-    return Annealed(values, logs, betas, net)
+    def search(start: Any, *, cross_zeros: bool) -> Annealed:
+        starts = None if start is None else read_start(expanded or net, findings, start, num_chains)
+        work = len(model) + sum(map(np.size, model.structure.scopes or jax.tree.leaves(model)))
+        with using(mesh_for_steps(num_chains * work / kernel.num_colours(model))):
+            groups = Groups(num_chains, work * _LONGEST_STAGE, multiple=_VECTOR)
+            plan, betas = _plan(model, groups.lanes, num_sweeps, beta, cross_zeros)
+            chains = ChainDriver(key, _kernel(model), plan, groups, starts)
+            chains.run(Thinning(1, 0, -(-num_sweeps // int(plan.stage))))
+            values = chains.state(lambda search: search.best)[: len(net)].T.copy()
+        return Annealed(values, log_weights(net, findings, values), betas, net)
+
+    with using(mesh):
+        first = search(start, cross_zeros=True)
+        if not (lost := first.log_weights == -np.inf).any():
+            return first
+        # Chains that never left the forbidden states begin again, this time within the allowed.
+        allowed = first.values[~lost] if not lost.all() else _allowed_states(key, net, findings)
+        second = search(np.resize(allowed, first.values.shape), cross_zeros=False)
+    first.values[lost], first.log_weights[lost] = second.values[lost], second.log_weights[lost]
+    return first
+
+
+def _allowed_states(key: np.ndarray, net: Network | EnergyModel, evidence: Evidence) -> np.ndarray:
+    """The starts that elimination finds for Gibbs chains."""
+    request = Request.of(net)._replace(evidence=evidence)
+    chains = Chains(key, chain_layout(*request, "single-site", _VECTOR)[0])
+    return chains.to_saved(chains.state())[: len(net)].T
 
 
 @cached_plan
@@ -153,19 +128,24 @@ class _Plan(NamedTuple):
     stage: np.int32
 
 
-def _plan(model: EnergyModel, lanes: int, num_sweeps: int, beta: Any) -> tuple[_Plan, np.ndarray]:
+def _plan(
+    model: EnergyModel, lanes: int, num_sweeps: int, beta: Any, cross_zeros: bool
+) -> tuple[_Plan, np.ndarray]:
     leaves = jax.tree.leaves(model)
     largest = max((np.abs(x).max(initial=0, where=x > -np.inf) for x in leaves), default=0)
     scale = np.ldexp(16.0, -np.frexp(largest)[1])  # fixed point then suits energies of any size
     scaled = jax.tree.map(lambda leaf: (leaf * scale).astype(np.float32), model)
     sweep = kernel.prepare(scaled, lanes)
-    coldest = COARSEST_UNIT / float(sweep.unit) * scale
+    coldest = _FROZEN / float(sweep.unit) * scale
     if beta is None:
         betas = cooling.default_betas(model, num_sweeps, coldest)
     else:
         betas = cooling.given_betas(beta, num_sweeps)
     padded = np.zeros((2, max(_SHORTEST_SCHEDULE, 1 << num_sweeps.bit_length())), np.float32)
-    padded[:, :num_sweeps] = np.minimum(betas, coldest) / scale, cooling.penalties(num_sweeps)
+    padded[:, :num_sweeps] = (
+        np.minimum(betas, coldest) / scale,
+        cooling.penalties(num_sweeps, cross_zeros),
+    )
     stage = np.clip(num_sweeps // _LONGEST_STAGE, 1, _LONGEST_STAGE)
     return _Plan(scaled, sweep, padded[0], padded[1], np.int32(num_sweeps), np.int32(stage)), betas
 

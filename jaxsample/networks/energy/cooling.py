@@ -41,9 +41,9 @@ def default_betas(
     return np.append(cooling, geometric(cold, coldest, num_quenched + 1)[1:])
 
 
-def penalties(num_sweeps: int) -> Float64[np.ndarray, " sweep"]:
-    """For each zero that a state meets, in bits. Chains cross zeros at first, and never at last."""
-    num_soft = int(_SOFT * num_sweeps)
+def penalties(num_sweeps: int, cross_zeros: bool) -> Float64[np.ndarray, " sweep"]:
+    """For each zero that a state meets, in bits. Chains may cross zeros, but never at last."""
+    num_soft = int(_SOFT * num_sweeps * cross_zeros)
     return np.append(geometric(*_PENALTIES, num_soft), np.full(num_sweeps - num_soft, 2.0**64))
 
 
