@@ -1,6 +1,5 @@
 """The options that the `jaxsample lda` commands share, and their way into the library."""
 
-import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -20,41 +19,35 @@ SavedModel = Annotated[Path, Argument(help="A file that `lda fit -o` wrote.")]
 Plot = Annotated[Path | None, output_option(help="Also draw it, in a .png, .pdf or .svg file.")]
 CheckpointSeconds = Annotated[float | None, Option(help="Time between saves. By default, 60.")]
 
-_file, _words, _model = (
-    functools.partial(Option, rich_help_panel=title) for title in ("File", "Words", "Model")
-)
-_count_of_words, _count_of_model = (
-    functools.partial(count_option, rich_help_panel=title) for title in ("Words", "Model")
-)
-
 Format = Annotated[
     str | None,
-    _file(
+    Option(
         help="Texts: lines, mallet, folder, csv, jsonl or parquet. Counts: counts (a table), uci, "
         "ldac, mtx (also 10x), npz or h5ad. By default, the file tells."
     ),
 ]
-Vocabulary = Annotated[Path | None, _file(help="The words of numbered counts, one a line.")]
-Column = Annotated[str | None, _file(help="The column of documents. By default, `text`.")]
-IdColumn = Annotated[str | None, _file(help="The column of their names. By default, `id`.")]
+Vocabulary = Annotated[Path | None, Option(help="The words of numbered counts, one a line.")]
+Column = Annotated[str | None, Option(help="The column of documents. By default, `text`.")]
+IdColumn = Annotated[str | None, Option(help="The column of their names. By default, `id`.")]
 MetadataColumns = Annotated[
-    list[str] | None, _file("--metadata-column", help="In a table of counts, one that is not.")
+    list[str] | None,
+    Option("--metadata-column", metavar="NAME", help="A column of numbers that are not counts."),
 ]
-Rows = Annotated[str | None, _file(help="What a matrix's rows are: documents or words.")]
-Layer = Annotated[str | None, _file(help="The layer of an .h5ad file that holds the counts.")]
-Metadata = Annotated[Path | None, _file(help="A table of the documents' ids and more columns.")]
+Rows = Annotated[str | None, Option(help="What a matrix's rows are: documents or words.")]
+Layer = Annotated[str | None, Option(help="The layer of an .h5ad file that holds the counts.")]
+Metadata = Annotated[Path | None, Option(help="A table of the documents' ids and more columns.")]
 
-TokenPattern = Annotated[str | None, _words(help="A regular expression that matches a word.")]
+TokenPattern = Annotated[str | None, Option(help="A regular expression that matches a word.")]
 StopWords = Annotated[
-    str, _words(help="english, none, or a file of words. auto is english for raw text only.")
+    str, Option(help="english, none, or a file of words. auto is english for raw text only.")
 ]
-ExtraStopWords = Annotated[Path | None, _words(help="A file of more words to drop.")]
-MinLength = Annotated[int | None, _count_of_words(help="Drop shorter ASCII words. For text, 3.")]
+ExtraStopWords = Annotated[Path | None, Option(help="A file of more words to drop.")]
+MinLength = Annotated[int | None, count_option(help="Drop shorter ASCII words. For text, 3.")]
 MinDocuments = Annotated[
-    int | None, _count_of_words(help="Drop words in fewer documents. For text, 5.")
+    int | None, count_option(help="Drop words in fewer documents. For text, 5.")
 ]
 MaxShare = Annotated[
-    float | None, _words(help="Drop words in a larger share of documents. For text, 0.5.")
+    float | None, Option(help="Drop words in a larger share of documents. For text, 0.5.")
 ]
 
 Sweeps = Annotated[int, count_option(help="Passes over the corpus.")]
@@ -62,24 +55,24 @@ Chains = Annotated[
     int | None, count_option(help="Independent chains. Several show which topics are stable.")
 ]
 Seeds = Annotated[
-    Path | None, _model(help="Steer the first topics, by a file of lines `name: word word ...`.")
+    Path | None, Option(help="Steer the first topics, by a file of lines `name: word word ...`.")
 ]
-SeedStrength = Annotated[float | None, _model(help="How hard seed words pull. By default, 1.")]
+SeedStrength = Annotated[float | None, Option(help="How hard seed words pull. By default, 1.")]
 Alpha = Annotated[
     float | None,
-    _model(help="Prior count of each topic, not their sum. Only a start, unless --fixed-priors."),
+    Option(help="Prior count of each topic, not their sum. Only a start, unless --fixed-priors."),
 ]
 Beta = Annotated[
-    float | None, _model(help="Prior count of each word. Only a start, unless --fixed-priors.")
+    float | None, Option(help="Prior count of each word. Only a start, unless --fixed-priors.")
 ]
 LearnPriors = Annotated[
     bool | None,
-    _model("--learn-priors/--fixed-priors", help="Learn alpha and beta, as by default."),
+    Option("--learn-priors/--fixed-priors", help="Learn alpha and beta, as by default."),
 ]
-Sampler = Annotated[str | None, _model(help="auto, stepped, exact or full.")]
-WarmUp = Annotated[int | None, _count_of_model(help="First sweeps, with a larger beta.")]
-BurnIn = Annotated[int | None, _count_of_model(help="Sweeps before any is kept.")]
-Thin = Annotated[int | None, _count_of_model(help="Keep one sweep in this many.")]
+Sampler = Annotated[str | None, Option(help="auto, stepped, exact or full.")]
+WarmUp = Annotated[int | None, count_option(help="First sweeps, with a larger beta.")]
+BurnIn = Annotated[int | None, count_option(help="Sweeps before any is kept.")]
+Thin = Annotated[int | None, count_option(help="Keep one sweep in this many.")]
 
 
 def given(context: Context, *names: str) -> dict[str, Any]:

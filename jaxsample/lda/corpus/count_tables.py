@@ -74,7 +74,7 @@ def read_counts(
     with naming_errors(path):
         _require_no_totals(counts, str(names[-1]), columns[-1])
         if rows == "words":
-            return Corpus.from_counts(counts.T, made_unique(names), columns)
+            return Corpus.from_counts(counts.T, made_unique(map(str, names)), columns)
         return Corpus.from_counts(counts, made_unique(columns), names, metadata=metadata)
 
 

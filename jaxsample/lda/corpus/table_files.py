@@ -51,7 +51,7 @@ class Table(NamedTuple):
             return pd.RangeIndex(1, len(self.frame) + 1)
         column = self.frame.iloc[:, place]
         if not self.is_typed:
-            return pd.Index([name.strip() for name in column.astype(object).fillna("")], object)
+            return pd.Index([name.strip() for name in column.astype(object).fillna("")])
         is_nested = pd.api.types.infer_dtype(column) in ("mixed", "unknown-array")
         return pd.Index((column.astype(str) if is_nested else column).to_numpy())
 
@@ -170,7 +170,7 @@ def _parsed(column: "pd.Series[Any]") -> "pd.Series[Any]":
     if values.dtype.kind == "i":
         values = values.astype("Int64" if has_gaps else "int64")
     elif len(values) and values.dtype.kind != "f" and set(values.str.lower()) <= {"true", "false"}:
-        values = pd.Index(values.str.lower() == "true", "boolean" if has_gaps else bool)
+        values = pd.Index(values.str.lower() == "true").astype("boolean" if has_gaps else "bool")
     elif values.dtype.kind != "f":  # among words, NA may be Namibia
         return column.astype(object).map(str.strip, na_action="ignore")
     return pd.Series(values.array.take(cells.codes, allow_fill=True))

@@ -44,7 +44,7 @@ def sweep_num_topics(
             "agreement": model.stability()["agreement"],
         }
         return {
-            name + ending: statistic
+            f"{name}{ending}": statistic
             for name, column in columns.items()
             for ending, statistic in (("", column.mean()), ("_sd", column.std()))
         }

@@ -25,7 +25,7 @@ def stability(chains: Sequence[Chain], counts: sparse.csr_array) -> pd.DataFrame
     from scipy.optimize import linear_sum_assignment
 
     if len(chains) < 2:
-        raise ArgumentError("Stability compares chains. Fit with 2 or more of them.")
+        raise ArgumentError("Stability compares chains. Fit with num_chains=2 or more.")
     documents, words = _some_tokens(counts)
     first = _Claims(chains[0], documents, words)
     matches, scores = {}, []
