@@ -57,6 +57,8 @@ class CorpusFile(Input):
     format: str | None = None
     column: str | None = None
     id_column: str | None = None
+    rows: str | None = None
+    layer: str | None = None
     min_length: Size | None = None
     min_documents: Size | None = None
     max_share: Positive | None = None

@@ -254,8 +254,8 @@ def _column(column: pd.Series, as_text: bool) -> pa.Array:
 
 
 def _labels(values: Any, as_text: bool) -> pa.Array:
-    if values.dtype == object:  # states of mixed types
-        values = values.map(str, na_action="ignore")
+    if values.dtype == object or values.dtype.name.startswith(("period", "interval")):
+        values = values.astype(object).map(str, na_action="ignore")
     array = pa.array(values, from_pandas=True)
     return _inert(array) if as_text and _is_text(array) else array
 

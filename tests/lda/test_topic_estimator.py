@@ -71,3 +71,9 @@ def test_scikit_learns_own_checks_pass():
     results = check_estimator(OnCounts(2, max_iter=3), on_fail=None, on_skip=None)
     failures = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
     assert failures == {}
+
+
+def test_priors_of_none_are_scikit_learns():
+    priors = {"doc_topic_prior": None, "topic_word_prior": None, "learn_priors": False}
+    model = js.lda.LatentDirichletAllocation(2, max_iter=1, **priors).fit(np.eye(3)).model_
+    assert (model.alpha.tolist(), model.beta) == ([0.5, 0.5], 0.5)

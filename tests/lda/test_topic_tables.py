@@ -90,7 +90,7 @@ def test_intervals_cover_the_mean_of_skewed_proportions():
 
 def test_planted_topics_are_stable_and_topics_of_noise_are_not(key):
     planted = lda.generate(key, 200, 60, 5, 40, beta=0.05).corpus
-    run = {"num_sweeps": 100, "warm_up": 0}
+    run = {"num_sweeps": 100}
     noise = Corpus.from_counts(np.random.RandomState(0).multinomial(40, [1 / 60] * 60, 200))
     real, spurious = (lda.fit(key, corpus, 5, num_chains=3, **run) for corpus in (planted, noise))
     assert real.stability()["agreement"].min() > 0.85
