@@ -86,7 +86,7 @@ def find_modes(
     regions = _regions(labels, scopes, hubs, settings)
     complete &= search.explore(regions, hubs)
     most = int(np.clip(4 * num_runs, 2, MOST_MODES))
-    found = []
+    found: list[list[Beliefs]] = []
     for region in regions:
         modes = search.ranked(region, phases)
         complete &= len(modes) <= most or region.is_light(modes[most], modes[0])

@@ -128,8 +128,8 @@ class GibbsRecipe(NamedTuple):
     def work(self) -> float:
         """The lookups in one sweep, counted alike on every device."""
         moves = 2 * self.informed_starts.work if self.informed_starts and self.proposes else 0
-        others = filter(None, (self.symmetry, self.jumps, self.findings))
-        return self.updates.work + moves + sum(other.work for other in others)
+        others = self.symmetry, self.jumps, self.findings
+        return self.updates.work + moves + sum(other.work for other in others if other)
 
     def lay_out(self, tiling: Tiling, lanes: int) -> GibbsPlan:
         variables, sizes = self.starts.variables, self.starts.sizes
