@@ -11,6 +11,7 @@ docs/lda-sampler.md measures.
 `init` and `step` are pure, and work under `jit`, `vmap` and `scan`. That page has an example.
 """
 
+import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -70,6 +71,14 @@ class CollapsedInfo(NamedTuple):
     topic_sizes: Int32[Array, " topics"]
 
 
+class _Round(NamedTuple):
+    number: Word
+    topics: Array
+    counts: Counts
+    n_k: Array
+    """As it was when the devices last added it up."""
+
+
 @numpy_promotion()
 def init(key: Any, layout: Layout, chain: Word = 0) -> CollapsedState:
     """Give every token a uniformly random topic."""
@@ -92,18 +101,17 @@ def step(
 
 
 def _sweep(seed: Seed, state: CollapsedState, layout: Layout, priors: Priors) -> CollapsedState:
-    """The phases, in rounds. After a round the devices may swap words, and may add up n_k."""
+    """The phases, in rounds. Between rounds the devices swap words, or add up n_k, or both."""
     shape, sweep, num_steps = layout.shape, state.sweep + 1, state.topics.shape[1]
     first_slot = _device(shape) * np.uint32(state.topics.size)
-    num_recounts = (
-        1 if shape.is_exact else math.gcd(max(_RECOUNTS, shape.num_parts // 4), num_steps)
+    num_recounts = math.gcd(
+        max(_RECOUNTS, shape.num_parts // 4), 1 if shape.is_exact else num_steps
     )
-    num_rounds = max(num_recounts, shape.num_devices)
+    fewer, num_rounds = sorted((num_recounts, shape.num_devices))
     length = num_steps // num_rounds
 
-    def conditional(inverse: list[Array], counts: Counts) -> Callable[[Batch, Stage], Array]:
-        if shape.is_exact:
-            inverse = _inverse_sizes(counts.totals.unpack()[0], priors)
+    def conditional(lagging: list[Array], counts: Counts) -> Callable[[Batch, Stage], Array]:
+        inverse = _inverse_sizes(counts.totals.unpack()[0], priors) if shape.is_exact else lagging
 
         def draw(tokens: Batch, stage: Stage) -> Array:
             def weigh(read: Read, own: int) -> Array:
@@ -117,29 +125,26 @@ def _sweep(seed: Seed, state: CollapsedState, layout: Layout, priors: Priors) ->
 
         return draw
 
-    def one_round(number: Array, state: CollapsedState) -> CollapsedState:
-        n_k, first = state.totals, number.astype(np.uint32) * length
-        running = Table(n_k.astype(np.uint32), 32, shape.groups) if shape.is_exact else None
-        topics, (documents, words, _) = run_steps(
-            functools.partial(conditional, _inverse_sizes(n_k, priors)),
-            layout.tokens,
-            state.topics,
-            Counts(state.documents, state.words, running),
-            Steps(first, length, per_block=num_steps // shape.num_parts, is_tiled=shape.is_tiled),
-        )
-        words = _swap(shape.num_devices, words, number + 1, num_rounds)
-        recount = functools.partial(_totals, layout, documents, words)
-        wait = (number + 1) % (num_rounds // num_recounts)
-        totals = (
-            lax.cond(wait, lambda: state.totals, recount)
-            if num_rounds > num_recounts
-            else recount()
-        )
-        return CollapsedState(topics, documents, words, totals, sweep)
+    def one_round(_: Array, now: _Round) -> _Round:
+        steps = Steps(now.number * length, length, num_steps // shape.num_parts, shape.is_tiled)
+        given = functools.partial(conditional, _inverse_sizes(now.n_k, priors))
+        topics, counts = run_steps(given, layout.tokens, now.topics, now.counts, steps)
+        return often(_Round(now.number + 1, topics, counts, now.n_k))
 
-    state = state._replace(words=add_seeds(layout, state.words, +1))
-    state = lax.fori_loop(0, num_rounds, one_round, state)
-    return state._replace(words=add_seeds(layout, state.words, -1))
+    swap = functools.partial(_swap, shape.num_devices, num_rounds)
+    recount = functools.partial(_recount, layout)
+    often, seldom = (swap, recount) if shape.num_devices > num_recounts else (recount, swap)
+
+    def some_rounds(_: Array, now: _Round) -> _Round:
+        return seldom(lax.fori_loop(0, num_rounds // fewer, one_round, now))
+
+    # On a GPU all tokens would queue for the few cells of n_k, so there it is summed from a table.
+    is_followed = shape.is_tiled or shape.is_exact
+    totals = Table(state.totals.view(np.uint32), 32, shape.groups) if is_followed else None
+    counts = Counts(state.documents, add_seeds(layout, state.words, +1), totals)
+    start = _Round(np.uint32(0), state.topics, counts, state.totals)
+    _, topics, counts, n_k = lax.fori_loop(0, fewer, some_rounds, start)
+    return CollapsedState(topics, counts.documents, add_seeds(layout, counts.words, -1), n_k, sweep)
 
 
 def restore(layout: Layout, topics: Array, sweep: Word) -> CollapsedState:
@@ -187,27 +192,30 @@ def _inverse_sizes(n_k: Array, priors: Priors) -> list[Array]:
     return [reciprocal(size + priors.beta_sum) * _SCALE for size in sizes]
 
 
-def _swap(num_devices: int, words: Table, done: Array, num_rounds: int) -> Table:
-    """After `done` rounds, pass on the words for the next, or home again after the last."""
+def _swap(num_devices: int, num_rounds: int, now: _Round) -> _Round:
+    """Pass the words to the device that needs them next, or home again after the last round."""
     if num_devices == 1:
-        return words
-    turn, remainder = divmod(done, num_rounds // num_devices)
+        return now
     pairings = (
         [(device, device ^ 1 << bit) for device in range(num_devices)]
         for bit in range(num_devices.bit_length() - 1)
     )
     swaps = [functools.partial(lax.ppermute, axis_name=AXIS, perm=pairs) for pairs in pairings]
-    # The Gray code flips the lowest set bit of its turn. `switch` takes the last to be the highest.
-    bit = lax.population_count(~turn & turn - 1)
-    return lax.switch(jnp.where(remainder, 0, 1 + bit), [lambda same: same, *swaps], words)
+    # A Gray code flips the lowest set bit of the turn. At the end `switch` clamps it to the highest.
+    turn = now.number // (num_rounds // num_devices)
+    words = lax.switch(lax.population_count(~turn & turn - 1), swaps, now.counts.words)
+    return now._replace(counts=now.counts._replace(words=words))
 
 
-def _totals(layout: Layout, documents: Table, words: Table) -> Array:
-    is_cheaper = words.packed.size < documents.packed.size
-    totals = on_all_devices(layout.shape, (words if is_cheaper else documents).column_sums())
-    if is_cheaper and layout.seeds is not None:
-        return totals.at[layout.seeds.topics].subtract(layout.seeds.amounts)
-    return totals
+def _recount(layout: Layout, now: _Round) -> _Round:
+    documents, words, totals = now.counts
+    if totals is not None:
+        n_k = now.n_k + on_all_devices(layout.shape, totals.packed.view(np.int32) - now.n_k)
+        totals = dataclasses.replace(totals, packed=n_k.view(np.uint32))
+    else:
+        is_smaller = layout.seeds is None and words.packed.size < documents.packed.size
+        n_k = on_all_devices(layout.shape, (words if is_smaller else documents).column_sums())
+    return now._replace(counts=Counts(documents, words, totals), n_k=n_k)
 
 
 def _device(shape: Shape) -> Word:

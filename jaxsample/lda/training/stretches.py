@@ -101,20 +101,21 @@ def _posterior_mean(counts: Array, prior: Array, total: Array, prior_total: Arra
 
 
 def _histogram(shape: Shape, table: Table, sizes: TableShape) -> Histogram:
-    """A part's rows run from the longest to the shortest."""
-    width = shape.groups.width
-    num_bins = (sizes.longest_short_row + 1) * width
+    """A part's rows run from the longest to the shortest. A CPU takes one part at a time."""
+    width, num_bins = shape.groups.width, (sizes.longest_short_row + 1) * shape.groups.width
+    parts = table.packed.reshape(shape.parts_per_device, sizes.rows_per_part, -1)
 
-    def unpacked(rows: slice) -> Array:
-        parts = table.packed.reshape(shape.parts_per_device, sizes.rows_per_part, -1)
-        return dataclasses.replace(table, packed=parts[:, rows].reshape(-1)).unpack()
+    def tally(times: Array, some: Array) -> tuple[Array, None]:
+        short_rows = some[..., sizes.num_long_rows :, :].ravel()
+        counts = dataclasses.replace(table, packed=short_rows).unpack()
+        bins = jnp.where(counts > 0, counts * width + lax.iota(np.int32, width), num_bins)
+        return times.at[bins].add(1, mode="drop", wrap_negative_indices=False), None
 
-    counts = unpacked(slice(sizes.num_long_rows, None))
-    bins = jnp.where(counts > 0, counts * width + lax.iota(np.int32, width), num_bins)
-    times = jnp.zeros(num_bins, np.int32).at[bins].add(1, mode="drop", wrap_negative_indices=False)
-    return Histogram(
-        unpacked(slice(sizes.num_long_rows)), on_all_devices(shape, times).reshape(-1, width)
+    times, _ = lax.scan(
+        tally, jnp.zeros(num_bins, np.int32), parts if shape.is_tiled else parts[None]
     )
+    long_rows = dataclasses.replace(table, packed=parts[:, : sizes.num_long_rows].ravel())
+    return Histogram(long_rows.unpack(), on_all_devices(shape, times).reshape(-1, width))
 
 
 def _full_step(
