@@ -10,7 +10,7 @@ from jaxsample.lda.model.inferred import Inferred, Perplexity
 from jaxsample.lda.model.selection import sweep_num_topics
 from jaxsample.lda.model.topic_model import TopicModel, load
 from jaxsample.lda.sampler import collapsed, full
-from jaxsample.lda.sampler.layout import lay_out
+from jaxsample.lda.sampler.blocks import lay_out
 from jaxsample.lda.training.fitting import fit, resume
 
 __all__ = [

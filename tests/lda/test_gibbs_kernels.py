@@ -16,8 +16,9 @@ from lda_oracles import (
 
 from jaxsample.core.bits import host_key, threefry
 from jaxsample.lda import collapsed, full
+from jaxsample.lda.sampler.blocks import lay_out
 from jaxsample.lda.sampler.collapsed import Priors
-from jaxsample.lda.sampler.layout import Seeds, lay_out
+from jaxsample.lda.sampler.layout import Seeds
 from jaxsample.runtime import tiling
 
 CHAINS = np.arange(4000, dtype=np.uint32)

@@ -6,7 +6,8 @@ from lda_oracles import random_counts, tables_of, tokens_of
 from scipy import sparse
 
 import jaxsample as js
-from jaxsample.lda.sampler.layout import _parts_to_try, gray, lay_out
+from jaxsample.lda.sampler.blocks import _parts_to_try, lay_out
+from jaxsample.lda.sampler.layout import gray
 
 
 def places(layout):

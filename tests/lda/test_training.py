@@ -17,7 +17,7 @@ from scipy import sparse, stats
 
 import jaxsample as js
 from jaxsample.lda import collapsed
-from jaxsample.lda.sampler.layout import lay_out
+from jaxsample.lda.sampler.blocks import lay_out
 from jaxsample.lda.training import training
 from jaxsample.lda.training.priors import warm_beta
 from jaxsample.runtime.xla import cores_as_devices

@@ -201,7 +201,7 @@ def _swap(num_devices: int, num_rounds: int, now: _Round) -> _Round:
         for bit in range(num_devices.bit_length() - 1)
     )
     swaps = [functools.partial(lax.ppermute, axis_name=AXIS, perm=pairs) for pairs in pairings]
-    # A Gray code flips the lowest set bit of the turn. At the end `switch` clamps it to the highest.
+    # A Gray code flips the lowest set bit of the turn. `switch` clamps the last to the top bit.
     turn = now.number // (num_rounds // num_devices)
     words = lax.switch(lax.population_count(~turn & turn - 1), swaps, now.counts.words)
     return now._replace(counts=now.counts._replace(words=words))

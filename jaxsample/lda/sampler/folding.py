@@ -19,9 +19,9 @@ from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key, random_
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.indexing import take
+from jaxsample.lda.sampler.blocks import STEPS_PER_SWEEP, sweep_work
 from jaxsample.lda.sampler.collapsed import first_topics
 from jaxsample.lda.sampler.draw import Read, Stage, draw_topics, two_uniforms
-from jaxsample.lda.sampler.layout import STEPS_PER_SWEEP, sweep_work
 from jaxsample.lda.sampler.steps import TILE, Batch, Counts, Steps, Tokens, run_steps
 from jaxsample.lda.sampler.tables import Groups, Table
 from jaxsample.lda.training.arguments import MOST_SWEEPS, require_prior

@@ -5,6 +5,7 @@ records the trace, shows progress, hears Ctrl-C and writes checkpoints.
 """
 
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -14,8 +15,9 @@ from jax.sharding import Mesh
 
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
+from jaxsample.lda.sampler.blocks import STEPS_PER_SWEEP, lay_out, sweep_work
 from jaxsample.lda.sampler.collapsed import CollapsedState, Priors, chain_seed, first_topics
-from jaxsample.lda.sampler.layout import STEPS_PER_SWEEP, lay_out, on_all_cores, sweep_work
+from jaxsample.lda.sampler.layout import on_all_cores
 from jaxsample.lda.training import priors, stretches
 from jaxsample.lda.training.arguments import MOST_SWEEPS, require_prior, require_room
 from jaxsample.lda.training.checkpoint import Progress, Saving
@@ -135,15 +137,15 @@ class Trainer:
     def fetched(self, running: Running, chain: Chain) -> Chain:
         """The whole chain on the host, in the caller's order of documents and words."""
         layout, num_topics = self._layout, self._settings.num_topics
-        state, doc_topic_sum, word_topic_sum = fetch(self._mesh, running)
+        state, get = running.state, functools.partial(fetch, self._mesh)  # one table at a time
         documents, words = layout.documents.rows(), layout.words.rows()
         return dataclasses.replace(
             chain,
-            assignments=layout.collect(state.topics),
-            doc_topic_counts=state.documents.unpack()[documents, :num_topics],
-            topic_word_counts=state.words.unpack()[words, :num_topics].T,
-            doc_topic_sum=doc_topic_sum[documents, :num_topics],
-            topic_word_sum=word_topic_sum[words, :num_topics].T,
+            doc_topic_counts=get(state.documents).unpack()[documents, :num_topics],
+            topic_word_counts=get(state.words).unpack()[words, :num_topics].T,
+            doc_topic_sum=get(running.doc_topic_sum)[documents, :num_topics],
+            topic_word_sum=get(running.word_topic_sum)[words, :num_topics].T,
+            assignments=layout.collect(get(state.topics)),
         )
 
     def _started(self, number: int, chain: Chain, done: int) -> Running:
@@ -206,4 +208,4 @@ def _choose_mesh(settings: Settings, work: float) -> Mesh:
     if mesh.size > 1 or mesh.devices[0].platform != "cpu":
         return mesh
     cores = int(np.clip(np.sqrt(work / _LEAST_ROUND), 1, num_cores()))
-    return cores_as_devices(1 << cores.bit_length() - 1) or mesh if cores > 1 else mesh
+    return mesh if cores == 1 else cores_as_devices(1 << cores.bit_length() - 1) or mesh

@@ -1,0 +1,181 @@
+"""Cut a corpus into blocks and steps. The cut depends on the corpus alone, never on hardware."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from jaxsample.core.checks import require_count
+from jaxsample.core.errors import ArgumentError
+from jaxsample.lda.sampler.layout import (
+    Layout,
+    Partition,
+    Seeds,
+    Shape,
+    TableShape,
+    gray,
+    on_all_cores,
+)
+from jaxsample.lda.sampler.steps import TILE, Tokens
+from jaxsample.lda.sampler.tables import Groups, Table
+from jaxsample.runtime.tiling import current_tiling
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+STEPS_PER_SWEEP = 32
+"""A step takes about one part in this many of a document or word, or less in a huge corpus."""
+
+_LEAST_STEPS_PER_BLOCK = 2  # the copies of a word in a document are all in one block
+_USUAL_PARTS, _MOST_PARTS = 16, 64
+_LEAST_BLOCK, _LARGE_BLOCK = 2**10, 2**15  # tokens
+_MOST_PADDING = 1.25  # the largest block over the mean block
+_TOKEN_OVERHEAD = 80  # the work that a token costs at any K, in topics weighed
+_TOPICS_PER_LOOKUP = 10
+_CACHE_LINE = 64
+
+
+def lay_out(
+    counts: "csr_array",
+    num_topics: int,
+    *,
+    num_steps: int | None = STEPS_PER_SWEEP,
+    num_parts: int | None = None,
+    seeds: Seeds | None = None,
+    num_devices: int = 1,
+) -> Layout:
+    """Lay out a canonical matrix of counts, documents by words, for the current kind of device.
+
+    `num_steps=None` gives one token a step, in corpus order: the exact collapsed sampler.
+    `num_parts`, a power of two, is chosen from the size of the corpus unless it is given.
+    With several devices the kernels must run under `jax.shard_map`, as they do in `fit`.
+    """
+    lengths, frequencies = _sums(counts)
+    num_tokens = int(lengths.sum())
+    if is_exact := num_steps is None:
+        num_parts = 1
+    elif num_parts not in (None, *(2**power for power in range(9))):
+        raise ArgumentError(f"num_parts must be a power of two up to 256, not {num_parts!r}.")
+    for parts in [num_parts] if num_parts else _parts_to_try(num_tokens, frequencies.max()):
+        documents, words = Partition.of(lengths, parts), Partition.of(frequencies, parts)
+        block_sizes = _block_sizes(counts, documents, words, parts)
+        if block_sizes.max() <= _MOST_PADDING * block_sizes.mean():
+            break
+
+    room = 0
+    if seeds is not None:
+        room = int((frequencies[seeds.words] + seeds.amounts).max())
+        seeds = seeds._replace(words=words.rows()[seeds.words].astype(np.uint32))
+    tables = TableShape.of(lengths, parts), TableShape.of(frequencies, parts, room)
+    busy = min(parts, 1 << num_devices.bit_length() - 1)
+    is_tiled = not current_tiling().unroll
+    shape = Shape(Groups(num_topics), *tables, parts, busy, num_devices > 1, is_exact, is_tiled)
+
+    steps, lanes = num_tokens, 1
+    if num_steps is not None:
+        steps = max(-(-num_steps // parts), _LEAST_STEPS_PER_BLOCK)
+        lanes = TILE * -(-int(block_sizes.max()) // (steps * TILE))
+    _require_indices(shape, lanes)
+    size = shape.parts_per_device * num_devices, parts * steps, lanes
+    dtypes = (np.min_scalar_type(shape.parts_per_device * t.rows_per_part - 1) for t in tables)
+    tokens = Tokens(
+        *(_aligned_zeros(size, dtype) for dtype in dtypes), np.zeros(size[:2], np.uint32)
+    )
+    layout = Layout(shape, tokens, seeds, documents, words, np.empty(size, np.uint32))
+    layout.numbers[parts:] = num_tokens
+    _fill(layout, counts, lengths)
+    return layout
+
+
+def sweep_work(num_tokens: int, num_topics: int) -> float:
+    """The work in a sweep, in the table lookups of `runtime.workers.mesh_for_steps`."""
+    return num_tokens * (Groups(num_topics).width + _TOKEN_OVERHEAD) / _TOPICS_PER_LOOKUP
+
+
+def _sums(counts: "csr_array") -> list[np.ndarray]:
+    """Tokens in each document and of each word. A product is SciPy's one sum without a copy."""
+    matrices = counts, counts.T
+    sums = on_all_cores(lambda m: m @ np.ones(m.shape[1], np.int32), matrices)
+    return [each.astype(np.int64) for each in sums]
+
+
+def _require_indices(shape: Shape, num_lanes: int) -> None:
+    """The cells of a device's tables, and of a wide step's sums, are numbered in 31 bits."""
+    tables = (
+        table.rows_per_part * Table.zeros(1, table.largest, shape.groups, np).packed.size
+        for table in (shape.documents, shape.words)
+    )
+    sums = 0 if shape.is_tiled else num_lanes * shape.groups.count
+    cells = shape.parts_per_device * max(sums, *tables)
+    require_count("The number of cells in a table on one device", cells, most=2**31 - 1)
+
+
+def _parts_to_try(num_tokens: int, most_frequent: int) -> list[int]:
+    """Powers of two, from the most parts that leave each block enough tokens down to one."""
+    most = max(_USUAL_PARTS, math.sqrt(num_tokens / _LARGE_BLOCK))
+    most = min(most, _MOST_PARTS, math.sqrt(num_tokens / _LEAST_BLOCK), num_tokens / most_frequent)
+    return [2**power for power in range(max(1, int(most)).bit_length())][::-1]
+
+
+def _block_sizes(
+    counts: "csr_array", documents: Partition, words: Partition, num_parts: int
+) -> np.ndarray:
+    """The number of tokens in each block, by part of the documents and part of the words."""
+
+    def of_part(part: int) -> np.ndarray:
+        cells = counts[documents.part == part].T
+        return np.bincount(words.part, cells @ np.ones(cells.shape[1], np.int32), num_parts)
+
+    return np.array(on_all_cores(of_part, range(num_parts)), np.int64)
+
+
+def _fill(layout: Layout, counts: "csr_array", lengths: np.ndarray) -> None:
+    """Write the tokens into their lanes, a part of the documents at a time to bound the memory.
+
+    A block's tokens go round its steps in the order of the table with more rows. So the tokens of
+    a short document or of a rare word, which lean on each other most, are seldom drawn together.
+    """
+    from scipy.sparse import csr_array
+
+    shape, (_, num_steps, num_lanes) = layout.shape, layout.numbers.shape
+    steps = num_steps // shape.num_parts
+    starts, num_tokens = (lengths.cumsum() - lengths).astype(np.uint32), lengths.sum()
+    document_rows, word_rows = (
+        partition.rows(shape.parts_per_device).astype(field.dtype)
+        for partition, field in zip((layout.documents, layout.words), layout.tokens, strict=False)
+    )
+    by_word = not shape.is_exact and counts.shape[1] > counts.shape[0]
+    keys = layout.words.rows() if by_word else layout.words.part.astype(np.int32)
+    keys_per_part = shape.words.rows_per_part if by_word else 1
+
+    def fill_part(part: int) -> None:
+        members = np.flatnonzero(layout.documents.part == part)
+        cells, sizes = counts[members], lengths[members]
+        # Turning a matrix of one row, with a cell for each token, is a counting sort.
+        words = cells.indices.repeat(cells.data)
+        token = np.arange(len(words), dtype=np.uint32)
+        row = token, keys[words], np.array([0, len(words)], np.int32)
+        order = csr_array(row, shape=(1, shape.num_parts * keys_per_part)).tocsc()
+        numbers = (starts[members] - (sizes.cumsum() - sizes).astype(np.uint32)).repeat(sizes)
+        fields = (  # each with a last entry for the empty lanes
+            np.pad(document_rows[members].repeat(sizes), (0, 1)),
+            np.pad(word_rows[words], (0, 1)),
+            np.append(numbers + token, np.uint32(num_tokens)),
+        )
+        for phase in range(shape.num_parts):
+            other, turns = part ^ gray(phase), slice(phase * steps, (phase + 1) * steps)
+            first, last = order.indptr[::keys_per_part][other : other + 2]
+            layout.tokens.sizes[part, turns] = (last - first + np.arange(steps)[::-1]) // steps
+            chosen = np.full(steps * num_lanes, -1)
+            chosen[: last - first] = order.data[first:last]
+            for target, field in zip((*layout.tokens[:2], layout.numbers), fields, strict=True):
+                target[part, turns] = field[chosen].reshape(num_lanes, steps).T
+
+    on_all_cores(fill_part, range(shape.num_parts))
+
+
+def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Zeros that start on a cache line, which lets JAX use them on a CPU without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    buffer = np.zeros(size + _CACHE_LINE, np.uint8)
+    return buffer[-buffer.ctypes.data % _CACHE_LINE :][:size].view(dtype).reshape(shape)
