@@ -64,7 +64,7 @@ def by_command(net, evidence: dict, targets: list[str]) -> Result:
         js.save(net, path := Path(folder) / "model.bif")
         findings = [f"-e{name}={state}" for name, state in evidence.items()]
         with contextlib.redirect_stdout(io.StringIO()) as output, contextlib.suppress(SystemExit):
-            command(["query", str(path), *targets, *findings, "--json"])
+            command(["query", str(path), *(f"--target={v}" for v in targets), *findings, "--json"])
     if not output.getvalue():
         return Result(np.empty(0), np.empty(0), trusted=False)
     answer = json.loads(output.getvalue())
