@@ -21,7 +21,7 @@ from jaxsample.runtime.workers import in_order, num_workers, progress_bar, spans
 from jaxsample.runtime.xla import compiled
 
 # Work is counted in the table entries that the host eliminates in the same time.
-_WORK_TO_COMPILE, _WORK_PER_VARIABLE, _SPEEDUP = 2**25, 2**16, 8
+_WORK_TO_COMPILE, _WORK_PER_VARIABLE, _SPEEDUP = 2**25, 2**14, 8
 _BYTES_PER_ENTRY = 2**9
 """A bound on the tape, and on the nodes of the narrowest tile."""
 _FEWEST_LANES, _CPU_LANES, _ACCELERATOR_LANES = 8, 32, 2**12
@@ -47,7 +47,7 @@ def solve_compiled(
     """
     net, eliminator = table.net, plan_cases(table.net, table.variables, targets, budget)
     saving = (table.start + len(table)) * (eliminator.work - eliminator.num_entries / _SPEEDUP)
-    cost = _WORK_TO_COMPILE + _WORK_PER_VARIABLE * len(net.sizes) + 8 * eliminator.num_entries
+    cost = _WORK_TO_COMPILE + _WORK_PER_VARIABLE * len(net.sizes) + 4 * eliminator.num_entries
     if saving < cost or not 0 < _BYTES_PER_ENTRY * eliminator.num_entries <= min(budget, 2**36):
         return
     circuit = _plan_circuit(net, table.variables, targets, budget)
