@@ -115,7 +115,7 @@ def predictions(target: str, **options: Any) -> Solver:
     return solve
 
 
-def _column_types(net: Network, path: Path, output: Path | None) -> dict[Any, str]:
+def _column_types(net: Network, path: Path, output: Path | None) -> dict[Any, Any]:
     """Parquet must know before its first row which of a text file's columns hold only numbers."""
     is_text = not is_parquet(path) and format_suffix(path) != ".evid"
     is_needed = output and is_parquet(output) and is_text and expanded(path).is_file()

@@ -142,7 +142,9 @@ class _Columns:
         self, frame: pd.DataFrame, net: Network, variables: Names, without: Collection[int]
     ) -> None:
         labels = frame.columns.tolist()
-        places = match_columns(labels, lambda k: frame.iloc[:1000, k].dropna(), net, variables)
+        places = match_columns(
+            labels, lambda k: frame.iloc[:1000, k].dropna(), net, variables, without
+        )
         self.places = {v: place for v, place in places.items() if v not in without}
         self._net = net
         self._states = {variable: Names.of_states(net, variable) for variable in self.places}

@@ -4,7 +4,7 @@ import collections
 import difflib
 import re
 import unicodedata
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Self
 
 from jaxsample.core.errors import ArgumentError, unknown_name
@@ -134,6 +134,7 @@ def match_columns(
     cells_of: Callable[[int], Iterable[object]],
     net: Network,
     variables: Names,
+    unread: Collection[int] = (),
 ) -> dict[int, int]:
     """The place of each variable's column. Any other must not look like a variable left out."""
     named = [place for place, label in enumerate(labels) if label in variables]
@@ -148,7 +149,7 @@ def match_columns(
     absent = {
         _letters(name): v
         for v, name in enumerate(net.variables if others else ())
-        if v not in places
+        if v not in places and v not in unread
     }
     for place in others:
         label = _letters(labels[place])

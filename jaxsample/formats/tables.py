@@ -126,7 +126,9 @@ def _range_index(schema: pa.Schema, num_rows: int) -> pd.RangeIndex:
     """pandas stores evenly spaced labels as a range, which Arrow drops from any part of a table."""
     for stored in (schema.pandas_metadata or {}).get("index_columns", ()):
         if isinstance(stored, dict) and stored["kind"] == "range":
-            labels = pd.RangeIndex(*map(stored.get, ("start", "stop", "step")), name=stored["name"])
+            labels = pd.RangeIndex(
+                stored["start"], stored["stop"], stored["step"], name=stored["name"]
+            )
             if len(labels) == num_rows:
                 return labels
     return pd.RangeIndex(num_rows)

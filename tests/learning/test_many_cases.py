@@ -191,5 +191,7 @@ def test_a_prediction_never_reads_its_own_column(key):
     table = js.predict(key, ASIA, cases, "lung", probability=True)
     assert table.columns.tolist() == ["id", "lung", "probability", "status"]
     np.testing.assert_allclose(table.probability.iloc[:3], [0.6213, 1, 0.945], atol=1e-4)
+    unlabelled = cases.drop(columns="lung").assign(lung2="no")
+    assert js.predict(key, ASIA, unlabelled, "lung").equals(predicted)
     with pytest.warns(js.UnreliableWarning, match="1 of 4 rows.*row bob"):
         assert js.predict(key, ASIA, CLINIC, "tub").isna().tolist() == [False, True, False, False]

@@ -86,7 +86,7 @@ class CaseAnswers:
         table = pd.DataFrame(self.probabilities, self.index, self._labels(), copy=True)
         table.insert(0, "log_evidence", self.log_evidences)
         for name, column in self.outcomes.columns().items():
-            table.insert(0, name, column)
+            table.insert(0, name, column)  # type: ignore[arg-type]
         return beside(self.others, table)
 
     def _labels(self) -> list[str]:

@@ -26,6 +26,7 @@ _BYTES_PER_ENTRY = 2**9
 """A bound on the tape, and on the nodes of the narrowest tile."""
 _FEWEST_LANES, _CPU_LANES, _ACCELERATOR_LANES = 8, 32, 2**12
 _BYTES_PER_TILE = 2**30
+_MOST_BYTES = 2**36  # so that nodes can be numbered in 32 bits
 _TERMS_PER_CALL, _OUTPUTS_PER_CALL = 2**30, 2**20
 
 _solve_tiles = compiled(solve_tiles, static_argnames=["num_nodes", "num_draws"], short_turns=True)
@@ -48,7 +49,8 @@ def solve_compiled(
     net, eliminator = table.net, plan_cases(table.net, table.variables, targets, budget)
     saving = (table.start + len(table)) * (eliminator.work - eliminator.num_entries / _SPEEDUP)
     cost = _WORK_TO_COMPILE + _WORK_PER_VARIABLE * len(net.sizes) + 4 * eliminator.num_entries
-    if saving < cost or not 0 < _BYTES_PER_ENTRY * eliminator.num_entries <= min(budget, 2**36):
+    fits = 0 < _BYTES_PER_ENTRY * eliminator.num_entries <= min(budget, _MOST_BYTES)
+    if not (fits and len(table) and saving >= cost):
         return
     circuit = _plan_circuit(net, table.variables, targets, budget)
     room = min(budget, free_memory() / 2) - 2 * circuit.tape.left.nbytes

@@ -42,7 +42,7 @@ def solve_tiles(
 
     def one_tile(tile: Array, carry: Any) -> Any:
         nodes, found, drawn = carry
-        seen = take(at(cells, tile), circuit.columns)
+        seen = take(at(cells, tile), jnp.asarray(circuit.columns))
         indicators = (seen < 0) | (seen == circuit.states[:, None])
         nodes = put(nodes, len(circuit.constants), indicators.astype(nodes.dtype))
         nodes = evaluate(circuit.tape, nodes)
@@ -107,7 +107,7 @@ def _product(a: Array, b: Array) -> Array:
     return jnp.abs(a * b)
 
 
-def _guarded(values: Array) -> Array:
+def _guarded(values: Array | np.ndarray) -> Array:
     return jnp.where((values > 0) & (values < _SMALLEST), jnp.nan, values)
 
 

@@ -38,7 +38,7 @@ class TrainingSet(NamedTuple):
     parameters: Parameters
     codes: Int[np.ndarray, "variable case"]
     weights: Float[np.ndarray, " case"]
-    index: pd.Index
+    labels: pd.Index
     unused: list[str]
     """The columns that are neither variables nor weights."""
 

@@ -104,7 +104,7 @@ def _require_whole(data: TrainingSet, is_completed: np.ndarray) -> None:
     """A fractional weight raises a likelihood to a power, but part of a case cannot be drawn."""
     if len(rows := np.flatnonzero(is_completed & (data.weights % 1 != 0))):
         raise ArgumentError(
-            f"Row {data.index[rows[0]]} has the weight {data.weights[rows[0]]:g}, and blanks that "
+            f"Row {data.labels[rows[0]]} has the weight {data.weights[rows[0]]:g}, and blanks that "
             "must be drawn. Such a row must stand for a whole number of cases: round its weight."
         )
 
@@ -115,12 +115,12 @@ def _require_possible(
     """Refuse cases that the prior's zeros rule out, and find the first by bisection."""
     if plan.allows(allowed):
         return
-    rows = np.arange(len(data.index))
+    rows = np.arange(len(data.labels))
     while len(rows) > 1:
         first, second = np.array_split(rows, 2)
         plan = plan_completions(data.parameters, data.codes[:, first], data.weights[first], budget)
         rows = second if plan.allows(allowed) else first
     raise ImpossibleEvidenceError(
-        f"The case in row {data.index[rows[0]]} is proved impossible: every way to fill its blanks "
+        f"The case in row {data.labels[rows[0]]} is proved impossible: every way to fill its blanks "
         "needs a table entry whose prior count is 0."
     )

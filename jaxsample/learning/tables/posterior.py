@@ -93,7 +93,8 @@ class LearnedTables:
             for v in self._parameters.scopes[index]
         )
         warn_unless(self.verdict)
-        rows = pd.MultiIndex.from_product(parents) if len(parents) > 1 else [*parents, [""]][0]
+        parents = parents or [pd.Index([""])]
+        rows = pd.MultiIndex.from_product(parents) if len(parents) > 1 else parents[0]
         means = self._parameters.table(self._mean, index).reshape(-1, len(states))
         return pd.DataFrame(means, rows, states, copy=True)
 
