@@ -121,6 +121,6 @@ def _require_possible(
         plan = plan_completions(data.parameters, data.codes[:, first], data.weights[first], budget)
         rows = second if plan.allows(allowed) else first
     raise ImpossibleEvidenceError(
-        f"The case in row {data.labels[rows[0]]} is proved impossible: every way to fill its blanks "
-        "needs a table entry whose prior count is 0."
+        f"The case in row {data.labels[rows[0]]} is proved impossible: every way to fill its "
+        "blanks needs a table entry whose prior count is 0."
     )
