@@ -1,0 +1,194 @@
+"""Which sets of parents are scored, and which of those are likely.
+
+There are too many sets to score them all. Orders of the variables guide the search (Friedman and
+Koller 2003): given an order, each variable picks its parents among those before it, on its own.
+A set that is likely under some good order has its neighbours scored: one parent more, one fewer,
+one exchanged, and the same family with another member as the child.
+"""
+
+import collections
+import itertools
+import math
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float64, Int, Int16, UInt64
+
+from jaxsample.learning.structure.constraints import Constraints
+from jaxsample.learning.structure.counting import MOST_MEMBERS, Members
+from jaxsample.learning.structure.scores import BIT, Evidences, Score
+
+_MARGINS = np.arange(0, 16, 2)
+"""Steps, in bits, by which a set may trail the best one that an order allows."""
+_HOPELESS = 15 * BIT
+"""A set that trails a subset of itself by this much is dropped: the subset is always on offer."""
+_COVERED, _LEAST_WIDENED, _WIDENED_AT_ONCE = 0.95, 0.005, 6
+
+
+class ParentSets(NamedTuple):
+    """Scored sets for one child, the best first."""
+
+    parents: Int16[np.ndarray, "set parent"]
+    """In increasing order, padded with the number of variables."""
+    scores: Score
+
+    def take(self, rows: np.ndarray) -> "ParentSets":
+        return ParentSets(self.parents[rows], self.scores[rows])
+
+    def of_parents(self, weights: np.ndarray, count: int) -> Float64[np.ndarray, " parent"]:
+        """For each of `count` variables, the weights of the sets that hold it, added up."""
+        return np.bincount(self.parents.ravel(), weights.repeat(MOST_MEMBERS), count + 1)[:-1]
+
+
+class Ranking(NamedTuple):
+    """What some orders make of one child's sets."""
+
+    shares: Float64[np.ndarray, " set"]
+    """Roughly, each set's posterior probability."""
+    best: Int[np.ndarray, " order"]
+    """The best set that each order allows."""
+
+    def likeliest(self, share: float) -> Int[np.ndarray, " set"]:
+        """The fewest sets that have this much of the probability, the likeliest first."""
+        rows = np.argsort(-self.shares, kind="stable")
+        return rows[: 1 + np.searchsorted(np.cumsum(self.shares[rows]), share)]
+
+
+class Families:
+    """Each variable's scored sets of parents, which grow as more sets of variables are counted."""
+
+    def __init__(self, evidences: Evidences, constraints: Constraints) -> None:
+        self.evidences, self.constraints = evidences, constraints
+        self._required = [tuple(np.flatnonzero(row).tolist()) for row in constraints.required.T]
+        self._allowed = [set(np.flatnonzero(row).tolist()) for row in constraints.allowed.T]
+        self._extended: set[Members] = {()}
+        evidences.count(self._required)
+        self.sets = [self._smallest(child) for child in range(len(self._required))]
+        self.add(self.neighbours(child, parents) for child, parents in enumerate(self._required))
+
+    def __len__(self) -> int:
+        return len(self.sets)
+
+    def members(self, child: int, row: int) -> Members:
+        return tuple(parent for parent in self.sets[child].parents[row].tolist() if parent < len(self))
+
+    def neighbours(self, child: int, parents: Members) -> list[Members]:
+        """The sets of variables that are still to be counted, to score a family's neighbours."""
+        family = tuple(sorted((*parents, child)))
+        wanted = [family] if len(parents) < self.constraints.max_parents else []
+        return list(filter(self._is_new, [*wanted, *_less_one(family)]))
+
+    def exhaust(self, most_sets: float) -> None:
+        """Count all the sets of one size after another, while they are few enough.
+
+        That finds parents that only matter together, and leaves a small problem no gap at all.
+        """
+        for size in range(2, min(self.constraints.max_parents, len(self) - 1) + 1):
+            if (most_sets := most_sets - math.comb(len(self), size)) < 0:
+                return
+            self.add([itertools.combinations(range(len(self)), size)])
+
+    def widen(self, rankings: list[Ranking], most_sets: float) -> bool:
+        """Score the neighbours of each variable's likeliest sets, and say whether any were new."""
+        gaps = [
+            (share, wanted)
+            for child, ranking in enumerate(rankings)
+            for share, wanted in itertools.islice(self.gaps(child, ranking), _WIDENED_AT_ONCE)
+            if share > _LEAST_WIDENED
+        ]
+        gaps.sort(key=lambda gap: -gap[0])
+        wanted = list(dict.fromkeys(each for _, sets in gaps for each in sets))
+        self.add([wanted := wanted[: max(0, int(most_sets))]])
+        return bool(wanted)
+
+    def gaps(self, child: int, ranking: Ranking) -> Iterator[tuple[float, list[Members]]]:
+        """The likeliest sets whose neighbours are not all scored: their shares, and what lacks."""
+        for row in ranking.likeliest(_COVERED).tolist():
+            if wanted := self.neighbours(child, self.members(child, row)):
+                yield ranking.shares[row], wanted
+
+    def add(self, groups: Iterable[Iterable[Members]]) -> None:
+        """Count sets of variables, and score every family that they and one more variable make."""
+        new = list(filter(self._is_new, dict.fromkeys(itertools.chain.from_iterable(groups))))
+        self.evidences.count(each for family in new for each in (family, *_less_one(family)))
+        self._extended.update(new)
+        bases = collections.defaultdict(list)
+        for family in new:
+            for child, parents in zip(family, _less_one(family), strict=True):
+                if self._may_grow(child, parents):
+                    bases[child].append((parents, family))
+        for child, pairs in bases.items():
+            self.sets[child] = _merged(self.sets[child], self._one_more(child, pairs))
+
+    def rank(self, times: Int[np.ndarray, "variable order"]) -> list[Ranking]:
+        """In an order, variables come by their times. The orders are a multiple of 64."""
+        return [self._rank(child, times) for child in range(len(self))]
+
+    def arcs(self, rankings: list[Ranking]) -> Float64[np.ndarray, "parent child"]:
+        """Roughly, the probability of each arc."""
+        pairs = zip(self.sets, rankings, strict=True)
+        return np.stack([sets.of_parents(ranking.shares, len(self)) for sets, ranking in pairs], 1)
+
+    def _rank(self, child: int, times: Int[np.ndarray, "variable order"]) -> Ranking:
+        parents, scores = self.sets[child]
+        is_before = np.vstack([times < times[child], np.ones(times.shape[1], bool)])
+        before = np.packbits(np.ascontiguousarray(is_before), axis=1).view(np.uint64)
+        allows = before[parents[:, 0]]  # a bit for each order
+        for column in parents.T[1 : (parents.min(axis=0) < len(self)).sum()]:
+            allows &= before[column]
+        served = np.bitwise_or.accumulate(np.vstack([0 * allows[:1], allows]))
+
+        def close(rows: np.ndarray, margin: int) -> UInt64[np.ndarray, "set word"]:
+            far_better = np.searchsorted(-scores, -scores[rows] - margin * BIT)
+            return allows[rows] & ~served[far_better]
+
+        rows = np.flatnonzero(close(np.arange(len(scores)), _MARGINS[-1]).any(axis=1))
+        weights = np.zeros(len(scores), np.int64)
+        for margin in _MARGINS:
+            orders = np.bitwise_count(close(rows, margin)).sum(axis=1, dtype=np.int64)
+            weights[rows] += orders << (_MARGINS[-1] - margin)
+        firsts = np.unpackbits(allows[rows].view(np.uint8), axis=1).argmax(axis=0)
+        return Ranking(weights / weights.sum(), rows[firsts])
+
+    def _is_new(self, members: Members) -> bool:
+        return members not in self._extended and self.evidences.can_count(members)
+
+    def _may_grow(self, child: int, parents: Members) -> bool:
+        return (
+            len(parents) < self.constraints.max_parents
+            and self._allowed[child].issuperset(parents)
+            and set(self._required[child]).issubset(parents)
+        )
+
+    def _smallest(self, child: int) -> ParentSets:
+        parents = self._required[child]
+        score = self.evidences[parents][child] - self.evidences.own(parents)
+        return ParentSets(self._padded([parents]), np.array([score]))
+
+    def _one_more(self, child: int, pairs: list[tuple[Members, Members]]) -> ParentSets:
+        """Each of some sets, given with its family, and each with any one parent more."""
+        evidences, parents = self.evidences, self._padded([parents for parents, _ in pairs])
+        scores = np.array([evidences[family] - evidences[parents] for parents, family in pairs])
+        own = np.array([evidences.own(family) - evidences.own(parents) for parents, family in pairs])
+        is_new: Bool[np.ndarray, "set variable"] = np.ones((len(pairs), len(self) + 1), bool)
+        np.put_along_axis(is_new, parents, False, axis=1)
+        floors = np.maximum(own, self._smallest(child).scores) - _HOPELESS
+        is_kept = is_new[:, :-1] & self.constraints.allowed[:, child] & (scores > floors[:, None])
+        rows, added = np.nonzero(is_kept)
+        grown = parents[rows]
+        grown[:, -1] = added
+        return ParentSets(np.vstack([parents, np.sort(grown)]), np.append(own, scores[is_kept]))
+
+    def _padded(self, sets: list[Members]) -> Int16[np.ndarray, "set parent"]:
+        return np.array([s + (len(self._required),) * (MOST_MEMBERS - len(s)) for s in sets], "i2")
+
+
+def _less_one(members: Members) -> Iterator[Members]:
+    return (members[:place] + members[place + 1 :] for place in range(len(members)))
+
+
+def _merged(old: ParentSets, new: ParentSets) -> ParentSets:
+    both = ParentSets(*map(np.concatenate, zip(old, new, strict=True)))
+    both = both.take(np.lexsort([*both.parents.view(np.int64).T, -both.scores]))
+    return both.take(np.append(True, np.diff(both.parents.view(np.int64), axis=0).any(axis=1)))

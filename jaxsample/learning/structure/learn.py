@@ -1,0 +1,103 @@
+"""The posterior over a Bayesian network's graph, from cases alone."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxsample.core import portable
+from jaxsample.core.bits import host_key
+from jaxsample.core.checks import require_between, require_memory
+from jaxsample.core.errors import ArgumentError, TooLargeError
+from jaxsample.core.files import PathLike
+from jaxsample.formats.cases import WEIGHT_COLUMN
+from jaxsample.formats.matching import BLANK
+from jaxsample.learning.coding import CodedCases, code_cases
+from jaxsample.learning.structure.blanks import augment
+from jaxsample.learning.structure.constraints import Arcs, Constraints, Tiers
+from jaxsample.learning.structure.counting import MOST_MEMBERS
+from jaxsample.learning.structure.equivalence import compelled
+from jaxsample.learning.structure.problem import Problem, scopes
+from jaxsample.learning.structure.result import LearnedStructure
+from jaxsample.learning.structure.sampling import GraphChains
+from jaxsample.learning.structure.search import keys
+from jaxsample.models.bayes import BayesNet
+
+MOST_VARIABLES, MOST_CASES = 500, 10**9
+
+
+def learn_structure(
+    key: Any,
+    cases: pd.DataFrame | PathLike,
+    *,
+    variables: Iterable[str] | None = None,
+    required: Arcs = (),
+    forbidden: Arcs = (),
+    tiers: Tiers = (),
+    max_parents: int = MOST_MEMBERS,
+    equivalent_sample_size: float = 1.0,
+    effort: float = 1.0,
+) -> LearnedStructure:
+    """The probability of each arc, and the best graph as a fitted network.
+
+    `cases` is a data frame or a CSV or Parquet file. By default all its columns but IDs and weights
+    are the `variables`. Blanks are taken to be missing at random.
+
+    The tables have the BDeu prior. All graphs are equally likely a priori if they have the
+    `required` arcs and no `forbidden` one, as (parent, child), no arc back to an earlier one of
+    `tiers`, and at most `max_parents` to a variable. `effort` scales the limits on the work.
+
+    >>> import jax, pandas
+    >>> cases = pandas.DataFrame({"rain": [0, 0, 1, 1], "wet": [0, 1, 0, 1]})
+    >>> cases["NumCases"] = [70, 10, 2, 18]
+    >>> learn_structure(jax.random.key(0), cases, tiers=["rain", "wet"]).best.parents("wet")
+    ('rain',)
+    """
+    subkeys = keys(host_key(key))
+    ess = require_between("equivalent_sample_size", equivalent_sample_size, 1e-6, MOST_CASES)
+    effort = require_between("effort", effort)
+    coded = code_cases(cases, variables)
+    domain, left_out = coded.domain, tuple(coded.others.columns)
+    if len(domain) > MOST_VARIABLES:
+        raise TooLargeError(
+            f"A structure may have {MOST_VARIABLES} variables, not {len(domain):,}. Choose some."
+        )
+    constraints = Constraints.parse(domain, required, forbidden, tiers, max_parents)
+    codes, weights = _weighted_cases(coded)
+    # A constant says nothing about any arc, and BDeu would give it those that the prior does.
+    is_constant = np.array([(row[row != BLANK] == row.max()).all() for row in codes])
+    problem = Problem(domain, constraints.without(is_constant), weights, ess, effort)
+
+    if num_blanks := sum(np.count_nonzero(row == BLANK) for row in codes):
+        posterior, tables = augment(next(subkeys), problem, codes)
+    else:
+        chains = GraphChains(next(subkeys), problem.search(next(subkeys), codes))
+        posterior = chains.sample(domain.names, effort)
+        tables = problem.counts(codes, posterior.best)
+    best = BayesNet.from_arrays(
+        [scope[:-1] for scope in scopes(posterior.best)],
+        [portable.normalised(table) for table in tables],
+        names=domain.names,
+        states=domain.states,
+    )
+    directed = compelled(posterior.best, constraints.allowed)
+    return LearnedStructure(best, posterior, directed, weights.sum(), num_blanks, left_out)
+
+
+def _weighted_cases(coded: CodedCases) -> tuple[np.ndarray, np.ndarray]:
+    """A row with blanks is repeated for each case that it stands for, since they may differ."""
+    codes, weights = coded.codes, coded.weights
+    if weights is None:
+        return codes, np.ones(codes.shape[1])
+    if not 0 < weights.sum() <= MOST_CASES:
+        raise ArgumentError(
+            f"{WEIGHT_COLUMN} must add up to more than 0 and at most {MOST_CASES:,} cases."
+        )
+    has_blanks = codes.min(axis=0) == BLANK
+    if (weights[has_blanks] % 1).any():
+        raise ArgumentError(f"In a row with blanks, {WEIGHT_COLUMN} must be a whole number.")
+    repeats = np.where(has_blanks, weights, weights > 0).astype(np.int64)
+    total = repeats.sum()
+    require_memory(8 * (len(codes) + 4) * total, f"Learning from {total:,} cases", "Use fewer.")
+    return codes.repeat(repeats, axis=1), np.where(has_blanks, 1, weights).repeat(repeats)

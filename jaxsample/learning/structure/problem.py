@@ -1,0 +1,77 @@
+"""What is fixed while a structure is learned: the cases' weights, the prior and the constraints."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jaxtyping import Bool, Float64, Int
+
+from jaxsample.core.errors import TooLargeError
+from jaxsample.learning.structure.constraints import Constraints
+from jaxsample.learning.structure.counting import MOST_CELLS
+from jaxsample.learning.structure.families import Families
+from jaxsample.learning.structure.scores import Evidences
+from jaxsample.learning.structure.search import Lead, Search, keys
+from jaxsample.models.variables import Variables
+
+_PILOT_ROWS = 2**14
+_USUAL_SWEEPS, _LONGEST_SWEEPS = 2**8, 2**10
+_HARD_FROM = 24
+"""Fewer variables than this need fewer sweeps."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    domain: Variables
+    constraints: Constraints
+    weights: Float64[np.ndarray, " case"]
+    ess: float
+    effort: float
+
+    def __post_init__(self) -> None:
+        for name, parents in zip(self.domain.names, self.constraints.required.T, strict=True):
+            if math.prod(self.domain.sizes[parents].tolist()) > MOST_CELLS:
+                raise TooLargeError(
+                    f"The required parents of {name!r} have over {MOST_CELLS:,} joint states."
+                )
+
+    def search(self, key: np.ndarray, codes: Int[np.ndarray, "variable case"]) -> Search:
+        """Of many cases, a few first show where to look."""
+        key, pilot_key = next(subkeys := keys(key)), next(subkeys)
+        scale = self.effort * min(1, len(self.domain) / _HARD_FROM) ** 3
+        lead = None
+        if (stride := len(self.weights) // _PILOT_ROWS) > 2:
+            rows = np.arange(_PILOT_ROWS)
+            pilot = Search(pilot_key, self._families(codes, rows * stride + rows % stride), 1)
+            pilot.run(4, 2**5, 2**5)
+            lead = pilot.lead()
+        search = Search(key, self._families(codes), self.effort, lead)
+        search.run(4, scale * _USUAL_SWEEPS, max(8, scale * _LONGEST_SWEEPS))
+        return search
+
+    def follow(self, key: np.ndarray, codes: np.ndarray, lead: Lead | None) -> Search:
+        """A short search, which builds on an earlier one."""
+        search = Search(key, self._families(codes), 1, lead)
+        sweeps = min(len(self.domain), 2**5)
+        search.run(sweeps if lead else 4, sweeps, sweeps)
+        return search
+
+    def counts(self, codes: np.ndarray, graph: Bool[np.ndarray, "parent child"]) -> list[Any]:
+        """The Dirichlet posterior of each table, given complete cases."""
+        tables = []
+        for scope in scopes(graph):
+            shape = self.domain.sizes[scope]
+            cells = np.ravel_multi_index(tuple(codes[scope]), shape)
+            counts = np.bincount(cells, self.weights, shape.prod())
+            tables.append(counts.reshape(shape) + self.ess / shape.prod())
+        return tables
+
+    def _families(self, codes: np.ndarray, rows: Any = slice(None)) -> Families:
+        evidences = Evidences(codes[:, rows], self.weights[rows], self.domain.sizes, self.ess)
+        return Families(evidences, self.constraints)
+
+
+def scopes(graph: Bool[np.ndarray, "parent child"]) -> list[list[int]]:
+    """Each variable's parents, and then itself."""
+    return [[*np.flatnonzero(parents).tolist(), child] for child, parents in enumerate(graph.T)]

@@ -1,0 +1,115 @@
+"""Find the good orders of the variables, and score the families that they call for, in turns."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from jax import Array
+from jaxtyping import UInt32
+
+from jaxsample.core.bits import Purpose, derive
+from jaxsample.learning.structure import orders
+from jaxsample.learning.structure.counting import Members
+from jaxsample.learning.structure.families import Families, Ranking
+from jaxsample.learning.structure.scores import BIT, Score
+from jaxsample.runtime.chains import ChainDriver
+from jaxsample.runtime.devices import using
+from jaxsample.runtime.groups import Groups
+from jaxsample.runtime.kernel import Kernel
+from jaxsample.runtime.thinning import Thinning
+from jaxsample.runtime.workers import mesh_for_steps
+
+NUM_CHAINS = 64
+
+_LEVELS_KEPT = [14, 13, 11, 9, 6, 3, 0]
+"""Warm orders keep the families on offer that lie between one good graph and another."""
+_EXHAUSTIVE_WORK, _COUNTING_WORK = 2e10, 1e12
+"""A core counts about 1e10 in a second; see `Evidences.work_per_set`."""
+_WIDENINGS = 2
+_AGREEING, _CLOSE = NUM_CHAINS // 4, 4 * BIT
+
+
+class Lead(NamedTuple):
+    """What one search passes to the next, on similar cases."""
+
+    times: UInt32[np.ndarray, "variable order"]
+    families: list[tuple[int, Members]]
+
+
+class Search:
+    """The best `NUM_CHAINS` orders so far come first in `times`, and a sample of warm ones next."""
+
+    def __init__(
+        self, key: np.ndarray, families: Families, effort: float, lead: Lead | None = None
+    ) -> None:
+        self.families, self._keys = families, keys(key)
+        per_set = families.evidences.work_per_set
+        self._most_sets = effort * _COUNTING_WORK / per_set + 8 * len(families)
+        families.exhaust(effort * _EXHAUSTIVE_WORK / per_set / (100 if lead else 1))
+        if lead:
+            families.add(families.neighbours(*family) for family in lead.families)
+            self.times = lead.times
+        else:
+            chains = np.arange(NUM_CHAINS * (1 + len(_LEVELS_KEPT)), dtype=np.uint32)
+            bands = orders.start_bands(families.constraints)
+            self.times = orders.random_times(next(self._keys), bands, chains)
+        self._widen()
+
+    def run(self, shortest: int, usual: float, longest: float) -> None:
+        """Anneal with `shortest` sweeps at each temperature, and then ever more slowly.
+
+        After `usual` sweeps it stops as soon as many runs agree on the best score.
+        """
+        sweeps, before = shortest, None
+        while True:
+            self._anneal(sweeps)
+            scores = self.scores()
+            is_settled = before == scores[0] and scores[_AGREEING - 1] >= scores[0] - _CLOSE
+            if 2 * sweeps > (usual if is_settled else longest):
+                return
+            sweeps, before = 2 * sweeps, scores[0]
+
+    def scores(self, rankings: list[Ranking] | None = None) -> Score:
+        """Of the best graph that each order allows."""
+        pairs = zip(self.families.sets, rankings or self.rankings, strict=True)
+        return np.sum([sets.scores[ranking.best] for sets, ranking in pairs], axis=0)
+
+    def lead(self) -> Lead:
+        likely = [
+            (child, self.families.members(child, row))
+            for child, ranking in enumerate(self.rankings)
+            for row in ranking.likeliest(0.7)[:4].tolist()
+        ]
+        return Lead(self.times, likely)
+
+    def _anneal(self, sweeps: int) -> None:
+        plan = orders.plan_orders(self.families, self.rankings, sweeps)
+        chains = start_chains(next(self._keys), orders.KERNEL, plan)
+        kept = chains.run(Thinning(orders.NUM_LEVELS, 0, sweeps), keep=_times).kept
+        rivals = np.hstack([kept[-1], self.times[:, :NUM_CHAINS]])
+        best = np.argsort(-self.scores(self.families.rank(rivals)), kind="stable")[:NUM_CHAINS]
+        self.times = np.hstack([rivals[:, best], *kept[_LEVELS_KEPT]])
+        self._widen()
+
+    def _widen(self) -> None:
+        families = self.families
+        self.rankings = families.rank(self.times)
+        for _ in range(_WIDENINGS):
+            if not families.widen(self.rankings, (self._most_sets - len(families.evidences)) / 3):
+                break
+            self.rankings = families.rank(self.times)
+
+
+def keys(key: np.ndarray) -> Iterator[np.ndarray]:
+    """Independent keys."""
+    return (np.array(derive(key, Purpose.REPLICATE, np.uint32(k))) for k in range(2**32))
+
+
+def start_chains(key: np.ndarray, kernel: Kernel, plan: Any, *starts: np.ndarray) -> ChainDriver:
+    """Both kernels take many short turns, which suit a CPU better than an accelerator."""
+    with using(mesh_for_steps(NUM_CHAINS)):
+        return ChainDriver(key, kernel, plan, Groups(NUM_CHAINS), *starts)
+
+
+def _times(_: orders.OrderPlan, state: orders.OrderState) -> Array:
+    return state.times
