@@ -39,8 +39,8 @@ from .learning.cases.impute import impute as impute
 from .learning.cases.most_probable import most_probable as most_probable
 from .learning.cases.query import query_cases as query_cases
 from .learning.predict import predict as predict
-from .learning.tables.learn import learn as learn
 from .learning.structure.learn import learn_structure as learn_structure
+from .learning.tables.learn import learn as learn
 from .models.bayes import BayesNet as BayesNet
 from .models.bayes import Node as Node
 from .models.energy.binary import RBM as RBM

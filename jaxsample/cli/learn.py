@@ -1,17 +1,17 @@
-"""The command that learns a network's tables."""
+"""The command that learns a network from cases: its tables, or its structure too."""
 
+import contextlib
+import csv
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import jaxsample as js
 from jaxsample.cli.options import (
-    DEFAULT_BUDGET,
     AllowPartial,
-    MemoryBudget,
-    Model,
     Seed,
     as_input,
     budget_from_text,
@@ -26,52 +26,132 @@ app = typer.Typer()
 
 @app.command()
 def learn(
-    model: Model,
-    cases: Annotated[
-        Path,
+    files: Annotated[
+        list[str],
         typer.Argument(
-            help="A CSV or Parquet file of cases, with blanks for missing cells.", callback=as_input
+            metavar="[MODEL] CASES",
+            help="A CSV or Parquet file of cases, with blanks for missing cells. Before it, a "
+            "model file or an example, if its structure is to be kept.",
         ),
     ],
-    prior: Annotated[float, typer.Option(help="The Dirichlet count of each table entry.")] = 1.0,
-    num_draws: Annotated[int, count_option("--num-draws", "-n", help="For each chain.")] = 250,
-    num_chains: Annotated[int, count_option(help="Independent chains.")] = 4,
+    output: Annotated[
+        Path | None,
+        output_option("--output", "-o", help="Write the learned network as a model file."),
+    ] = None,
+    weights: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN", help="The cases that each row stands for, or 1 for one."),
+    ] = None,
+    equivalent_sample_size: Annotated[
+        float | None, typer.Option(help="Of the BDeu prior. By default, 1.")
+    ] = None,
+    allow_partial: AllowPartial = False,
+    seed: Seed = None,
+    prior: Annotated[
+        str | None,
+        typer.Option(help="With a model: the count of each table entry, by default 1, or bdeu."),
+    ] = None,
+    num_draws: Annotated[
+        int | None, count_option("--num-draws", "-n", help="With a model: for each chain (250).")
+    ] = None,
+    num_chains: Annotated[
+        int | None, count_option(help="With a model: independent chains (4).")
+    ] = None,
     max_sweeps: Annotated[
-        int | None, count_option(help="How far to lengthen chains that disagree.")
+        int | None, count_option(help="With a model: how far to lengthen chains that disagree.")
+    ] = None,
+    memory_budget: Annotated[
+        str | None, typer.Option(metavar="BYTES", help="With a model: such as 500M or 4G (3G).")
     ] = None,
     confidence: Annotated[
         float | None, typer.Option(help="The level of the credible intervals. By default, 0.95.")
     ] = None,
-    memory_budget: MemoryBudget = DEFAULT_BUDGET,
-    allow_partial: AllowPartial = False,
-    seed: Seed = None,
-    output: Annotated[
-        Path | None,
-        output_option("--output", "-o", help="Write the posterior mean as a model file."),
-    ] = None,
     intervals: Annotated[
         Path | None,
         output_option(
-            help="Write each entry's mean and interval as a .csv, .tsv or .parquet table. "
-            "Without this or --output, that table goes to stdout.",
+            help="With a model: write each entry's mean and interval as a .csv, .tsv or .parquet "
+            "table. Without this or --output, that table goes to stdout.",
             table=True,
         ),
     ] = None,
+    arcs: Annotated[
+        Path | None,
+        output_option(
+            help="Without a model: write each arc's probability as such a table. Without this or "
+            "--output, that table goes to stdout.",
+            table=True,
+        ),
+    ] = None,
+    variables: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="The columns to learn a structure of.")
+    ] = None,
+    require: Annotated[
+        list[str] | None, typer.Option(metavar="PARENT,CHILD", help="An arc that it must have.")
+    ] = None,
+    forbid: Annotated[
+        list[str] | None, typer.Option(metavar="PARENT,CHILD", help="An arc that it must not have.")
+    ] = None,
+    tier: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B,...", help="Variables with no parent in a later --tier."),
+    ] = None,
+    max_parents: Annotated[int | None, count_option(help="Of each variable, at most 8.")] = None,
+    effort: Annotated[
+        float | None, typer.Option(help="Scales the limits on the search for a structure (1).")
+    ] = None,
 ) -> None:
-    """Learn the tables of a Bayesian network from cases, keeping its structure."""
-    from jaxsample.core.checks import require_between
+    """Learn a Bayesian network from cases, or only the tables of a given one."""
     from jaxsample.formats.model_files import format_of
+
+    if len(files) > 2:
+        raise ArgumentError("Give a file of cases, or a model and a file of cases.")
+    *model, cases = files
+    of_tables = _given(
+        prior=prior, num_draws=num_draws, num_chains=num_chains, max_sweeps=max_sweeps,
+        memory_budget=memory_budget, confidence=confidence, intervals=intervals,
+    )  # fmt: skip
+    of_structure = _given(
+        arcs=arcs, variables=variables, require=require, forbid=forbid, tier=tier,
+        max_parents=max_parents, effort=effort,
+    )  # fmt: skip
+    if misplaced := next(iter(of_structure if model else of_tables), None):
+        raise ArgumentError(
+            f"--{misplaced.replace('_', '-')} is for learning "
+            + ("a structure: give no model." if model else "a model's tables: give MODEL CASES.")
+        )
+    if output:
+        format_of(output)
+    as_input(Path(cases))
+    shared = _given(
+        weights=1 if weights == "1" else weights, equivalent_sample_size=equivalent_sample_size
+    )
+    if model:
+        _learn_tables(seed, model[0], cases, output, allow_partial, **of_tables, **shared)
+    else:
+        _learn_structure(seed, cases, output, allow_partial, **of_structure, **shared)
+
+
+def _learn_tables(
+    seed: int | None,
+    model: str,
+    cases: str,
+    output: Path | None,
+    allow_partial: bool,
+    intervals: Path | None = None,
+    confidence: float | None = None,
+    **options: Any,
+) -> None:
+    from jaxsample.core.checks import require_between
     from jaxsample.results.export import write_table
 
     if confidence is not None and output and not intervals:
         raise ArgumentError("--confidence is the level of the intervals: add --intervals FILE.")
     confidence = require_between("--confidence", 0.95 if confidence is None else confidence, 0, 1)
-    if output:
-        format_of(output)
-    fit = js.learn(
-        key_from_seed(seed), js.load(model), cases, prior=prior, num_draws=num_draws,  # type: ignore[arg-type]
-        num_chains=num_chains, max_sweeps=max_sweeps, memory_budget=budget_from_text(memory_budget),
-    )  # fmt: skip
+    if "memory_budget" in options:
+        options["memory_budget"] = budget_from_text(options["memory_budget"])
+    with contextlib.suppress(KeyError, ValueError):  # it may be a name
+        options["prior"] = float(options["prior"])
+    fit = js.learn(key_from_seed(seed), js.load(model), cases, **options)  # type: ignore[arg-type]
     if fit.verdict:
         print(fit.verdict, file=sys.stderr)
     elif not allow_partial:
@@ -83,3 +163,45 @@ def learn(
         js.save(fit.mean(), output)
     if intervals or not output:
         write_table(fit.to_pandas(confidence), intervals)
+
+
+def _learn_structure(
+    seed: int | None,
+    cases: str,
+    output: Path | None,
+    allow_partial: bool,
+    arcs: Path | None = None,
+    variables: str | None = None,
+    require: Sequence[str] = (),
+    forbid: Sequence[str] = (),
+    tier: Sequence[str] = (),
+    **options: Any,
+) -> None:
+    """The verdict is on the probabilities. The best graph found is that in any case."""
+    from jaxsample.results.export import write_table
+
+    lists: Any = {"required": require, "forbidden": forbid, "tiers": tier}
+    options |= {name: list(map(_names, texts)) for name, texts in lists.items()}
+    found = js.learn_structure(
+        key_from_seed(seed), cases, variables=variables and _names(variables), **options
+    )
+    wants_arcs = arcs or not output
+    if wants_arcs and not (found.verdict or allow_partial):
+        raise UnreliableAnswerError(
+            f"The arcs' probabilities cannot be trusted. {found.verdict} "
+            "--allow-partial writes them as they are."
+        )
+    print(found, file=sys.stderr)
+    if output:
+        js.save(found.best, output)
+    if wants_arcs:
+        write_table(found.arcs(), arcs)
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value not in (None, [])}
+
+
+def _names(text: str) -> list[str]:
+    """Names between commas, quoted as in CSV if they hold one."""
+    return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]

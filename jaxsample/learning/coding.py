@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from jaxtyping import Float64, Int
 
 from jaxsample.core.errors import ArgumentError, unknown_name
 from jaxsample.core.files import PathLike
-from jaxsample.formats.cases import WEIGHT_COLUMN, row_weights
+from jaxsample.formats.cases import WEIGHT_COLUMN, as_weights
 from jaxsample.formats.matching import BLANK, means_missing
 from jaxsample.formats.parsing import FileWarning
 from jaxsample.formats.tables import load_table, recoded
@@ -25,6 +26,9 @@ MOST_NUMBERS = 32
 
 _FEWEST_TO_TELL = 10
 """Fewer cells than this may all differ by chance."""
+_NAME_OF_WEIGHTS = re.compile(
+    r"(?i)[\W_]*((sample|row|case)[\W_]?)?(weights?|counts?|freq(uency)?)"
+)
 _NAME_OF_ID = re.compile(r"(?i:(.*[\W_])?id(num)?|unnamed: \d+|)|.*[a-z]I[Dd]")
 
 
@@ -40,7 +44,7 @@ class CodedCases:
 
 
 def code_cases(
-    cases: pd.DataFrame | PathLike, variables: Iterable[str] | None = None
+    cases: pd.DataFrame | PathLike, variables: Iterable[str] | None = None, weights: Any = None
 ) -> CodedCases:
     """The named columns as variables: by default all but IDs, weights and empty columns.
 
@@ -57,7 +61,7 @@ def code_cases(
     if (repeated := frame.columns.duplicated()).any():
         raise ArgumentError(f"The table has two columns called {frame.columns[repeated][0]!r}.")
     if variables is None:
-        names = [name for name in frame if name.casefold() != WEIGHT_COLUMN.casefold()]
+        names = [name for name in frame if not _holds_weights(name, weights)]
     else:
         names = list(dict.fromkeys([variables] if isinstance(variables, str) else variables))
 
@@ -76,7 +80,44 @@ def code_cases(
         raise ArgumentError("No column is a variable: each is empty, or holds IDs or weights.")
     others = frame.drop(columns=list(states))
     domain = Variables.declare(states, states.values())
-    return CodedCases(domain, np.stack(codes), row_weights(others), others)
+    column = weight_column(frame if variables is None else others, weights)
+    counts = None if column is None else as_weights(column)
+    return CodedCases(domain, np.stack(codes), counts, others)
+
+
+def weight_column(others: pd.DataFrame, weights: Any) -> pd.Series | None:
+    """`weights` as a column: one that it names, its own numbers, or by default `NumCases`."""
+    if isinstance(weights, str):
+        if weights not in others:
+            raise unknown_name("a column beside the variables", weights, others.columns.tolist())
+        return others[weights]
+    if weights is not None:
+        is_aligned = not isinstance(weights, pd.Series) or weights.index.equals(others.index)
+        if np.shape(weights) not in ((), (len(others),)) or not is_aligned:
+            raise ArgumentError(
+                "weights must name a column, or hold a number for each row in turn."
+            )
+        return pd.Series(weights, others.index, name="weights")
+    for name, column in others.items():
+        if str(name).casefold() == WEIGHT_COLUMN.casefold():
+            return column
+    for name, column in others.items():
+        if _NAME_OF_WEIGHTS.fullmatch(str(name)) and _is_numeric(column):
+            raise ArgumentError(
+                f"The column {name!r} may say how many cases each row stands for. If so, pass "
+                f"weights={name!r}. To count each row once, pass weights=1."
+            )
+    return None
+
+
+def _is_numeric(column: pd.Series) -> bool:
+    return bool(pd.to_numeric(column.astype(object), errors="coerce").notna().any())
+
+
+def _holds_weights(name: str, weights: Any) -> bool:
+    return (
+        name == weights if isinstance(weights, str) else name.casefold() == WEIGHT_COLUMN.casefold()
+    )
 
 
 def _declared(column: pd.Series) -> tuple[list[State], np.ndarray]:
@@ -126,7 +167,10 @@ def _require_states(name: str, states: list[State], codes: np.ndarray, is_declar
         raise ArgumentError(
             f"The column {name!r} has {count:,} distinct numbers, too many to be states. Bin it, "
             f"as with frame[{name!r}] = pandas.qcut(frame[{name!r}], 4, duplicates='drop'), or "
-            "leave it out." + " If they are states, make it categorical." * (count <= MOST_STATES)
+            "leave it out."
+            + " If they are states, make it categorical." * (count <= MOST_STATES)
+            + f" If they count cases, pass weights={name!r}."
+            * bool(_NAME_OF_WEIGHTS.fullmatch(name))
         )
     if count > MOST_STATES:
         raise ArgumentError(

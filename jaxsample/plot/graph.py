@@ -1,7 +1,8 @@
-"""A network with its marginals and its evidence."""
+"""A network with its marginals and its evidence, or with how likely its arcs are."""
 
 import itertools
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,6 +10,7 @@ from matplotlib.collections import PathCollection, PolyCollection
 from matplotlib.path import Path
 
 from jaxsample.core.errors import ArgumentError, TooLargeError
+from jaxsample.learning.structure.result import LearnedStructure
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Findings, parse_evidence
 from jaxsample.models.network import Network, require_network
@@ -19,6 +21,7 @@ from jaxsample.plot.posteriors import Result, Row, require_result, rows_of
 
 _MOST_VARIABLES, _MOST_EDGES = 500, 2_000
 _MOST_STATES = 6
+_LEAST_DRAWN = 0.25
 _LINE_INCHES = 0.17
 _LARGEST_INCHES = 60
 _ARROW = np.array([(0, 0), (-0.24, -0.62), (0.24, -0.62)])
@@ -50,21 +53,66 @@ def network(
     _require_legible(len(edges), "edges", _MOST_EDGES)
 
     cards = _cards(net, shown, result, evidence)
-    sizes, directed = np.array([card.size for card in cards]), isinstance(net, BayesNet)
-    centres, routes = (layouts.layered if directed else layouts.on_lattice)(sizes, edges)
+    is_directed = isinstance(net, BayesNet)
+    ax = _draw(ax, cards, edges, np.full(len(edges), is_directed), is_directed)
+    part = f"{len(shown):,} of {len(net):,} variables." * (len(shown) < len(net))
+    worst = max((row.stderr for card in cards for row in card.rows if row.stderr > 0), default=0)
+    errors = f"Standard errors are at most {100 * worst:.2g}%." if worst else ""
+    add_notes(ax, None if result is None else result.verdict, part, errors)
+    return ax
+
+
+def structure(found: LearnedStructure, *, ax: Axes | None = None) -> Axes:
+    """The best graph of `learn_structure`, with lines as thick as their arcs are likely.
+
+    Only an arc whose direction is identified has a head. Likely arcs that it lacks are dashed.
+    """
+    if not isinstance(found, LearnedStructure):
+        raise ArgumentError(f"Expected the result of learn_structure, not {type(found).__name__}.")
+    probabilities, best, depths = (
+        found.posterior.probabilities,
+        found.posterior.best,
+        found.best.depths,
+    )
+    either_way, places = (
+        probabilities + probabilities.T,
+        np.argsort(np.argsort(depths, kind="stable")),
+    )
+    edges = np.argwhere((best | (either_way >= _LEAST_DRAWN)) & (places[:, None] < places))
+    _require_legible(len(edges), "edges", _MOST_EDGES)
+    pairs = tuple(edges.T)
+    ax = _draw(
+        ax,
+        [Card(name, [], False) for name in found.best.variables],
+        edges,
+        found.compelled[pairs],
+        is_layered=True,
+        linewidths=0.3 + 1.7 * either_way[pairs],
+        linestyles=np.where(best[pairs], "solid", "dashed").tolist() or "solid",
+    )
+    add_notes(ax, found.verdict, "Thicker is likelier. No head: the direction is not identified.")
+    return ax
+
+
+def _draw(
+    ax: Axes | None,
+    cards: list[Card],
+    edges: np.ndarray,
+    has_head: np.ndarray,
+    is_layered: bool,
+    **style: Any,
+) -> Axes:
+    sizes = np.array([card.size for card in cards])
+    centres, routes = (layouts.layered if is_layered else layouts.on_lattice)(sizes, edges)
     extremes = np.concatenate([centres - sizes / 2, centres + sizes / 2, *routes])
     (left, top), (right, bottom) = extremes.min(axis=0) - 0.5, extremes.max(axis=0) + 0.5
     scale = min(_LINE_INCHES, _LARGEST_INCHES / max(right - left, bottom - top))
     ax = axes_or_new(ax, max(3, scale * (right - left) + 0.1), scale * (bottom - top) + 0.4)
 
-    _draw_edges(ax, routes, directed)
+    _draw_edges(ax, routes, has_head, {"linewidths": 0.8} | style)
     draw_cards(ax, cards, centres)
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
     ax.set_axis_off()
-    part = f"{len(shown):,} of {len(net):,} variables." * (len(shown) < len(net))
-    worst = max((row.stderr for card in cards for row in card.rows if row.stderr > 0), default=0)
-    errors = f"Standard errors are at most {100 * worst:.2g}%." if worst else ""
-    add_notes(ax, None if result is None else result.verdict, part, errors)
     return ax
 
 
@@ -111,10 +159,11 @@ def _cards(
     return cards
 
 
-def _draw_edges(ax: Axes, routes: list[np.ndarray], directed: bool) -> None:
-    if directed:
-        heads = [route[-1] + _ARROW for route in routes]
+def _draw_edges(
+    ax: Axes, routes: list[np.ndarray], has_head: np.ndarray, style: dict[str, Any]
+) -> None:
+    if heads := [route[-1] + _ARROW for route in itertools.compress(routes, has_head)]:
         ax.add_collection(PolyCollection(heads, facecolors=_EDGE_COLOUR, linewidths=0))
     curves = [Path(route, [Path.MOVETO] + [Path.CURVE4] * (len(route) - 1)) for route in routes]
-    lines = PathCollection(curves, facecolors="none", edgecolors=_EDGE_COLOUR, linewidths=0.8)
+    lines = PathCollection(curves, facecolors="none", edgecolors=_EDGE_COLOUR, **style)
     ax.add_collection(lines, autolim=False)

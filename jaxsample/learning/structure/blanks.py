@@ -51,7 +51,7 @@ class Completion:
         self._lead, self.doubt = search.lead(), chains.doubt(self._problem.domain.names)
         for _ in range(_SWEEPS_PER_ROUND):
             self.sweep(chains.arcs(draws[-1, :, 0]))
-        return chains.count_arcs(draws).mean(axis=-1) / len(draws), chains.arcs(chains.starts[:, 0])
+        return chains.probabilities(draws), chains.arcs(chains.starts[:, 0])
 
     def sweep(self, graph: Bool[np.ndarray, "parent child"]) -> list[np.ndarray]:
         """Draw tables, and then each blank given the rest of its case. Gives the tables' counts."""
@@ -65,7 +65,9 @@ class Completion:
                 total = np.zeros((len(rows), self._problem.domain.sizes[variable]))
                 for child in [variable, *np.flatnonzero(graph[variable]).tolist()]:
                     table = np.moveaxis(logs[child], families[child].index(variable), -1)
-                    total += table[tuple(self.codes[v, rows] for v in families[child] if v != variable)]
+                    total += table[
+                        tuple(self.codes[v, rows] for v in families[child] if v != variable)
+                    ]
                 self._fill(variable, rows, portable.exp(total - total.max(axis=1, keepdims=True)))
         return counts
 
@@ -113,7 +115,11 @@ def augment(
 
     summary = f"{_NUM_SEQUENCES} sequences of {total:,} ways to fill the blanks"
     unsure = [f"{names[p]} -> {names[c]}" for p, c in np.argwhere(stderrs > _LARGEST_STDERR)]
-    doubt = f"{summary} disagree on {some_names(unsure)}." if unsure else completions[0].doubt
+    doubt = (
+        f"{summary} disagree on {some_names(unsure)}. Raise effort."
+        if unsure
+        else completions[0].doubt
+    )
     verdict = Verdict(not doubt, doubt or f"{summary} agree.")
     tables = completions[typical % _NUM_SEQUENCES].mean_tables(bests[typical])
     return Posterior(probabilities, stderrs, bests[typical], None, verdict), tables

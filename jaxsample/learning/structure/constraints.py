@@ -54,7 +54,9 @@ class Constraints(NamedTuple):
 
     def without(self, variables: Bool[np.ndarray, " variable"]) -> Self:
         """With no arc to or from these variables, unless it is required."""
-        return self._replace(allowed=self.allowed & np.outer(~variables, ~variables) | self.required)
+        return self._replace(
+            allowed=self.allowed & np.outer(~variables, ~variables) | self.required
+        )
 
 
 def _matrix(domain: Variables, name: str, arcs: Any) -> Bool[np.ndarray, "parent child"]:

@@ -76,7 +76,7 @@ def tabulate(cases: Cases, batch: Batch) -> Int32[Array, "cell indicator"]:
 
     def add_block(block: Array, counts: Array) -> Array:
         codes = at(cases.codes, block).astype(jnp.int32)
-        has_state = take(codes, jnp.asarray(cases.owners)).T == cases.states
+        has_state = cases.states == take(codes, jnp.asarray(cases.owners)).T
         rows = lax.optimization_barrier(has_state * at(cases.weights, block)[:, None])
 
         def add_set(number: Array, counts: Array) -> Array:

@@ -71,7 +71,9 @@ class Families:
         return len(self.sets)
 
     def members(self, child: int, row: int) -> Members:
-        return tuple(parent for parent in self.sets[child].parents[row].tolist() if parent < len(self))
+        return tuple(
+            parent for parent in self.sets[child].parents[row].tolist() if parent < len(self)
+        )
 
     def neighbours(self, child: int, parents: Members) -> list[Members]:
         """The sets of variables that are still to be counted, to score a family's neighbours."""
@@ -170,7 +172,9 @@ class Families:
         """Each of some sets, given with its family, and each with any one parent more."""
         evidences, parents = self.evidences, self._padded([parents for parents, _ in pairs])
         scores = np.array([evidences[family] - evidences[parents] for parents, family in pairs])
-        own = np.array([evidences.own(family) - evidences.own(parents) for parents, family in pairs])
+        own = np.array(
+            [evidences.own(family) - evidences.own(parents) for parents, family in pairs]
+        )
         is_new: Bool[np.ndarray, "set variable"] = np.ones((len(pairs), len(self) + 1), bool)
         np.put_along_axis(is_new, parents, False, axis=1)
         floors = np.maximum(own, self._smallest(child).scores) - _HOPELESS

@@ -154,7 +154,9 @@ def _combine(bits: Array, u: _Weight, v: _Weight) -> tuple[Bool[Array, " chain"]
     )
     ways = free_u.plus(free_v), bound_u.plus(free_v), free_u.plus(bound_v)
     least = jnp.minimum(jnp.minimum(ways[0].whole, ways[1].whole), ways[2].whole)
-    neither, only_u, only_v = (Cost(w.whole - least + 2, w.fraction).exp2() * w.possible for w in ways)
+    neither, only_u, only_v = (
+        Cost(w.whole - least + 2, w.fraction).exp2() * w.possible for w in ways
+    )
     point = uniform_below(bits, neither + only_u + only_v)
     return point < only_u, point >= only_u + neither
 

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jaxsample.core import portable
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_between, require_memory
 from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.core.files import PathLike
-from jaxsample.formats.cases import WEIGHT_COLUMN
 from jaxsample.formats.matching import BLANK
 from jaxsample.learning.coding import CodedCases, code_cases
 from jaxsample.learning.structure.blanks import augment
@@ -32,6 +32,7 @@ def learn_structure(
     cases: pd.DataFrame | PathLike,
     *,
     variables: Iterable[str] | None = None,
+    weights: str | ArrayLike | None = None,
     required: Arcs = (),
     forbidden: Arcs = (),
     tiers: Tiers = (),
@@ -42,7 +43,7 @@ def learn_structure(
     """The probability of each arc, and the best graph as a fitted network.
 
     `cases` is a data frame or a CSV or Parquet file. By default all its columns but IDs and weights
-    are the `variables`. Blanks are taken to be missing at random.
+    are the `variables`. `weights` is as for `learn`. Blanks are taken to be missing at random.
 
     The tables have the BDeu prior. All graphs are equally likely a priori if they have the
     `required` arcs and no `forbidden` one, as (parent, child), no arc back to an earlier one of
@@ -57,19 +58,19 @@ def learn_structure(
     subkeys = keys(host_key(key))
     ess = require_between("equivalent_sample_size", equivalent_sample_size, 1e-6, MOST_CASES)
     effort = require_between("effort", effort)
-    coded = code_cases(cases, variables)
+    coded = code_cases(cases, variables, weights)
     domain, left_out = coded.domain, tuple(coded.others.columns)
     if len(domain) > MOST_VARIABLES:
         raise TooLargeError(
             f"A structure may have {MOST_VARIABLES} variables, not {len(domain):,}. Choose some."
         )
     constraints = Constraints.parse(domain, required, forbidden, tiers, max_parents)
-    codes, weights = _weighted_cases(coded)
+    codes, counts = _weighted_cases(coded)
     # A constant says nothing about any arc, and BDeu would give it those that the prior does.
     is_constant = np.array([(row[row != BLANK] == row.max()).all() for row in codes])
-    problem = Problem(domain, constraints.without(is_constant), weights, ess, effort)
+    problem = Problem(domain, constraints.without(is_constant), counts, ess, effort)
 
-    if num_blanks := sum(np.count_nonzero(row == BLANK) for row in codes):
+    if num_blanks := sum(int((row == BLANK).sum()) for row in codes):
         posterior, tables = augment(next(subkeys), problem, codes)
     else:
         chains = GraphChains(next(subkeys), problem.search(next(subkeys), codes))
@@ -82,7 +83,7 @@ def learn_structure(
         states=domain.states,
     )
     directed = compelled(posterior.best, constraints.allowed)
-    return LearnedStructure(best, posterior, directed, weights.sum(), num_blanks, left_out)
+    return LearnedStructure(best, posterior, directed, counts.sum(), num_blanks, left_out)
 
 
 def _weighted_cases(coded: CodedCases) -> tuple[np.ndarray, np.ndarray]:
@@ -92,11 +93,11 @@ def _weighted_cases(coded: CodedCases) -> tuple[np.ndarray, np.ndarray]:
         return codes, np.ones(codes.shape[1])
     if not 0 < weights.sum() <= MOST_CASES:
         raise ArgumentError(
-            f"{WEIGHT_COLUMN} must add up to more than 0 and at most {MOST_CASES:,} cases."
+            f"The weights must add up to more than 0 and at most {MOST_CASES:,} cases."
         )
     has_blanks = codes.min(axis=0) == BLANK
     if (weights[has_blanks] % 1).any():
-        raise ArgumentError(f"In a row with blanks, {WEIGHT_COLUMN} must be a whole number.")
+        raise ArgumentError("A row with blanks must stand for a whole number of cases.")
     repeats = np.where(has_blanks, weights, weights > 0).astype(np.int64)
     total = repeats.sum()
     require_memory(8 * (len(codes) + 4) * total, f"Learning from {total:,} cases", "Use fewer.")

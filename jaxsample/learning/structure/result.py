@@ -51,7 +51,7 @@ class LearnedStructure:
         reversible = (self.posterior.best & ~self.compelled).sum()
         notes = {
             f"The direction of {reversible:,} of the best graph's "
-            f"{counted(self.posterior.best.sum(), 'arc')} is not identified: graphs that turn "
+            f"{self._arcs} is not identified: graphs that turn "
             "them round fit any data equally well.": reversible,
             "An arc is a dependence, and need not be a cause.": self.posterior.best.any(),
             f"{counted(self.num_blanks, 'blank')} taken as missing at random.": self.num_blanks,
@@ -74,9 +74,13 @@ class LearnedStructure:
         return html_table(self._title, header, cells, omitted, *self.notes())
 
     @property
+    def _arcs(self) -> str:
+        return counted(int(self.posterior.best.sum()), "arc")
+
+    @property
     def _title(self) -> str:
-        variables, arcs = counted(len(self.best), "variable"), self.posterior.best.sum()
-        return f"{counted(arcs, 'arc')} among {variables}, from {self.num_cases:,.10g} cases"
+        variables = counted(len(self.best), "variable")
+        return f"{self._arcs} among {variables}, from {self.num_cases:,.10g} cases"
 
     def _shown(self) -> tuple[list[tuple[str, float, float]], str]:
         arcs = self._table().query("in_best")

@@ -16,7 +16,7 @@ from jaxsample.results.mixing import Mixing, SweepTraits, some_names
 from jaxsample.runtime.thinning import Thinning
 
 _NUM_DRAWS = 2**7
-_WANTED_STDERR = 0.005
+_WANTED_STDERR = 0.01
 _SAMPLING_WORK = 2e7
 """Sets weighed by each chain, at most. That takes a core about ten seconds."""
 _SHORTLISTED, _SHORTEST_LIST = 0.999, 32
@@ -24,6 +24,9 @@ _FEWEST_STARTS, _NEGLIGIBLE = 8, 12 * BIT
 _NOTABLE_GAP = 0.2
 """Chains that all come this close on an arc agree on it, however slowly they move."""
 _MOST_UNEXPLORED = 0.3
+_UNSEEN = 2**-10
+"""An arc that no chain drew is not impossible. So this share of each probability, which is less
+than the chains can resolve, goes by the search's warmer orders, and ranks such arcs."""
 
 
 class Posterior(NamedTuple):
@@ -72,10 +75,14 @@ class GraphChains:
                 break
             thin *= 2
             draws = self.draw(_NUM_DRAWS * min(thin, 4), 0, max(1, thin // 4))
-        probabilities = halves.sum(axis=(0, 3)) / (len(draws) * NUM_CHAINS)
+        probabilities = self.probabilities(draws)
         if verdict and (doubt := self.doubt(names)):
             verdict = Verdict(False, doubt)
         return Posterior(probabilities, stderrs, *self._climb(draws), verdict)
+
+    def probabilities(self, draws: np.ndarray) -> Float64[np.ndarray, "parent child"]:
+        shares = self.count_arcs(draws).sum(axis=-1) / (len(draws) * NUM_CHAINS)
+        return shares + _UNSEEN * (self._arcs - shares)
 
     def arcs(self, graph: Int[np.ndarray, " child"]) -> Bool[np.ndarray, "parent child"]:
         return self.count_arcs(graph[None, :, None])[..., 0] > 0
@@ -101,7 +108,7 @@ class GraphChains:
                 unexplored.append(names[child])
         return (
             f"Too many sets of parents are plausible for {some_names(unexplored)} to score them "
-            "all, so the probabilities of weak arcs may be too low."
+            "all, so the probabilities of weak arcs may be too low. Lower max_parents."
         ) * bool(unexplored)
 
     def _climb(self, draws: np.ndarray) -> tuple[Bool[np.ndarray, "parent child"], float]:
@@ -142,7 +149,7 @@ def _judge(
         mixing = Mixing(indicators, length, np.full(len(parents), 2), np.zeros(len(parents), bool))
         arcs = [f"{names[p]} -> {names[c]}" for p, c in zip(parents, children, strict=True)]
         if not (verdict := mixing.verdict(arcs, SweepTraits())):
-            return stderrs, verdict
+            return stderrs, Verdict(False, f"{verdict} A higher effort makes them longer.")
     return stderrs, Verdict(True, f"{NUM_CHAINS} chains of {2 * length:,} graphs agree.")
 
 

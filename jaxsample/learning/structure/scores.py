@@ -54,7 +54,9 @@ class Evidences(dict[Members, Score]):
 
     def count(self, sets: Iterable[Members]) -> None:
         """Add those of the sets that are new and not too large."""
-        if new := [each for each in dict.fromkeys(sets) if each not in self and self.can_count(each)]:
+        if new := [
+            each for each in dict.fromkeys(sets) if each not in self and self.can_count(each)
+        ]:
             found = in_order(self._of_batch, counting.batches(new, self.sizes))
             self.update(zip(new, np.concatenate(list(found)), strict=True))
 

@@ -1,6 +1,5 @@
 """What `learn` is given: a structure with its weighted cases, and a prior."""
 
-import re
 import warnings
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -10,12 +9,12 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxsample.core.checks import require_between
-from jaxsample.core.errors import ArgumentError, unknown_name
-from jaxsample.formats.cases import WEIGHT_COLUMN, as_weights
+from jaxsample.core.errors import ArgumentError
+from jaxsample.formats.cases import as_weights
 from jaxsample.formats.matching import BLANK, Names, means_missing
 from jaxsample.formats.parsing import FileWarning
 from jaxsample.learning.cases.table import Cases, CaseTable
-from jaxsample.learning.coding import code_cases
+from jaxsample.learning.coding import code_cases, weight_column
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import is_labelled
@@ -27,9 +26,6 @@ Prior: TypeAlias = float | str | Mapping[str, Any]
 
 _PRIOR_RANGE = 1e-100, 1e100
 _MOST_CASES = 2**53  # that a float counts exactly
-_NAME_OF_WEIGHTS = re.compile(
-    r"(?i)[\W_]*((sample|row|case)[\W_]?)?(weights?|counts?|freq(uency)?)"
-)
 
 
 class TrainingSet(NamedTuple):
@@ -51,11 +47,11 @@ class TrainingSet(NamedTuple):
             _doubt_latent(table)
         else:
             parents = _parents(structure)
-            coded = code_cases(cases, list(parents) or None)  # type: ignore[arg-type]
+            coded = code_cases(cases, list(parents) or None, weights)  # type: ignore[arg-type]
             domain, codes, others = coded.domain, coded.codes.astype(np.int32), coded.others
             scopes = [domain.indices([*parents.get(v, ()), v]) for v in domain.names]
             parameters = Parameters(domain, scopes)
-        column = _weight_column(others, weights)
+        column = weight_column(others, weights)
         counts = np.ones(len(others)) if column is None else as_weights(column)
         if counts.sum() > _MOST_CASES:
             raise ArgumentError(f"The weights may add up to at most {_MOST_CASES:.3g} cases.")
@@ -116,34 +112,6 @@ def _parents(arcs: Any) -> dict[str, list[str]]:
     if len(parents) == 2 and not any(parents.values()):
         raise ArgumentError(f"{wanted}. For one arc, write {[tuple(parents)]}.")
     return parents
-
-
-def _weight_column(others: pd.DataFrame, weights: Any) -> pd.Series | None:
-    if isinstance(weights, str):
-        if weights not in others:
-            raise unknown_name("a column beside the variables", weights, others.columns.tolist())
-        return others[weights]
-    if weights is not None:
-        is_aligned = not isinstance(weights, pd.Series) or weights.index.equals(others.index)
-        if np.shape(weights) not in ((), (len(others),)) or not is_aligned:
-            raise ArgumentError(
-                "weights must name a column, or hold a number for each row in turn."
-            )
-        return pd.Series(weights, others.index, name="weights")
-    for name, column in others.items():
-        if str(name).casefold() == WEIGHT_COLUMN.casefold():
-            return column
-    for name, column in others.items():
-        if _NAME_OF_WEIGHTS.fullmatch(str(name)) and _is_numeric(column):
-            raise ArgumentError(
-                f"The column {name!r} may say how many cases each row stands for. If so, pass "
-                f"weights={name!r}. To count each row once, pass weights=1."
-            )
-    return None
-
-
-def _is_numeric(column: pd.Series) -> bool:
-    return bool(pd.to_numeric(column.astype(object), errors="coerce").notna().any())
 
 
 def _doubt_latent(table: CaseTable) -> None:

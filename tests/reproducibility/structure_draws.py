@@ -1,0 +1,48 @@
+"""Learned structures."""
+
+import jax
+import numpy as np
+import pandas as pd
+
+import jaxsample as js
+from jaxsample.learning.coding import code_cases
+from jaxsample.learning.structure import counting, graphs, orders
+from jaxsample.learning.structure.constraints import Constraints
+from jaxsample.learning.structure.problem import Problem
+
+KEY = np.zeros(2, np.uint32)
+CHAINS = np.arange(8, dtype=np.uint32)
+CASES = pd.DataFrame({name: np.arange(90) ** 2 % (7 + k) % 2 for k, name in enumerate("abcde")})
+
+
+def learned():
+    found = js.learn_structure(KEY, CASES, required=[("a", "b")])
+    return np.stack([found.posterior.probabilities, found.posterior.best])
+
+
+def search():
+    coded = code_cases(CASES)
+    constraints = Constraints.parse(coded.domain, [("a", "b")], (), (), 3)
+    return Problem(coded.domain, constraints, np.ones(len(CASES)), 1, 1).search(KEY, coded.codes)
+
+
+def counts():
+    sizes = np.full(5, 2)
+    cases = counting.Cases.of(CASES.to_numpy().T, np.ones(len(CASES)), sizes)
+    return counting.tabulate, (cases, next(counting.batches([(0, 1)], sizes)))
+
+
+def order_step():
+    found = search()
+    plan = orders.plan_orders(found.families, found.rankings, 1)
+    return orders.step, (KEY, plan, jax.jit(orders.init)(KEY, plan, CHAINS))
+
+
+def graph_step():
+    plan = graphs.plan_graphs(search().families.sets, np.ones((5, 5)))
+    return graphs.step, (KEY, plan, jax.jit(graphs.init)(KEY, plan, CHAINS, np.zeros((8, 5), "i4")))
+
+
+RUNS = {"arcs": learned}
+DIGESTS = {"arcs": "0000000000000000"}
+KERNELS = {"counts": counts, "orders": order_step, "graphs": graph_step}
