@@ -44,5 +44,5 @@ def graph_step():
 
 
 RUNS = {"arcs": learned}
-DIGESTS = {"arcs": "0000000000000000"}
+DIGESTS = {"arcs": "b70c260f91895c9f"}
 KERNELS = {"counts": counts, "orders": order_step, "graphs": graph_step}
