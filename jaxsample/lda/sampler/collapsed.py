@@ -6,7 +6,7 @@ A token of word w in document d takes topic k with probability proportional to
 
 where the counts leave out that token. With one token a step this is the textbook sampler. With
 more, the counts stand still during a step and n_k during a few: an approximation, which
-docs/lda-sampler.md measures.
+docs/lda.md describes.
 
 `init` and `step` are pure, and work under `jit`, `vmap` and `scan`. That page has an example.
 """
