@@ -8,6 +8,7 @@ from . import plot as plot
 from .continuous.dynamic import DynamicNet as DynamicNet
 from .continuous.filter.filtering import particle_filter as particle_filter
 from .continuous.filter.filtering import plan_filter as plan_filter
+from .continuous.filter.result import Filtered as Filtered
 from .continuous.network import HybridNet as HybridNet
 from .continuous.nodes import Custom as Custom
 from .continuous.nodes import Gaussian as Gaussian
@@ -35,12 +36,15 @@ from .formats import save as save
 from .formats import save_evidence as save_evidence
 from .formats import to_pgmpy as to_pgmpy
 from .formats import to_pyagrum as to_pyagrum
+from .learning.cases.answers import CaseAnswers as CaseAnswers
 from .learning.cases.impute import impute as impute
 from .learning.cases.most_probable import most_probable as most_probable
 from .learning.cases.query import query_cases as query_cases
 from .learning.predict import predict as predict
 from .learning.structure.learn import learn_structure as learn_structure
+from .learning.structure.result import LearnedStructure as LearnedStructure
 from .learning.tables.learn import learn as learn
+from .learning.tables.posterior import LearnedTables as LearnedTables
 from .models.bayes import BayesNet as BayesNet
 from .models.bayes import Node as Node
 from .models.energy.binary import RBM as RBM
