@@ -4,6 +4,8 @@ IEEE sums and products do, one at a time. A compiler's `exp`, its division and a
 fuses into a sum do not.
 """
 
+from typing import Any
+
 import numpy as np
 from jax import Array
 from jaxtyping import Float32
@@ -22,7 +24,8 @@ def halved(times: Float32[Array, "..."]) -> Float32[Array, "..."]:
     """2^-times for `times` of at least 0, to 3 parts in 10^7, but never below 2^-40."""
     times = times.clip(max=_MOST_HALVINGS)
     whole = times.astype(np.int32)
-    rest, power = times - whole.astype(np.float32), np.float32(_HALVING[0])
+    rest = times - whole.astype(np.float32)
+    power: Any = np.float32(_HALVING[0])
     for coefficient in _HALVING[1:]:
         power = unfused(rest * power) + np.float32(coefficient)
     return (power.view(np.int32) - (whole << 23)).view(np.float32)

@@ -3,6 +3,7 @@
 import importlib
 import os
 from types import ModuleType
+from typing import Any
 
 from jaxsample.core.errors import ArgumentError, FileError
 from jaxsample.core.files import PathLike, expanded, format_suffix, read_bytes
@@ -10,10 +11,9 @@ from jaxsample.formats.limits import MAX_FILE_BYTES
 from jaxsample.formats.parsing import naming_file, read_lines
 from jaxsample.formats.writing import write_lines
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.examples import EXAMPLES
 from jaxsample.models.markov import MarkovNet
-from jaxsample.models.network import Network, refuse_continuous, require_network
+from jaxsample.models.network import refuse_continuous, require_network
 
 _TEXT_FORMATS = {".bif": "bif", ".net": "hugin", ".uai": "uai"}
 _READ_ONLY_FORMATS = {".dne": "netica", ".dnet": "netica", ".dsc": "dsc"}
@@ -41,14 +41,14 @@ def load(source: PathLike) -> BayesNet | MarkovNet:
         return module.read(content)
 
 
-def save(net: Network | EnergyModel, path: PathLike) -> None:
+def save(net: Any, path: PathLike) -> None:
     """Write a model in the format that the suffix names, gzipped if `.gz` follows it.
 
     The file appears whole or not at all. States are saved as text, and a name that the format
     cannot hold is an error.
     """
     refuse_continuous(net, "A model file")
-    if not (isinstance(net, Network | EnergyModel) and isinstance(path, str | os.PathLike)):
+    if not (hasattr(net, "log_weight") and isinstance(path, str | os.PathLike)):
         kinds = f"{type(net).__name__} and {type(path).__name__}"
         raise ArgumentError(f"save takes a network and then a path, not {kinds}.")
     write_lines(path, format_of(path).write(require_network(net)))

@@ -3,6 +3,8 @@
 JAX is imported late, so that loading a model does not wait for it.
 """
 
+import importlib
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -13,9 +15,20 @@ from jaxsample.core.errors import ArgumentError
 
 
 def is_traced(*trees: Any) -> bool:
-    import jax
+    jax = sys.modules.get("jax")
+    return jax is not None and any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(trees))
 
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+def refuse_tracers(what: str, given: Any) -> None:
+    if is_traced(given):
+        raise ArgumentError(
+            f"{what} cannot be traced, since it is used on the host. Under jit, vmap or grad, put "
+            "the numbers in an energy model such as js.Ising, and use js.kernels.gibbs."
+        )
+
+
+def _library(*, in_jax: bool) -> Any:
+    return importlib.import_module("jax.numpy") if in_jax else np
 
 
 def read_codes(name: str, given: Any, sizes: Int[np.ndarray, " variable"]) -> tuple[Any, Any]:
@@ -23,9 +36,7 @@ def read_codes(name: str, given: Any, sizes: Int[np.ndarray, " variable"]) -> tu
 
     A row that is none is an error, unless it is traced: then it reads as zeros.
     """
-    import jax.numpy as jnp
-
-    xp: Any = jnp if is_traced(given) else np
+    xp = _library(in_jax=is_traced(given))
     try:
         codes = xp.asarray(given)
     except (TypeError, ValueError):
@@ -54,9 +65,8 @@ def weigh(
 
     It is computed by NumPy in float64, unless `codes` is a JAX array or something is `traced`.
     """
-    import jax.numpy as jnp
-
-    xp = jnp if traced or isinstance(codes, jnp.ndarray) or is_traced(codes) else np
+    is_jax = "jax" in sys.modules and isinstance(codes, sys.modules["jax"].Array)
+    xp = _library(in_jax=traced or is_jax or is_traced(codes))
     checked, valid = read_codes("codes", codes, sizes)
     logs = log_weight(xp, xp.asarray(checked.reshape(-1, len(sizes))))
     return xp.where(valid, logs.reshape(valid.shape), np.nan)[()]

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Float64
 
 from jaxsample.core.errors import ArgumentError, ImpossibleEvidenceError
+from jaxsample.models.codes import refuse_tracers
 from jaxsample.models.factors import Stack, Table, rows_by_pattern
 from jaxsample.models.variables import State, Variables
 
@@ -142,6 +143,7 @@ def weights_by_state(
 
 def _likelihood(domain: Variables, variable: int, finding: Any) -> Float64[np.ndarray, " state"]:
     states = domain.states[variable]
+    refuse_tracers("Evidence", list(finding.values()) if isinstance(finding, dict) else finding)
     if is_labelled(finding):
         return weights_by_state(domain, variable, finding)
     if callable(finding):

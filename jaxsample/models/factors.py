@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Int, Shaped
 
 from jaxsample.core.errors import ModelError
+from jaxsample.models.codes import refuse_tracers
 
 ROW_SUM_TOLERANCE = 2e-3
 """How far from 1 a row of probabilities may sum, to allow for rounded decimals."""
@@ -149,6 +150,7 @@ def as_floats(values: Any, what: str) -> np.ndarray:
     try:
         return np.asarray(values, dtype=np.float64)
     except (OverflowError, TypeError, ValueError):
+        refuse_tracers(what, values)
         raise ModelError(f"{what} must be a rectangular array of numbers.") from None
 
 
@@ -157,6 +159,6 @@ def as_indices(values: Any, what: str) -> np.ndarray:
         indices = np.asarray(values)
         if indices.dtype.kind in "iu" or indices.size == 0:
             return indices.astype(np.int64)
-    except ValueError:
-        pass
+    except (TypeError, ValueError):
+        refuse_tracers(what, values)
     raise ModelError(f"{what} must be a rectangular array of integers.")

@@ -124,7 +124,7 @@ def _grid(
             f"coupling must be one number, or one for each of the {len(edges):,} edges that "
             f"js.grid_edges lists; its shape is {couplings.shape}."
         )
-    if disorder:
+    if as_floats(disorder, "disorder"):
         if key is None:
             raise ArgumentError("Random couplings need a key: pass key=jax.random.key(0).")
         uniforms = host_uniforms(derive(host_key(key), Purpose.GENERATE), 0, (len(edges),))

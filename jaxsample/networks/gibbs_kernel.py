@@ -15,7 +15,7 @@ import dataclasses
 import functools
 import operator
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +38,9 @@ from jaxsample.networks.gibbs import kernel as planned
 from jaxsample.networks.gibbs.kernel import GibbsInfo, GibbsState
 from jaxsample.networks.gibbs.plan import GibbsPlan
 from jaxsample.runtime.xla import compiled
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 __all__ = ["EnergyInfo", "EnergyState", "GibbsInfo", "GibbsState", "init", "run", "step"]
 
@@ -179,7 +182,7 @@ def _by_lane(rows: Any, chains: Array) -> Array | None:
     return jnp.broadcast_to(rows, (*chains.shape, rows.shape[-1])).reshape(chains.size, -1).T
 
 
-def _is_plan(model: Any, *options: Any) -> bool:
+def _is_plan(model: Any, *options: Any) -> "TypeIs[GibbsPlan]":
     if isinstance(model, EnergyModel):
         model.require_single()
         return False

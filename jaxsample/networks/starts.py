@@ -7,7 +7,7 @@ from jaxtyping import Float64, UInt
 
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.bayes import BayesNet, NoisyNode
-from jaxsample.models.codes import is_traced, read_codes, sum_tables
+from jaxsample.models.codes import read_codes, refuse_tracers, sum_tables
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
@@ -17,8 +17,7 @@ def read_start(
     net: Network | EnergyModel, evidence: Evidence, start: Any, num_chains: int
 ) -> UInt[np.ndarray, "variable chain"]:
     """A column for each chain, or one for all, with states for any hidden variables too."""
-    if is_traced(start):
-        raise ArgumentError("A traced start can only go to js.kernels.gibbs.init.")
+    refuse_tracers("start", start)
     sizes = net.structure.sizes if isinstance(net, EnergyModel) else net.sizes
     rows = np.atleast_2d(read_codes("start", start, sizes[: len(net)])[0])
     if rows.shape[:-1] not in ((1,), (num_chains,)):

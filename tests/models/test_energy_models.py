@@ -79,13 +79,27 @@ def test_evidence_leaves_the_joint_of_the_states_that_agree_with_it():
         (lambda: js.FactorGraph([2, 3], [([[0, 1]], np.ones((3, 2)))]), r"shape \(2, 3\)"),
         (lambda: js.FactorGraph([2], [([[0]], [0, np.inf])]), "finite or -inf"),
         (lambda: jax.jit(lambda edges: js.Ising(edges, 1.0))(np.array([[0, 1]])), "be traced"),
-        (lambda: jax.jit(lambda model: model.to_network())(ising()[0]), "js.kernels.gibbs"),
         (lambda: jax.tree.map(np.atleast_2d, ising()[0]).log_weight([0] * 6), "use jax.vmap"),
     ],
 )
 def test_a_faulty_model_is_refused_by_name(build, message):
     with pytest.raises(js.ModelError, match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda x: js.plan_gibbs(js.Ising([[0, 1]], x)),
+        lambda x: js.ising_grid(3, x),
+        lambda x: js.MarkovNet({"a": [0, 1]}, [js.Factor(["a"], [x, 1])]),
+        lambda x: js.plan_gibbs(ising()[0], {"0": x}),
+        lambda x: js.anneal(np.zeros(2, np.uint32), ising()[0], start=[x] * 6),
+    ],
+)
+def test_a_tracer_where_it_cannot_go_is_named(use):
+    with pytest.raises(js.JaxsampleError, match=r"cannot be traced.*js\.kernels\.gibbs"):
+        jax.jit(use)(1.0)
 
 
 def test_a_grid_in_three_dimensions_takes_a_coupling_for_each_edge():

@@ -121,6 +121,18 @@ def test_draws_depend_on_the_chains_number_alone(name, monkeypatch):
     assert np.array_equal(mapped(stacked, np.array([6, 1])), expected)
 
 
+@pytest.mark.slow
+def test_many_chains_read_small_tables_as_a_few_do():
+    random, sizes = np.random.default_rng(0), np.array([2, 3, 4, 2, 1, 2])
+    scopes = [[0, 1], [2, 1], [3, 0, 2], [5, 4, 3], [1]]
+    model = js.FactorGraph(sizes, [([s], random.normal(size=sizes[s])) for s in scopes])
+    many, few = (
+        gibbs.run(KEY, model, gibbs.init(KEY, model, np.arange(count)), np.ones(50, int))[1]
+        for count in (64, 3)
+    )
+    assert np.array_equal(many[:, :3], few)
+
+
 def test_a_gradient_passes_through_a_step_to_a_model_built_from_traced_numbers():
     edges = ising()[0].edges
 

@@ -13,7 +13,7 @@ from jaxtyping import Int
 from jaxsample.core.archive import fingerprint
 from jaxsample.core.display import counted
 from jaxsample.core.errors import ModelError
-from jaxsample.models.codes import is_traced, weigh
+from jaxsample.models.codes import is_traced, refuse_tracers, weigh
 from jaxsample.models.factors import as_floats, as_indices
 from jaxsample.models.markov import MarkovNet
 from jaxsample.models.network import require_variables
@@ -72,11 +72,11 @@ class EnergyModel(abc.ABC):
     _STATES: ClassVar[tuple[State, ...] | None] = None
 
     def __init_subclass__(cls) -> None:
-        def flatten(model: Self) -> tuple[list[Any], Structure]:
+        def flatten(model: Any) -> tuple[list[Any], Structure]:
             keys = map(jax.tree_util.GetAttrKey, cls._PARAMETERS)
             return [(key, getattr(model, key.name)) for key in keys], model.structure
 
-        def unflatten(structure: Structure, parameters: Iterable[Any]) -> Self:
+        def unflatten(structure: Structure, parameters: Iterable[Any]) -> Any:
             return cls.__new__(cls)._set(structure, *parameters)
 
         jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
@@ -101,7 +101,7 @@ class EnergyModel(abc.ABC):
     def domain(self) -> Variables:
         if self.structure.domain is not None:
             return self.structure.domain
-        states = self._STATES and [self._STATES] * len(self)
+        states = None if self._STATES is None else [self._STATES] * len(self)
         return Variables.of_sizes(self.structure.sizes, map(str, range(len(self))), states)
 
     @property
@@ -123,11 +123,7 @@ class EnergyModel(abc.ABC):
 
     def on_host(self) -> Self:
         """The model with its parameters in NumPy, as float64."""
-        if is_traced(self):
-            raise ModelError(
-                f"This function plans on the host, so it cannot take a traced "
-                f"{type(self).__name__}. Under jit, vmap or grad, use js.kernels.gibbs."
-            )
+        refuse_tracers(f"For this function, the {type(self).__name__}", self)
         self.require_single()
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), self)
 

@@ -89,7 +89,7 @@ class Block:
     def with_terms(self, *terms: Any) -> "Block":
         return dataclasses.replace(self, terms=terms)
 
-    def window(self, step: Array, rows: ArrayLike) -> Array:
+    def window(self, step: Array, rows: Array) -> Array:
         start, width = at(self.starts, step), np.shape(self.own)[1]
         return lax.dynamic_slice_in_dim(rows, start, width, allow_negative_indices=False)
 
@@ -123,7 +123,7 @@ class Block:
                 new = lax.optimization_barrier(new)
             return put(values, at(self.starts, step), new)
 
-        count = len(np.shape(self.starts) and self.starts)
+        count = np.size(self.starts)
         is_short = self.turns is None and count <= _MOST_UNROLLED_STEPS
         return repeat(count, update, values, unroll_to=count if is_short else None)
 

@@ -5,9 +5,8 @@ zeros. In a possible joint state that is the Gibbs draw, and in any other it is 
 """
 
 import dataclasses
-import functools
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -24,6 +23,8 @@ from jaxsample.networks.energy.layout import Block, blocks_of, sweep_order
 from jaxsample.runtime.tiling import Tiling
 
 _BITS = 29
+_MOST_ROWS = 8
+"""A CPU gathers lane by lane, so it is quicker to select among this many rows."""
 _ZERO = np.int32(-(2**31))
 """The entry for a weight of zero."""
 
@@ -35,8 +36,8 @@ class TableSweep:
     entries: Int32[Array, " entry"]
     sizes: Int32[Array, " slot"]
     blocks: list[Block]
-    """A term is where its table starts, its own variable's stride, and the others' slots and
-    strides."""
+    """A term is the other variables' slots and strides, and then where its table starts and its own
+    variable's stride or, for a small table on a CPU, its rows' offsets and the rows."""
     penalty: Array | None = None
 
     @classmethod
@@ -53,9 +54,16 @@ class TableSweep:
 
         terms, blocks = _terms(model, order.slots), []
         for block in blocks_of(structure, tiling, lanes, depth=1):
-            starts, own, others, strides = (part[block.terms[0]] for part in terms)
-            used = int(strides.any(axis=(0, 1, 2)).sum())
-            blocks.append(block.with_terms(starts, own, others[..., :used], strides[..., :used]))
+            own = _Terms(*(part[block.terms[0]] for part in terms))
+            used = int(own.strides.any(axis=(0, 1, 2)).sum())
+            others = own.others[..., :used], own.strides[..., :used]
+            num_rows = int(own.num_rows.max())
+            if tiling.unroll or num_rows > _MOST_ROWS or 4 * num_rows > lanes:
+                blocks.append(block.with_terms(*others, own.start, own.stride))
+            else:
+                offsets, index = _rows(own, num_rows, block.num_states)
+                rows = entries[np.minimum(index, len(entries) - 1)]
+                blocks.append(block.with_terms(*others, offsets, rows))
         return cls(unit, entries, structure.sizes[order.variables].astype(np.int32), blocks)
 
     def searching(self, penalty: Array) -> Self:
@@ -69,11 +77,17 @@ class TableSweep:
             last = block.window(step, self.sizes)[:, None] - 1
             nothing = jnp.zeros_like(block.window(step, values), np.int32)
 
-            def look_up(start: Array, stride: Array, others: Array, strides: Array) -> Any:
-                index = nothing + start[:, None]
-                for other, weight in zip(others.T, strides.T, strict=True):
-                    index += weight[:, None] * take(values, other).astype(np.int32)
-                entries = take(self.entries, index + jnp.minimum(states, last) * stride[:, None])
+            def look_up(others: Array, strides: Array, *table: Array) -> Any:
+                offset = nothing
+                for other, stride in zip(others.T, strides.T, strict=True):
+                    offset += stride[:, None] * take(values, other).astype(np.int32)
+                if table[0].ndim == 1:
+                    start, stride = (part[:, None] for part in table)
+                    entries = take(
+                        self.entries, start + offset + jnp.minimum(states, last) * stride
+                    )
+                else:
+                    entries = _selected(offset, *table)
                 return jnp.where(entries == _ZERO, 0, entries), (entries == _ZERO).astype(np.int32)
 
             absent = nothing + ((states > last).astype(np.int32) << 30)
@@ -86,13 +100,20 @@ class TableSweep:
 
     def _costs(self, sums: Array, zeros: Array, gain: Array) -> Float32[Array, "state ..."]:
         """-log2 of each state's weight, over that of the likeliest."""
-        sums, zeros = jnp.where(gain < 0, -sums, sums), zeros - zeros.min(axis=0)
-        gaps = jnp.where(zeros == 0, sums, -(2**30)).max(axis=0) - sums
+        sums, zeros = jnp.where(gain < 0, -sums, sums), zeros - _least(zeros)
+        gaps = -_least(jnp.where(zeros == 0, -sums, 2**30)) - sums
         costs = unfused(gaps.astype(np.float32) * jnp.abs(gain))
         if self.penalty is None:
             return jnp.where(zeros == 0, costs, np.inf)
         costs += unfused(zeros.astype(np.float32) * self.penalty)
-        return costs - functools.reduce(jnp.minimum, costs)
+        return costs - _least(costs)
+
+
+def _least(rows: Array) -> Array:
+    """`rows.min(axis=0)` by halves, which fuses with what is around it."""
+    while len(rows) > 1:
+        rows = jnp.minimum(rows[: (len(rows) + 1) // 2], rows[len(rows) // 2 :])
+    return rows[0]
 
 
 def _draw(costs: Float32[Array, "state ..."], bits: Array) -> Array:
@@ -101,19 +122,46 @@ def _draw(costs: Float32[Array, "state ..."], bits: Array) -> Array:
     return categorical.pick(bits, masses, len(costs), unroll_to=len(costs))
 
 
-def _terms(model: FactorGraph, slots: np.ndarray) -> list[np.ndarray]:
-    """The parts of each term, and then of one that reads the last entry."""
+def _selected(offset: Array, offsets: Array, rows: Array) -> Int32[Array, "state width lane"]:
+    entries = rows[:, 0].T[..., None]
+    for row in range(1, rows.shape[1]):
+        entries = jnp.where(offset == offsets[:, row, None], rows[:, row].T[..., None], entries)
+    return entries
+
+
+class _Terms(NamedTuple):
+    """A table as one of its variables reads it. A row has an entry for each of its states."""
+
+    start: np.ndarray
+    stride: np.ndarray
+    size: np.ndarray
+    num_rows: np.ndarray
+    others: np.ndarray
+    strides: np.ndarray
+
+
+def _terms(model: FactorGraph, slots: np.ndarray) -> _Terms:
+    """All the terms, and then one that reads the last entry."""
     most_others = max((scopes.shape[1] for scopes in model.scopes), default=1) - 1
     terms, first = [], 0
     for scopes, tables in zip(model.scopes, model.tables, strict=True):
-        count, order = scopes.shape
-        size, *strides = np.cumprod([1, *np.shape(tables)[: -order - 1 : -1]])[::-1]
-        starts = first + np.arange(count) * size * (np.ndim(tables) > order)
-        for axis, stride in enumerate(strides):
+        (count, order), shape = scopes.shape, np.shape(tables)[-scopes.shape[1] :]
+        total, *strides = np.cumprod([1, *shape[::-1]])[::-1]
+        starts = first + np.arange(count) * total * (np.ndim(tables) > order)
+        for axis, (stride, size) in enumerate(zip(strides, shape, strict=True)):
             rest = np.zeros((2, count, most_others), np.int32)
             rest[0, :, : order - 1] = slots[np.delete(scopes, axis, axis=1)]
             rest[1, :, : order - 1] = np.delete(strides, axis)
-            terms.append((starts, np.full(count, stride), *rest))
+            terms.append((starts, *np.tile([[stride], [size], [total // size]], count), *rest))
         first += np.size(tables)
-    terms.append((np.array([first]), np.zeros(1), *np.zeros((2, 1, most_others))))
-    return [np.concatenate(part).astype(np.int32) for part in zip(*terms, strict=True)]
+    terms.append((*np.array([[first], [0], [1], [1]]), *np.zeros((2, 1, most_others))))
+    return _Terms(*(np.concatenate(part).astype(np.int32) for part in zip(*terms, strict=True)))
+
+
+def _rows(terms: _Terms, num_rows: int, num_states: int) -> tuple[np.ndarray, np.ndarray]:
+    """The offset of each row within its table, and the place of each of its entries."""
+    start, stride, size = (part[..., None] for part in terms[:3])
+    before, after = np.divmod(np.arange(num_rows, dtype=np.int32), np.maximum(stride, 1))
+    offsets = before * np.maximum(stride, 1) * size + after
+    steps = np.minimum(np.arange(num_states, dtype=np.int32), size - 1) * stride
+    return offsets, (start + offsets)[..., None] + steps[..., None, :]
