@@ -14,7 +14,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from jaxtyping import Float
 
-from jaxsample.continuous.densities import log_densities
+from jaxsample.continuous.densities import log_table
 from jaxsample.continuous.network import HybridNet
 from jaxsample.continuous.nodes import Conditional, Functions
 from jaxsample.core.errors import TooLargeError
@@ -28,7 +28,6 @@ from jaxsample.results.weights import WeightSums
 ROUNDING = 1e-10
 """The relative error that is claimed for an exact result."""
 _MOST_ENTRIES = 2**23
-_MOST_PARENT_STATES = 2**16
 
 
 class Conditioned(NamedTuple):
@@ -105,15 +104,12 @@ def _solvable(
         if not solvable.issuperset(node.given + node.inputs):
             continue
         if isinstance(node.form, Functions):
-            value, shape = observed[node.variable], sizes[list(node.inputs)].tolist()
-            is_listable = 0 < math.prod(shape) <= _MOST_PARENT_STATES
-            if np.isnan(value) or node.form.log_density is None or not is_listable:
+            value = observed[node.variable]
+            logs = None if np.isnan(value) else log_table(node, sizes, value)
+            # The kernel tells a fault from an impossible draw.
+            if logs is None or not (logs < np.inf).all():
                 continue
-            codes = np.indices(shape).reshape(len(shape), math.prod(shape))
-            logs = log_densities(node, np.full(codes.shape[1], value), codes)
-            if not (logs < np.inf).all():  # the kernel tells a fault from an impossible draw
-                continue
-            factors.append(Table(node.inputs, logs.reshape(shape)))
+            factors.append(Table(node.inputs, logs))
         solvable.add(node.variable)
     return solvable, factors
 

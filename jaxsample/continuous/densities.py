@@ -17,6 +17,8 @@ from jaxsample.runtime.xla import compiled
 Parents = Float[np.ndarray, "parent draw"]
 """Those in `given`, and then the `inputs`."""
 
+_MOST_TABULATED = 2**16
+
 
 def log_densities(node: Conditional, values: np.ndarray, parents: Parents) -> np.ndarray:
     """A discrete custom node without a density weighs a draw by 1 or kills it, so it gives 0."""
@@ -29,6 +31,20 @@ def log_densities(node: Conditional, values: np.ndarray, parents: Parents) -> np
         return log(node.table[*parents.astype(np.intp), values.astype(np.intp)])
     mean, sd = _mean_and_sd(node, parents)
     return -0.5 * np.square((values - mean) / sd) - np.log(sd * math.sqrt(2 * math.pi))
+
+
+def log_table(
+    node: Conditional, sizes: np.ndarray, value: float | None = None
+) -> np.ndarray | None:
+    """A custom node's log densities, with an axis for each parent, and one for its own states
+    unless a `value` is given. None if it has no density, a continuous parent or too many."""
+    assert isinstance(node.form, Functions)
+    shape = sizes[[*node.inputs, *[node.variable] * (value is None)]].tolist()
+    if node.form.log_density is None or not 0 < math.prod(shape) <= _MOST_TABULATED:
+        return None
+    codes = np.indices(shape).reshape(len(shape), math.prod(shape))
+    values = codes[-1] if value is None else np.full(codes.shape[1], value)
+    return log_densities(node, values, codes[: len(node.inputs)]).reshape(shape)
 
 
 def simulate(rng: np.random.Generator, node: Conditional, parents: Parents) -> np.ndarray:

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
+
 from jaxsample.continuous.network import (
     AnyNode,
     HybridNet,
@@ -16,6 +18,8 @@ from jaxsample.continuous.nodes import Custom, Gaussian
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ModelError
 from jaxsample.models.bayes import BayesNet, Node
+from jaxsample.models.factors import Stack
+from jaxsample.models.noisy import NoisyMax, NoisyOr
 from jaxsample.models.variables import State, Variables
 
 PREVIOUS = "[t-1]"
@@ -91,16 +95,35 @@ class DynamicNet:
     def unroll(self, num_steps: int) -> BayesNet | HybridNet:
         """The network over `x[0]`, `x[1]`...: a `BayesNet` if every node is a table."""
         count = require_count("num_steps", num_steps, least=1, most=MOST_UNROLLED // len(self))
+        if all(map(_is_plain, (self.first, self.later))):
+            return self._tiled(count)
         later = self.later.nodes[: len(self)]
         nodes = [_at_time(node, 0) for node in self.first.nodes]
         nodes += [_at_time(node, time) for time in range(1, count) for node in later]
         tables = [node for node in nodes if isinstance(node, Node)]
         return BayesNet(tables) if len(tables) == len(nodes) else HybridNet(nodes)
 
+    def _tiled(self, count: int) -> BayesNet:
+        """`unroll` for plain tables: each is repeated as one array, with no object for a step."""
+        size = len(self)
+        shifts = np.array([*range(size), *(variable - size for variable in self.carried)])
+        stacks = []
+        for net, times in (self.first, np.arange(1)), (self.later, np.arange(1, count)):
+            for node in (node for node in net.conditionals if node.variable < size):
+                scopes = size * times[:, None] + shifts[[*node.given, node.variable]]
+                tables = np.broadcast_to(node.table, (len(times), *node.table.shape))
+                stacks += [Stack(scopes[:, -1], scopes, tables)] if len(times) else []
+        names = tuple(f"{name}[{time}]" for time in range(count) for name in self.variables)
+        return BayesNet.of_stacks(Variables(names, self.domain.states * count), stacks)
+
 
 def name_at(name: str, time: int) -> str:
     """A variable's or a parent's name in the unrolled network."""
     return f"{name.removesuffix(PREVIOUS)}[{time - name.endswith(PREVIOUS)}]"
+
+
+def _is_plain(net: HybridNet) -> bool:
+    return all(isinstance(n, Node) and not isinstance(n.table, NoisyOr | NoisyMax) for n in net.nodes)
 
 
 def _stand_in(name: str, states: tuple[State, ...]) -> AnyNode:

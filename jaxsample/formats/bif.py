@@ -37,8 +37,8 @@ _PROPERTY = token(rf"property\b((?:{_STRING}|[^;])*+);")
 _TYPE = token(r"type\s+discrete\s*\[\s*(\d{1,18})\s*\]")
 _STATES = token(rf'\{{((?:{_STRING}|[^{{}}";])*+)\}}')
 _FAMILY = token(rf'\(((?:{_STRING}|[^{{}}()";])*+)\)')
-# A state such as the interval [0_5) has a ")" of its own, which "," or the label's ")" follows.
-_LABEL = rf'\(((?:{_STRING}|[^{{}}";)]++|\)(?=\s*+[,)]))*+)\)'
+# A state such as [0_5) or "high (>10)" has a ")" of its own, which the label's ")" follows.
+_LABEL = rf'\(((?:{_STRING}|[^{{}}";)]++|\)(?=\s*+[,)]|[^;{{}})\n]*+\)))*+)\)'
 _ENTRY = token(rf"(?:(table|default)\b|{_LABEL})([^;{{}}()]*+)(;?)")
 
 _BARE_ROWS = token(r'((?:\([^{}()";|]*+\)(?!\s*+,)[^{}()";]*+;\s*+)++\})')
@@ -181,11 +181,11 @@ def _whole_table(body: str, parents: list[dict[str, int]], shape: tuple[int, ...
     if len(words) != count * width or marks != ({")"}, {";"}):
         raise ValueError("a row is missing, or of another length")
     labels = [list(map(codes.__getitem__, words[k::width])) for k, codes in enumerate(parents)]
-    rows = np.ravel_multi_index(labels, shape[:-1])
-    if not np.bincount(rows, minlength=count).all():
+    if len(set(zip(*labels, strict=True))) < count:
         raise ValueError("a row is repeated")
-    columns = np.array([words[k::width] for k in range(len(shape), width - 1)], np.float64)
-    return columns.T[np.argsort(rows)].reshape(shape)
+    table = np.empty(shape)
+    table[*labels] = np.array([words[k::width] for k in range(len(shape), width - 1)], float).T
+    return table
 
 
 def _fill_unassessed(draft: Draft, blocks: Collection[Block]) -> None:

@@ -146,7 +146,7 @@ class _Parser:
             if len(row.cells) <= 1 and not row.filled and row.cells != [""]:
                 self._empty_lines += [Row(row.line, [None])] * (self._width == 1)
                 continue
-            if fault := undecoded("".join(filter(None, row.cells))):
+            if fault := undecoded(" ".join(filter(None, row.cells))):
                 raise ParseError(row.line, fault)
             if not len(row.cells) == len(self._names) == least:
                 row = self._fitted(row, least)

@@ -31,9 +31,9 @@ class Draft:
         codes = {state: code for code, state in enumerate(states)}
         if not codes:
             raise ParseError(line, f"Expected the states of {name!r}, but it has none.")
-        for code, state in enumerate(states):
-            if codes[state] != code:
-                raise ParseError(line, f"{name!r} has the state {state!r} twice.")
+        if len(codes) < len(states):
+            state = next(state for code, state in enumerate(states) if codes[state] != code)
+            raise ParseError(line, f"{name!r} has the state {state!r} twice.")
         self._codes[name], self._lines[name] = codes, line
 
     def codes(self, line: int, name: str) -> dict[str, int]:
@@ -53,7 +53,7 @@ class Draft:
             raise ParseError(line, str(error)) from None
 
     def shape(self, line: int, child: str, parents: Sequence[str]) -> tuple[int, ...]:
-        return tuple(len(self.codes(line, name)) for name in (*parents, child))
+        return tuple([len(self.codes(line, name)) for name in (*parents, child)])
 
     def reserve(self, line: int, child: str, parents: Sequence[str]) -> tuple[int, ...]:
         """The shape of a table, once it is known to be within the limits."""

@@ -25,6 +25,8 @@ from jaxsample.models.rounding import unrounded
 
 _STRING = r'"(?:[^"\\]++|\\(?s:.))*+"?'  # an unclosed one runs to the end, and is scanned once
 _WORD = re.compile(rf'{_STRING}|[^\s,()"]++')
+_ESCAPED = re.compile(r'\\(["\\])')
+_BRACKET, _DEPTH_STEPS = re.compile(rf"{_STRING}|[()]"), {"(": 1, ")": -1}
 _ROW = re.compile(r"\(([^()]*+)\)")
 
 _NET = token(r"net\b")
@@ -47,7 +49,7 @@ class _Value(NamedTuple):
 
     def words(self) -> list[str]:
         words = _WORD.findall(self.text)
-        return [re.sub(r'\\(["\\])', r"\1", w[1:-1]) if w[0] == '"' else w for w in words]
+        return [_ESCAPED.sub(r"\1", w[1:-1]) if w[0] == '"' else w for w in words]
 
 
 class _Potential(NamedTuple):
@@ -61,13 +63,9 @@ def read(text: str) -> BayesNet:
     scanner, draft = Scanner(without_comments(text, r"%[^\n]*+", _STRING)), Draft()
     potentials, rescaled = _read_blocks(scanner, draft), []
     for potential in potentials:
-        table = unrounded(_table(draft, potential))
-        # Hugin takes each row as relative weights. Rows that it could not use are left to fail.
-        with np.errstate(all="ignore"):
-            sums = table.sum(axis=-1, keepdims=True)
-            usable = (table >= 0).all(axis=-1, keepdims=True) & (sums > 0) & (sums < np.inf)
-            table = np.where(usable, table / sums, table)
-        if (abs(sums - 1) > ROW_SUM_TOLERANCE).any():
+        table = _table(draft, potential)
+        if not _sums_to_one(table) and not _sums_to_one(table := unrounded(table)):
+            table = _rescaled(table)
             rescaled.append(potential)
         draft.define(potential.line, potential.child, potential.parents, table)
     net = draft.build()
@@ -75,6 +73,19 @@ def read(text: str) -> BayesNet:
         names = ", ".join(repr(potential.child) for potential in rescaled[:10])
         warn(rescaled[0].line, f"Rows that do not sum to 1 are rescaled, as in Hugin: {names}.")
     return net
+
+
+@np.errstate(all="ignore")
+def _sums_to_one(table: np.ndarray) -> bool:
+    return abs(table.sum(axis=-1) - 1).max() <= ROW_SUM_TOLERANCE
+
+
+@np.errstate(all="ignore")
+def _rescaled(table: np.ndarray) -> np.ndarray:
+    """Hugin takes each row as relative weights. Rows that it could not use are left to fail."""
+    sums = table.sum(axis=-1, keepdims=True)
+    usable = (table >= 0).all(axis=-1, keepdims=True) & (sums > 0) & (sums < np.inf)
+    return np.where(usable, table / sums, table)
 
 
 def _read_blocks(scanner: Scanner, draft: Draft) -> list[_Potential]:
@@ -114,12 +125,11 @@ def _read_attributes(scanner: Scanner) -> dict[str, _Value]:
 
 def _read_value(scanner: Scanner, pattern: re.Pattern[str]) -> _Value:
     value = _Value(scanner.line, scanner.expect(pattern, "a value")[0])
-    depth = 0
-    for mark in re.finditer(rf"{_STRING}|[()]", value.text):
-        depth += {"(": 1, ")": -1}.get(mark[0], 0)
-        check_nesting(depth, value.line)
+    steps = map(_DEPTH_STEPS.get, _BRACKET.findall(value.text), itertools.repeat(0))
+    depths = list(itertools.accumulate(steps, initial=0))
+    check_nesting(max(depths), value.line)
     scanner.expect(_SEMICOLON, "';'")
-    if depth:
+    if depths[-1]:
         raise ParseError(value.line, "Expected a ')' for each '(' in this value.")
     return value
 

@@ -94,7 +94,7 @@ def parse(data: bytes, root_tag: str) -> tuple[Element, list[str]]:
     """The root and the comments of a document, in the encoding that it declares."""
     builder = _Builder()
     try:
-        builder.parser.feed(_COMMENT.sub(_in_ascii, data))
+        builder.parser.feed(data if data.isascii() else _COMMENT.sub(_in_ascii, data))
         root = builder.parser.close()
     except ElementTree.ParseError as error:
         reason = expat.ErrorString(error.code)

@@ -112,7 +112,11 @@ class BayesNet(Network):
             stacks = list(_unpad(as_indices(parents, "parents"), as_floats(tables, "tables")))
         else:
             stacks = stack_tables(map(_ragged_table, itertools.count(), parents, tables))
-        domain = Variables.of_sizes(_sizes(stacks), names, states)
+        return cls.of_stacks(Variables.of_sizes(_sizes(stacks), names, states), stacks)
+
+    @classmethod
+    def of_stacks(cls, domain: Variables, stacks: Iterable[Stack]) -> Self:
+        """A network from tables whose ids are the variables that they belong to."""
         return cls.__new__(cls)._build(domain, [_checked(domain, stack) for stack in stacks], {})
 
     def _build(

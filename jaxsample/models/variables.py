@@ -146,14 +146,14 @@ def _is_name(state: object) -> bool:
 def _checked_states(name: str, given: Iterable[State]) -> tuple[State, ...]:
     if isinstance(given, str | set | frozenset) or not isinstance(given, Iterable):
         raise ModelError(f"The states of {name!r} must be a list of names, not {given!r}.")
-    states = tuple(map(_plain, given))
-    if not states:
+    if not (states := tuple(given)):
         raise ModelError(f"{name!r} has no states.")
-    for state in states:
+    if not {str, int}.issuperset(map(type, states)):
+        states = tuple(map(_plain, states))
         # None and NaN would turn into missing cells in a data frame.
-        if not _is_name(state):
+        if bad := [state for state in states if not _is_name(state)]:
             raise ModelError(
-                f"A state of {name!r} must be a string, a number or a boolean, not {state!r}."
+                f"A state of {name!r} must be a string, a number or a boolean, not {bad[0]!r}."
             )
     if len(set(states)) < len(states):
         raise ModelError(f"{name!r} has the state {_repeated(states)!r} twice.")

@@ -20,13 +20,13 @@ _GAP, _LANE = 2.0, 0.9
 """The room beside a node, and for an edge that passes between two, in heights of a line of text."""
 
 
-class Layout(NamedTuple):
+class Drawing(NamedTuple):
     centres: Float[np.ndarray, "node 2"]
     routes: list[Float[np.ndarray, "point 2"]]
     """For each edge, the control points of a chain of cubic Bézier curves."""
 
 
-def layered(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 2"]) -> Layout:
+def layered(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 2"]) -> Drawing:
     """Parents above children, by Sugiyama's method: rank, order within the ranks, then place.
 
     An edge that spans several ranks gets a narrow node of its own in each one that it crosses.
@@ -50,10 +50,10 @@ def layered(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 2"]
         enters[0] = y[path[0]] + sizes[path[0], 1] / 2
         leaves[-1] = y[path[-1]] - sizes[path[-1], 1] / 2
         routes.append(_downwards([start, *x[path[1:-1]], end], enters, leaves))
-    return Layout(np.column_stack([x, y])[: len(sizes)], routes)
+    return Drawing(np.column_stack([x, y])[: len(sizes)], routes)
 
 
-def on_lattice(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 2"]) -> Layout:
+def on_lattice(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 2"]) -> Drawing:
     """A grid as a grid, and any other graph as if its edges were springs."""
     count, pitch = len(sizes), sizes.max(axis=0) + 1.5 * _GAP
     if columns := _grid_columns(count, edges):
@@ -67,7 +67,7 @@ def on_lattice(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 
         swing = (length > 1.5) * _SWING * np.array([span[1], -span[0]]) / length
         lead = span / max(3, 4 * length)
         routes.append(pitch * np.array([start, start + lead + swing, end - lead + swing, end]))
-    return Layout(pitch * cells, routes)
+    return Drawing(pitch * cells, routes)
 
 
 def _ranks(count: int, edges: np.ndarray) -> np.ndarray:
@@ -169,8 +169,19 @@ def _by_springs(count: int, edges: np.ndarray) -> np.ndarray:
     graph: rustworkx.PyGraph[int, None] = rustworkx.PyGraph()
     graph.add_nodes_from(range(count))
     graph.add_edges_from_no_data([(first, second) for first, second in edges.tolist()])
-    points = rustworkx.spring_layout(graph, num_iter=_SPRING_STEPS, scale=math.isqrt(count), seed=0)
+    start = dict(enumerate(_by_distances(rustworkx.distance_matrix(graph)).tolist()))
+    points = rustworkx.spring_layout(graph, start, num_iter=_SPRING_STEPS, scale=math.isqrt(count))
     return np.array([points[node] for node in range(count)])
+
+
+def _by_distances(hops: np.ndarray) -> np.ndarray:
+    """Classical scaling, in the unit square. From a random start, springs leave a ring twisted."""
+    squares = np.square(np.where(hops + np.eye(len(hops)), hops, hops.max() + 1))  # 0: no path
+    squares -= squares.mean(axis=0)
+    _, axes = np.linalg.eigh(squares - squares.mean(axis=1, keepdims=True))
+    # Twins would stay on one spot.
+    points = axes[:, :2] + np.random.default_rng(0).normal(0, 0.01 / len(hops), (len(hops), 2))
+    return (points - points.min()) / np.ptp(points)
 
 
 def _adjacency(count: int, rows: np.ndarray, columns: np.ndarray) -> sparse.csr_array:

@@ -87,8 +87,8 @@ def particle_filter(
         if cases and (run := _exactly(key, net, cases, seen, count, chunks(key, cases, *options))):
             return run
         plan = _plan(net, is_auto)
-        watch = Watch(net, seen, lifted=is_auto)
-        return _by_particles(net, plan, seen, watch, chunks(key, plan, *options))
+        watch = Watch(net, seen, count, lifted=is_auto)
+        return _by_particles(net, plan, seen, watch, chunks(key, plan, *options, watch.num_alone))
 
 
 def plan_filter(net: DynamicNet, *, proposal: str = "auto") -> FilterPlan:

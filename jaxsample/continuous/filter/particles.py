@@ -109,18 +109,14 @@ def step(
     word, _ = derive(key, Purpose.RESAMPLE, time)
 
     def resample() -> tuple[Array, _Inherited]:
-        masses, log_unit, log_weights = state.masses, state.log_likelihood, jnp.zeros(count)
-        if plan.kept_alive:
-            boosts = _log_boosts(plan, state)
-            masses, _, log_mean = _weigh(state.log_weights + boosts)
-            log_unit = state.log_unit + log_mean
+        masses, log_unit, boosts = _boosted(plan, state)
         running = resampling.running_sum(masses, jnp.int64)
         ends = resampling.offspring_ends(word, running)
         ancestors = resampling.ancestors(ends)
         # By flat index: XLA would transpose the rows to gather along their last axis.
         places = carried.astype(jnp.int64)[:, None] * count + ancestors
         return take(state.values.ravel(), places), _Inherited(
-            -take(boosts, ancestors) if plan.kept_alive else log_weights,
+            -take(boosts, ancestors) if plan.kept_alive else jnp.zeros(count),
             log_unit,
             state.families.weighed(running).inherited(ends),
             degeneracy(plan, state),
@@ -159,14 +155,15 @@ def degeneracy(plan: FilterPlan, state: State) -> Degeneracy:
     """`state.degeneracy`, with what the weights have done since the last resampling."""
     if not plan.drifting:
         return state.degeneracy
-    weights, variables = _in_blocks(state.masses).astype(float), np.array(plan.drifting)
-    origin, sums, squares = _block_sums(state, weights, variables)
-    mean, variance, error = _moments(sums, squares, weights.sum(axis=-1))
-    stride = -(-len(state.masses) // _PARTICLES_PREVIEWED)
-    unweighted = state.values[:, ::stride][variables] - origin[:, None]
+    rows, weights = state.values[np.array(plan.drifting)], _in_blocks(state.masses).astype(float)
+    preview = rows[:, :: -(-len(state.masses) // _PARTICLES_PREVIEWED)]
+    origin = preview.mean(axis=1, keepdims=True)
+    weighted = weights * (offsets := _in_blocks(rows - origin))
+    sums = _sums(weighted, weighted * offsets, jnp.broadcast_to(weights, offsets.shape))
+    shift, variance, error = _moments(sums[0], sums[1], sums[2][0])
     return state.degeneracy.updated(
-        shift=mean - unweighted.mean(axis=1),
-        variances=(unweighted.var(axis=1), variance),
+        shift=shift,
+        variances=(jnp.square(preview - origin).mean(axis=1), variance),
         between=error * (NUM_BLOCKS - 3),
         ess=state.ess,
         count=len(state.masses),
@@ -221,6 +218,31 @@ def _moments(sums: Array, squares: Array, shares: Array) -> tuple[Array, Array, 
     return mean, jnp.maximum(squares.sum(axis=1) / total - mean**2, 0), error
 
 
+def _boosted(plan: FilterPlan, state: State) -> tuple[Array, Array, Array]:
+    """The masses to resample by, the next `log_unit`, and the `_log_boosts` that both include."""
+
+    def plain() -> tuple[Array, Array, Array]:
+        return state.masses, state.log_likelihood, jnp.zeros_like(state.log_weights)
+
+    def boosted() -> tuple[Array, Array, Array]:
+        boosts = _log_boosts(plan, state)
+        masses, _, log_mean = _weigh(state.log_weights + boosts)
+        return masses, state.log_unit + log_mean, boosts
+
+    def is_endangered(variable: int) -> Array:
+        codes, size = state.values[variable].astype(jnp.int32), plan.sizes[variable]
+        totals = ops.segment_sum(state.masses.astype(jnp.int64), codes, size)
+        return totals.min() < _least_share(plan, variable) * totals.sum()
+
+    if not plan.kept_alive:
+        return plain()
+    return lax.cond(jnp.stack([*map(is_endangered, plan.kept_alive)]).any(), boosted, plain)
+
+
+def _least_share(plan: FilterPlan, variable: int) -> float:
+    return _KEPT_ALIVE / (plan.sizes[variable] * len(plan.kept_alive))
+
+
 def _log_boosts(plan: FilterPlan, state: State) -> Float64[Array, " particle"]:
     """How much more often than by its weight each particle is resampled.
 
@@ -234,7 +256,7 @@ def _log_boosts(plan: FilterPlan, state: State) -> Float64[Array, " particle"]:
         peaks = ops.segment_max(logs, codes, size)
         ratios = jnp.exp((logs - take(peaks, codes)).astype(jnp.float32)).astype(float)
         log_shares = peaks + jnp.log(ops.segment_sum(ratios, codes, size))
-        floor = np.log(_KEPT_ALIVE / (size * len(plan.kept_alive)))
+        floor = np.log(_least_share(plan, variable))
         # A dead state has no share, and a dead particle makes its ratio 0.
         boosts = jnp.maximum(boosts, take(jnp.where(peaks > -np.inf, floor - log_shares, 0), codes))
     return boosts

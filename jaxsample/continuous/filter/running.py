@@ -41,16 +41,17 @@ def chunks(
     count: int,
     resample_below: float,
     summarise: bool,
+    num_alone: int = 0,
 ) -> Iterator[tuple[range, Steps, Any]]:
     """Each chunk's steps and the state after it, up to a step whose likelihood is 0 or NaN.
 
-    The first two steps, one of each slice, come alone. Only the latest state is held, however long
-    the sequence: the next chunk reuses its memory.
+    The first `num_alone` steps are a chunk each. Only the latest state is held, however long the
+    sequence: the next chunk reuses its memory.
     """
     work = plan.loadings.size if isinstance(plan, ExactPlan) else count * plan.slices.num_rows
     affordable = _CHUNKS_OF_DRAWS * current_tiling().chunk_size // (work + 1)
     size = int(np.clip(affordable, 1, _MOST_STEPS))
-    state, alone = _init(key, plan, count=count), min(2, len(seen))
+    state, alone = _init(key, plan, count=count), min(num_alone, len(seen))
     with progress_bar("Filtering", len(seen), "steps") as bar:
         for span in itertools.chain(spans(0, alone, 1), spans(alone, len(seen), size)):
             rows = np.zeros((size, len(plan.sizes)))

@@ -4,12 +4,14 @@ import math
 
 import numpy as np
 
+from jaxsample.continuous.densities import log_table
 from jaxsample.continuous.dynamic import PREVIOUS, DynamicNet
 from jaxsample.continuous.filter.degeneracy import Degeneracy
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import NUM_BLOCKS, Info, State, Summary
 from jaxsample.continuous.filter.running import Steps
-from jaxsample.continuous.nodes import Functions
+from jaxsample.continuous.nodes import Conditional, Functions
+from jaxsample.models.factors import log
 from jaxsample.results.estimate import UNSEEN_DRAWS, Verdict, reach_of
 from jaxsample.results.estimators import Populations
 
@@ -24,7 +26,7 @@ _UNSEEN_SDS = 5
 class Watch:
     """What the verdict needs to know of a run, in constant memory."""
 
-    def __init__(self, net: DynamicNet, seen: Observations, *, lifted: bool) -> None:
+    def __init__(self, net: DynamicNet, seen: Observations, count: int, *, lifted: bool) -> None:
         self._net, self._seen = net, seen
         self.num_resamplings, self._worst = 0, (math.inf, 0)
         self._drifting = [v for v in net.carried if not net.domain.states[v]]
@@ -34,16 +36,23 @@ class Watch:
         ]
         self._spread: list[int] = []
         """The lasting variables that start different in each particle."""
-        self._stuck = {
-            node.variable
+        switching = [
+            node
             for node in net.later.conditionals
             if node.variable in self._lasting
             and net.domain.states[node.variable]
             and node.variable not in seen.variables
             and (isinstance(node.form, Functions) or not lifted)
-        }
-        """The discrete ones whose rare changes are not drawn more often, until they are seen to
-        change often."""
+        ]
+        """The discrete ones whose rare changes are not drawn more often."""
+        self._stuck = {node.variable for node in switching}
+        """Those that have not yet been seen to change often."""
+        self._trapping = {node.variable for node in switching if _has_rare_trap(net, node, count)}
+
+    @property
+    def num_alone(self) -> int:
+        """How many of the first steps must each be a chunk, so that `add` sees their particles."""
+        return 2 if self._stuck else int(bool(self._lasting))
 
     def add(self, span: range, steps: Steps, state: State) -> None:
         ess = np.asarray(steps.info.ess)
@@ -79,9 +88,9 @@ class Watch:
                 f"{self._seen.place(self._lost[0])}: the observations pulled it further than they "
                 "had spread. Look for a shift or a drift there, give it more noise"
             )
-        elif self._stuck and len(self._seen) > 1:
+        elif (seldom := self._stuck | self._trapping) and len(self._seen) > 1:
             fault = (
-                f"{names[min(self._stuck)]!r} changes too seldom for the particles to follow. Make "
+                f"{names[min(seldom)]!r} changes too seldom for the particles to follow. Make "
                 "it a js.Node under proposal='auto', which draws rare changes more often"
             )
         else:
@@ -92,6 +101,25 @@ class Watch:
         if self._lost is None and (lost := np.atleast_2d(degeneracy.is_lost)).any():
             step, position = np.argwhere(lost)[0].tolist()
             self._lost = first_step + step, self._drifting[position]
+
+
+def _has_rare_trap(net: DynamicNet, node: Conditional, count: int) -> bool:
+    """Whether some state lasts, but draws few particles from the others whatever the parents.
+
+    Changes among the other states would hide that no particle is there when it is needed.
+    """
+    parents, size = node.given + node.inputs, len(net.domain.states[node.variable])
+    previous = len(net) + net.carried.index(node.variable)
+    logs = log(node.table) if node.form == "table" else log_table(node, net.later.domain.sizes)
+    if logs is None or previous not in parents:
+        return False
+    logs = np.moveaxis(logs, parents.index(previous), -2).reshape(-1, size, size)
+    moves = np.exp(np.fmax.reduce(logs))
+    entering = np.where(np.eye(size), 0, moves).max(axis=0)
+    [first] = (other for other in net.first.conditionals if other.variable == node.variable)
+    starts = first.table.reshape(-1, size).any(axis=0) if first.form == "table" else True
+    is_rare = (count * entering < _FEWEST_CHANGES) & (starts | (entering > 0))
+    return bool((is_rare & (moves.diagonal() > 0.5)).any())
 
 
 def _is_worn_down(last: State, variable: int) -> bool:
