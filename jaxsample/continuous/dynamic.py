@@ -123,7 +123,9 @@ def name_at(name: str, time: int) -> str:
 
 
 def _is_plain(net: HybridNet) -> bool:
-    return all(isinstance(n, Node) and not isinstance(n.table, NoisyOr | NoisyMax) for n in net.nodes)
+    return all(
+        isinstance(n, Node) and not isinstance(n.table, NoisyOr | NoisyMax) for n in net.nodes
+    )
 
 
 def _stand_in(name: str, states: tuple[State, ...]) -> AnyNode:

@@ -2,6 +2,7 @@
 
 import io
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
@@ -14,8 +15,11 @@ from jaxsample.core.files import PathLike, expanded, format_suffix, read_bytes
 from jaxsample.formats.delimited import Batch, read_delimited
 from jaxsample.formats.limits import MAX_PACKED_PARQUET_BYTES
 from jaxsample.formats.matching import BLANK, means_missing
+from jaxsample.formats.parsing import naming_file, warn
 
 _CELLS_PER_BATCH = 2**23
+_FEWEST_UNDER_UNITS = 2
+_UNIT = re.compile(r"(?![-+.<>\d]).+|1/\D+|-", re.DOTALL)  # but <5 is a reading
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # 007 is a name
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")  # or a decimal comma: it stays text
 _REAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
@@ -34,7 +38,7 @@ def load_table(path: PathLike, is_name: Callable[[str], bool] | None = None) -> 
     """A whole table. From text every column is categorical, so that a cell takes about a byte.
 
     Its categories are sorted, and are numbers if all of them are. Blanks and the marks that
-    `load_cases` takes for missing are NaN.
+    `load_cases` takes for missing are NaN. A row of units and repeats of the header are left out.
     """
     frame = concatenated(batch.frame for batch in read_batches(path, is_name))
     if is_parquet(path):
@@ -42,8 +46,39 @@ def load_table(path: PathLike, is_name: Callable[[str], bool] | None = None) -> 
     frame.columns = frame.columns.str.strip()
     if (repeated := frame.columns.duplicated()).any():
         raise FileError(f"{path} has two columns called {frame.columns[repeated][0]!r}.")
+    with naming_file(path):
+        frame = _without_headings(frame)
     columns = {name: with_states(column) for name, column in frame.items()}
     return pd.DataFrame(columns, copy=False)
+
+
+def _without_headings(frame: pd.DataFrame) -> pd.DataFrame:
+    """With no model to refuse them, such rows would pass for cases and turn numbers into text."""
+    is_heading = np.full(len(frame), frame.shape[1] > 1)
+    for name, column in frame.items():
+        if is_heading.any():  # where files were joined
+            is_heading &= column.isin([t for t in column.cat.categories if t.strip() == name])
+    if len(repeats := frame.index[is_heading]):
+        warn(repeats[0], f"Repeats of the header ({len(repeats):,}) are left out.")
+    elif _starts_with_units(frame):
+        warn(frame.index[0], "This row is taken for units or descriptions, and is left out.")
+        is_heading[0] = True
+    else:
+        return frame
+    return frame[~is_heading].apply(lambda column: column.cat.remove_unused_categories())
+
+
+def _starts_with_units(frame: pd.DataFrame) -> bool:
+    """Whether the first row has only words that never come again, and some stand over numbers."""
+    is_over_numbers = False
+    for _, column in frame.items() if len(frame) > _FEWEST_UNDER_UNITS else ():
+        if pd.isna(first := column.iloc[0]) or means_missing(first):
+            continue
+        if not _UNIT.fullmatch(first.strip()) or (column == first).sum() > 1:
+            return False
+        below = with_states(column.iloc[1:].cat.remove_unused_categories()).categories
+        is_over_numbers |= below.dtype.kind in "if"
+    return is_over_numbers
 
 
 def concatenated(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
@@ -84,7 +119,7 @@ def as_numbers(texts: list[str]) -> list[int] | list[float] | None:
 
 def with_states(column: pd.Series) -> pd.Categorical:
     """A column of delimited text, as `load_table` gives it."""
-    texts = [text.strip() for text in column.cat.categories.tolist()]
+    texts = [unicodedata.normalize("NFC", text.strip()) for text in column.cat.categories.tolist()]
     filled = [text for text in texts if not means_missing(text)]
     is_thousands = all(_THOUSANDS.fullmatch(text) for text in filled if "," in text)
     numbers = as_numbers(filled if is_thousands else [text.replace(",", ".") for text in filled])

@@ -127,6 +127,33 @@ def test_a_custom_state_that_seldom_changes_is_not_trusted(key, reading):
     assert "'s' changes too seldom" in str(js.particle_filter(key, net, {"y": shifted(1)}).verdict)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("is_custom", [False, True])
+def test_frequent_changes_do_not_hide_a_state_that_is_seldom_entered(key, is_custom):
+    seen = np.random.default_rng(0).normal(size=140) + 1.5 * (np.arange(140) >= 100)
+    start, means = [0.5, 0.5, 0], [0, 0.5, 1.5]
+    for rate in (1e-7, 1e-2):
+        moves = np.array([[0.9, 0.1 - rate, rate], [0.1, 0.9 - rate, rate], [0, 0, 1]])
+        logs = jax.numpy.log(moves)
+        later = js.Node("s", [*"abc"], moves, ["s[t-1]"])
+        if is_custom:
+            later = js.Custom(
+                "s",
+                lambda key, s, logs=logs: jax.random.categorical(key, logs[s]),
+                ["s[t-1]"],
+                lambda new, s, logs=logs: logs[s, new],
+                [*"abc"],
+            )
+        sensor = js.Gaussian("y", means, given=["s"])
+        net = js.DynamicNet([js.Node("s", [*"abc"], start)], [later, sensor])
+        run = js.particle_filter(key, net, {"y": seen}, proposal="auto" if is_custom else "prior")
+        if rate < 1e-3:
+            assert "'s' changes too seldom" in str(run.verdict)
+        else:
+            _, total = forward_algorithm(start, moves, stats.norm.logpdf(seen[:, None], means))
+            assert agrees(run.log_likelihood, total, T)
+
+
 def test_particles_that_lag_behind_a_level_are_not_trusted():
     net = local_level(0.01, CUSTOM)
     for seed, shift in itertools.product(range(4), (0, 1, 1.5, 3)):

@@ -135,6 +135,20 @@ def test_tables_gaussians_and_custom_nodes_filter_together(key):
     assert (abs(run.history.marginal("sky") - exact) < T * run.history.stderr("sky")).all(axis=None)
 
 
+@pytest.mark.parametrize("num_steps", [1, 3])
+def test_unrolled_tables_have_the_parents_and_the_tables_of_their_slice(num_steps):
+    rng = np.random.default_rng(0)
+    b_first, a, b = (rng.dirichlet(np.ones(k), s) for k, s in [(3, ()), (2, 3), (3, (3, 2))])
+    later = [js.Node("a", [0, 1], a, ["b"]), js.Node("b", [*"xyz"], b, ["b[t-1]", "a[t-1]"])]
+    net = js.DynamicNet([js.Node("b", [*"xyz"], b_first)], later).unroll(num_steps)
+    assert net.variables == tuple(f"{v}[{t}]" for t in range(num_steps) for v in "ab")
+    for t in range(num_steps):
+        assert net.parents(f"a[{t}]") == (f"b[{t}]",)
+        assert net.parents(f"b[{t}]") == ((f"b[{t - 1}]", f"a[{t - 1}]") if t else ())
+        np.testing.assert_allclose(net.table(f"a[{t}]"), a)
+        np.testing.assert_allclose(net.table(f"b[{t}]"), b if t else b_first)
+
+
 def test_unrolled_networks_match_the_same_oracles(key):
     seen, logs = coats(12)
     exact, log_likelihood = forward_algorithm(START, MOVES, logs)

@@ -117,6 +117,14 @@ def test_bif_names_may_hold_punctuation(read):
     np.testing.assert_allclose(net.table("c"), ABC.table("c"))
 
 
+def test_a_bif_state_may_hold_brackets_anywhere(read):
+    text = """variable a { type discrete [ 3 ] { low (<5) risk, high (>5), 2) other }; }
+    variable b { type discrete [ 2 ] { y, n }; }
+    probability ( a ) { table 0.2, 0.3, 0.5; }
+    probability ( b | a ) { (2) other) 0, 1; (low (<5) risk) 1, 0; (high (>5)) .6, .4; }"""
+    assert read(".bif", text).table("b").tolist() == [[1, 0], [0.6, 0.4], [0, 1]]
+
+
 def test_bif_commas_separate_names_that_hold_spaces(read):
     text = """variable wind speed { type discrete [ 3 ] { calm, light breeze, > 10 knots }; }
     variable sea { type discrete [ 2 ] { no  foam , a|b }; }

@@ -91,6 +91,21 @@ def test_a_decimal_comma_is_read_unless_it_could_part_thousands(file_of):
     assert rows_of(load_table(file_of(".csv", "a;b\n1,5;1,500\n2;2"))) == [[1.5, "1,500"], [2, "2"]]
 
 
+@pytest.mark.parametrize(("line", "heading"), [(2, ",m/s"), (2, "(kind),1/h"), (3, "sky, wind")])
+def test_units_and_repeats_of_the_header_are_no_cases(file_of, line, heading):
+    lines = ["sky,wind", "caf\u00e9,2", "cafe\u0301,3.5", "dull,2"]
+    lines.insert(line - 1, heading)
+    with pytest.warns(js.FileWarning, match=f"line {line}: .* left out"):
+        table = load_table(file_of(".csv", "\n".join(lines)))
+    assert rows_of(table) == [["caf\u00e9", 2], ["caf\u00e9", 3.5], ["dull", 2]]
+    assert len(table["sky"].cat.categories) == 2
+
+
+@pytest.mark.parametrize("first", ["fine,<1", "dull,none", "fine,NA"])
+def test_an_odd_first_case_is_not_taken_for_units(file_of, first):
+    assert len(load_table(file_of(".csv", f"sky,wind\n{first}\ndull,2\nwet,3\nwet,2"))) == 4
+
+
 def test_one_column_of_phrases_is_not_split(file_of):
     table = load_table(file_of(".csv", "wind\nlight breeze\nno wind\ncalm, mostly\nfull gale\n"))
     assert table["wind"].tolist() == ["light breeze", "no wind", "calm, mostly", "full gale"]

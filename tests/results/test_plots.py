@@ -13,6 +13,7 @@ from scipy.signal import lfilter
 
 import jaxsample as js
 from jaxsample.models.variables import Variables
+from jaxsample.plot.layouts import on_lattice
 from jaxsample.results.samples import Samples
 
 matplotlib = pytest.importorskip("matplotlib", reason="needs the `plot` extra")
@@ -274,3 +275,12 @@ def test_continuous_variables_are_shown_and_exported_as_numbers(key):
         js.plot.network(net)
     pytest.importorskip("xarray")
     np.testing.assert_array_equal(draws.to_arviz()["posterior"]["heat"][0], heat)
+
+
+@pytest.mark.parametrize("count", [7, 20, 45])
+def test_a_ring_is_drawn_without_a_twist(count):
+    ring = np.random.default_rng(count).permutation(count)
+    centres = on_lattice(np.ones((count, 2)), np.column_stack([ring, np.roll(ring, 1)])).centres
+    points = (centres - centres.mean(axis=0))[ring] @ [1, 1j]
+    turns = np.angle(points / np.roll(points, 1))
+    assert (turns >= 0).all() or (turns <= 0).all()
