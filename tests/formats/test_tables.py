@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.core.errors import FileError, TooLargeError
 from jaxsample.formats import delimited, load_cases, load_table, stream_cases, tables
+from jaxsample.formats.parsing import FileWarning
 from jaxsample.models.variables import Variables
 
 CELLS = st.text('ab é,;\t"\n', max_size=4) | st.sampled_from(["x", "y"])
@@ -95,7 +96,7 @@ def test_a_decimal_comma_is_read_unless_it_could_part_thousands(file_of):
 def test_units_and_repeats_of_the_header_are_no_cases(file_of, line, heading):
     lines = ["sky,wind", "caf\u00e9,2", "cafe\u0301,3.5", "dull,2"]
     lines.insert(line - 1, heading)
-    with pytest.warns(js.FileWarning, match=f"line {line}: .* left out"):
+    with pytest.warns(FileWarning, match=f"line {line}: .* left out"):
         table = load_table(file_of(".csv", "\n".join(lines)))
     assert rows_of(table) == [["caf\u00e9", 2], ["caf\u00e9", 3.5], ["dull", 2]]
     assert len(table["sky"].cat.categories) == 2

@@ -18,7 +18,7 @@ from jaxsample.learning.coding import code_cases, weight_column
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import is_labelled
-from jaxsample.models.network import Network
+from jaxsample.models.network import Network, refuse_continuous
 
 Arcs: TypeAlias = Iterable[tuple[str, str] | str] | pd.DataFrame
 """Pairs of parent and child, and the names of variables without arcs; or those two columns."""
@@ -92,6 +92,7 @@ def prior_counts(parameters: Parameters, prior: Prior, sample_size: float | None
 
 def _parents(arcs: Any) -> dict[str, list[str]]:
     """Of each variable, in the order in which they are first named."""
+    refuse_continuous(arcs, "Learning")
     wanted = "Learning needs a Bayesian network, or a list of (parent, child) arcs"
     if isinstance(arcs, pd.DataFrame) and arcs.shape[1] >= 2:
         arcs = (arcs[["parent", "child"]] if {"parent", "child"} <= {*arcs} else arcs).to_numpy()
