@@ -14,7 +14,7 @@ from jaxsample.formats.writing import full_tables, text_states
 from jaxsample.models.bayes import BayesNet, Node
 from jaxsample.models.factors import Table
 from jaxsample.models.markov import Factor, MarkovNet
-from jaxsample.models.network import Network, refuse_continuous
+from jaxsample.models.network import Network, refuse_continuous, require_network
 
 
 def from_pgmpy(model: Any) -> BayesNet | MarkovNet:
@@ -68,11 +68,12 @@ def _aligned(factor: Any, states: dict[Any, list[Any]]) -> np.ndarray:
     return values
 
 
-def to_pgmpy(net: BayesNet | MarkovNet) -> Any:
+def to_pgmpy(net: Any) -> Any:
     """The network as a `DiscreteBayesianNetwork` or a `DiscreteMarkovNetwork`."""
     models = import_extra("pgmpy.models", "peers")
     discrete = import_extra("pgmpy.factors.discrete", "peers")
-    model = models.DiscreteBayesianNetwork() if _is_bayes(net) else models.DiscreteMarkovNetwork()
+    is_bayes = isinstance(net := _network(net), BayesNet)
+    model = models.DiscreteBayesianNetwork() if is_bayes else models.DiscreteMarkovNetwork()
     model.add_nodes_from(net.variables)
     for names, values in _factors(net):
         states = {name: list(net.states(name)) for name in names}
@@ -111,10 +112,12 @@ def from_pyagrum(model: Any) -> BayesNet | MarkovNet:
     return BayesNet(Node(v, states[v], f.table, f.variables[:-1]) for v, f in families.items())
 
 
-def to_pyagrum(net: BayesNet | MarkovNet) -> Any:
+def to_pyagrum(net: Any) -> Any:
     """The network as a `BayesNet` or a `MarkovRandomField`. States become text."""
     gum = import_extra("pyagrum", "peers")
-    model = gum.BayesNet() if _is_bayes(net) else gum.MarkovRandomField()
+    model = (
+        gum.BayesNet() if isinstance(net := _network(net), BayesNet) else gum.MarkovRandomField()
+    )
     try:
         for name in net.variables:
             model.add(gum.LabelizedVariable(name, name, text_states(net, name)))
@@ -144,11 +147,11 @@ def _factors(net: Network) -> Iterator[tuple[list[str], np.ndarray]]:
     return (([net.variables[v] for v in scope], values) for scope, values in merged.values())
 
 
-def _is_bayes(net: Any) -> bool:
+def _network(net: Any) -> Network:
     refuse_continuous(net, "The converter")
-    if not isinstance(net, Network):
+    if not hasattr(net, "log_weight"):
         raise _not_convertible(net, "jaxsample BayesNet or MarkovNet")
-    return isinstance(net, BayesNet)
+    return require_network(net)
 
 
 def _not_convertible(model: Any, expected: str) -> ArgumentError:

@@ -24,6 +24,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float, Int, UInt
 
+from jaxsample.core.checks import require_array
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.models.codes import is_traced, read_codes
@@ -201,8 +202,8 @@ def _is_plan(model: Any, *options: Any) -> "TypeIs[GibbsPlan]":
 
 def _numbers(name: str, given: Any, kinds: str, wanted: str) -> Any:
     is_jax = isinstance(given, jax.Array) or is_traced(given)
-    array = jnp.asarray(given) if is_jax else np.asarray(given)
-    if not array.size or ("f" if array.dtype == jnp.bfloat16 else array.dtype.kind) not in kinds:
+    array = jnp.asarray(given) if is_jax else require_array(name, given, wanted)
+    if not array.size or array.dtype.kind not in kinds:
         raise ArgumentError(f"{name} must be {wanted}, not {array.dtype} of shape {array.shape}.")
     return array
 

@@ -70,3 +70,5 @@ def test_averages_are_doubted_if_chains_drift_or_disagree():
 def test_an_observable_must_be_traceable():
     with pytest.raises(js.ArgumentError, match="cannot be traced"):
         js.gibbs(KEY, MAGNET, 10, observable=lambda codes: int(codes[0]))
+    with pytest.raises(js.ArgumentError, match="one array"):
+        js.gibbs(KEY, MAGNET, 10, observable=lambda codes: {"total": codes.sum()})

@@ -27,8 +27,13 @@ _SHORTEST_TALLY = 16
 def require_observable(observable: Any, num_variables: int) -> None:
     if not callable(observable):
         raise ArgumentError(f"observable must be a function of a draw's codes, not {observable!r}.")
+    codes = np.zeros(num_variables, np.int32)
     with explaining_tracers():
-        require_repeatable("The observable", observable, np.zeros(num_variables, np.int32))
+        require_repeatable("The observable", observable, codes)
+    found = jax.eval_shape(observable, codes)
+    parts = found if isinstance(found, tuple | list) else [found]
+    if len({getattr(part, "shape", None) for part in parts}) != 1 or not hasattr(parts[0], "shape"):
+        raise ArgumentError("The observable must return a number or one array. Join several.")
 
 
 def half_means(
