@@ -47,7 +47,9 @@ Interventions = Annotated[
     list[str] | None,
     typer.Option("--do", metavar="VAR=STATE", help="An intervention. May be repeated."),
 ]
-Method = Annotated[str, typer.Option(help="auto, exact, forward, rejection, importance or gibbs.")]
+Method = Annotated[
+    str, typer.Option(help="auto, exact, forward, rejection, importance, gibbs or tempering.")
+]
 MaxDraws = Annotated[int | None, count_option(help="The most draws; with --cases, for each case.")]
 _CASES = typer.Option(
     help="A CSV or Parquet file of cases, one a row, with blanks for the unobserved.",

@@ -149,6 +149,17 @@ class Gibbs(NetworkSampler):
         return len(draws) * self.thin + self.num_chains * self.burn_in
 
 
+class Tempering(NetworkSampler):
+    calls = "sample"
+
+    max_draws: Size | None = None
+    memory_budget: Size | None = None
+
+    def bind(self, net: Network, mesh: Mesh) -> Callable[[int], Any]:
+        options = self.arguments | {"method": "tempering", "allow_partial": True, "mesh": mesh}
+        return lambda seed: js.sample(key_from_seed(seed), net, **options)
+
+
 class Anneal(Method):
     calls = "anneal"
 
@@ -213,6 +224,7 @@ METHODS: dict[str, type[Method]] = {
     "rejection": Rejection,
     "importance": Importance,
     "gibbs": Gibbs,
+    "tempering": Tempering,
     "anneal": Anneal,
     "lda": Lda,
 }

@@ -11,7 +11,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.network import Network, require_network
 
-METHODS = ("auto", "exact", "forward", "rejection", "importance", "gibbs")
+METHODS = ("auto", "exact", "forward", "rejection", "importance", "gibbs", "tempering")
 PROPOSALS = ("auto", "exact", "prior")
 UPDATES = ("auto", "single-site")
 NUM_CHAINS = 64

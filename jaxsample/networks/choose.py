@@ -9,6 +9,11 @@ from jaxsample.networks.independent import search
 from jaxsample.networks.independent.search import Candidate
 from jaxsample.networks.request import Request
 
+FIRST_TRY = 8
+"""Chains that disagree after one such part of their budget make way for the next method."""
+_FEWEST_TEMPERED = 2**20
+"""Draws. The pilots and the first round of tempering take about so many."""
+
 
 def for_marginals(request: Request, affordable: Callable[[Candidate], bool]) -> Iterator[str]:
     """The methods for `query`, in turn. The next is asked for only if one's answer is refused."""
@@ -48,6 +53,12 @@ def _samplers(
     # Whoever asks again has chains that disagree, or leave a mode in doubt.
     if chains_first and has_proposal():
         yield from_proposal
+    yield "tempering"
+    yield "gibbs"  # with all of their budget
+
+
+def can_temper(max_draws: int | None) -> bool:
+    return max_draws is None or max_draws >= _FEWEST_TEMPERED
 
 
 def is_prior(request: Request) -> bool:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_between, require_choice, require_memory
-from jaxsample.core.errors import ArgumentError, UnreliableAnswerError
+from jaxsample.core.errors import ArgumentError, BudgetError, UnreliableAnswerError
 from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
@@ -28,8 +28,9 @@ from jaxsample.networks.joints import whole_posterior
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.sweep.tally import Indicators
+from jaxsample.networks.tempering.sampler import Tempering, log_evidence
 from jaxsample.results.answer import Answer
-from jaxsample.results.estimate import Basis, Verdict, normal_quantile, student_quantile
+from jaxsample.results.estimate import Basis, Estimate, Verdict, normal_quantile, student_quantile
 from jaxsample.results.mixing import Mixing
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
@@ -82,7 +83,9 @@ def query(
     max_draws = None if max_draws is None else arguments.draw_budget(max_draws, 1)
 
     with using(mesh):
-        answer = _Query(key, request, indices, tolerance, max_draws, proposal, updates).by(method)
+        answer = _Query(key, request, indices, tolerance, max_draws, proposal, updates, mesh).by(
+            method
+        )
     source = functools.partial(
         whole_posterior, key, request.net, request.evidence, tolerance=tolerance, mesh=mesh,
         max_draws=max_draws, memory_budget=request.memory_budget, allow_partial=allow_partial,
@@ -106,7 +109,7 @@ def _check_options(method: str, proposal: str | None, updates: str) -> None:
         raise ArgumentError(f"updates={updates!r} needs method='gibbs', not {method!r}.")
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Query:
     """Each method yields better and better answers until the budget is spent.
 
@@ -120,28 +123,46 @@ class _Query:
     max_draws: int | None
     proposal: str | None
     updates: str
+    mesh: Mesh | None
+    seen: np.ndarray | None = None
+    """Where Gibbs chains have got to, if any have run."""
 
     def by(self, method: str) -> Answer:
-        """The first answer within the tolerance, or else the last, with a verdict that says so."""
-        auto = method == "auto"
+        """The first answer within the tolerance, or else the best, with a verdict that says so."""
+        auto, best = method == "auto", None
+        runs: dict[str, Iterator[Answer | None]] = {}  # a method that comes up again goes on
         for chosen in choose.for_marginals(self.request, self._affordable) if auto else [method]:
-            for answer in getattr(self, chosen)():
+            if (
+                chosen == "tempering"
+                and best
+                and (best.verdict or not choose.can_temper(self.max_draws))
+            ):
+                continue
+            if chosen not in runs:
+                runs[chosen] = (
+                    self.gibbs(pauses=auto) if chosen == "gibbs" else getattr(self, chosen)()
+                )
+            answer = None
+            for answer in iter(functools.partial(next, runs[chosen], None), None):
                 cheap = answer.num_draws * len(answer.domain) < _CHEAP_VALUES
                 if answer.verdict and answer.error <= self.tolerance * (_MARGIN if cheap else 1):
                     break
-            if answer.verdict and answer.error <= self.tolerance:
+            if answer and answer.verdict and answer.error <= self.tolerance:
                 return answer
-        return _refused(answer, self.tolerance)
+            if answer and (answer.verdict or not (best and best.verdict)):
+                best = answer
+        assert best
+        return _refused(best, self.tolerance)
 
     def exact(self) -> Iterator[Answer]:
         if not (solver := elimination.for_marginals(*self.request)).within_reach:
             net, evidence, targets, budget = self.request  # search on, where `auto` would draw
             solver = Eliminator(Problem.of(net, evidence, targets).joined(), budget, BYTES_TO_SOLVE)
         solver.require_fit()
-        values, log_evidence = solver.solve(self.targets)
+        values, log_total = solver.solve(self.targets)
         verdict = Verdict(True, "Exact, by bucket elimination.")
-        answer = self._answer("exact", values, np.zeros_like(values), verdict, Basis.EXACT, 0)
-        yield dataclasses.replace(answer, log_evidence=log_evidence, log_evidence_stderr=0.0)
+        found = values, np.zeros_like(values), verdict, Basis.EXACT
+        yield self._answer("exact", *found, 0, Estimate(log_total, 0.0))
 
     def forward(self) -> Iterator[Answer]:
         return self._independent("forward", planning.for_forward(self.request), "the prior")
@@ -156,7 +177,8 @@ class _Query:
         )
         return self._independent("rejection", test.whole.unweighted(), test.description, test)
 
-    def gibbs(self) -> Iterator[Answer]:
+    def gibbs(self, *, pauses: bool) -> Iterator[Answer | None]:
+        """If it `pauses`, it yields None once, to let other methods try where chains disagree."""
         net, (layout, traits) = (
             self.request.net,
             chain_layout(*self.request, self.updates, NUM_CHAINS),
@@ -183,10 +205,28 @@ class _Query:
             verdict = Verdict(ok, f"By {traits.description}. {message}{caveat}")
             values, errors = mixing.probabilities[entries], mixing.stderrs[entries]
             basis = Basis.BOUNDED if traits.exact else Basis.CHAINS
-            yield self._answer("gibbs", values, errors, verdict, basis, 4 * length * NUM_CHAINS)
+            self.seen, num_draws = chains.rows(net), 4 * length * NUM_CHAINS
+            later = functools.partial(_log_evidence, self.key, self.request, self.seen, self.mesh)
+            yield self._answer(
+                "gibbs", values, errors, verdict, basis, num_draws, later, NUM_CHAINS
+            )
             if traits.trap:
                 return
             length *= 2
+            if pauses and not ok and 4 * length > last / choose.FIRST_TRY:
+                pauses = False
+                yield None
+
+    def tempering(self) -> Iterator[Answer]:
+        tempering = Tempering(self.key, self.request, self.max_draws, self.seen)
+        try:
+            for blocks in tempering.rounds(self.targets):
+                verdict = Verdict(blocks.verdict.ok, f"By population annealing. {blocks.verdict}")
+                found = *blocks.marginals, verdict, Basis.UNBOUNDED, tempering.annealer.num_draws
+                yield self._answer("tempering", *found, blocks.log_evidence, len(blocks))
+        except BudgetError:
+            if self.seen is None:  # otherwise the chains' answer is refused instead
+                raise
 
     def _independent(
         self, method: str, batches: Batches, source: str, test: Acceptance | None = None
@@ -207,11 +247,8 @@ class _Query:
             )
             verdict = Verdict(weighing.verdict.ok, f"From {source}, {weighing.verdict}")
             values, errors = weighing.probabilities(*sums.hits)
-            yield dataclasses.replace(
-                self._answer(method, values, errors, verdict, weighing.basis, stage.stop),
-                log_evidence=weighing.log_evidence.value,
-                log_evidence_stderr=weighing.log_evidence.stderr,
-            )
+            found = values, errors, verdict, weighing.basis
+            yield self._answer(method, *found, stage.stop, weighing.log_evidence)
         if sums.log_unit == -np.inf:
             what = f"None of {budget:,} draws agrees with the evidence"
             raise planning.not_found(self.request, what, "max_draws")
@@ -230,15 +267,28 @@ class _Query:
         verdict: Verdict,
         basis: Basis,
         num_draws: int,
+        log_total: Estimate | Callable[[], Estimate],
+        num_means: int | None = None,
     ) -> Answer:
+        """With `num_means`, the errors come from the spread of so many chains or blocks."""
         observed, sizes = self.request.evidence.observed, self.request.net.sizes[self.targets]
         errors = errors * np.repeat(~np.isin(self.targets, list(observed)) & (sizes > 1), sizes)
         # Bonferroni's correction, in which the two states of a binary variable count once.
         risk = _RISK / max(1, np.where(sizes > 2, sizes, 1).sum())
-        z = student_quantile(risk, NUM_CHAINS) if method == "gibbs" else normal_quantile(risk)
+        z = student_quantile(risk, num_means) if num_means else normal_quantile(risk)
         error = z * float(errors.max(initial=0))
-        fields = self.targets, values, errors, method, verdict, error, num_draws
+        fields = self.targets, values, errors, method, verdict, error, num_draws, log_total
         return Answer(self.request.net.domain, *fields, observed=observed, basis=basis)
+
+
+def _log_evidence(
+    key: np.ndarray, request: Request, seen: np.ndarray, mesh: Mesh | None
+) -> Estimate:
+    """For an answer by chains, which do not estimate it."""
+    with using(mesh):
+        if (solver := elimination.for_marginals(*request)).fits:
+            return Estimate(solver.solve(np.empty(0, np.int64))[1], 0.0)
+        return log_evidence(key, request, seen)
 
 
 def _refused(answer: Answer, tolerance: float) -> Answer:

@@ -1,5 +1,6 @@
 """Unweighted posterior draws by whichever method suits the model, at once or in chunks."""
 
+import contextlib
 import dataclasses
 import itertools
 import math
@@ -11,7 +12,7 @@ from jax.sharding import Mesh
 
 from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key
 from jaxsample.core.checks import require_choice, require_count
-from jaxsample.core.errors import UnreliableAnswerError
+from jaxsample.core.errors import BudgetError, UnreliableAnswerError
 from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
@@ -21,6 +22,7 @@ from jaxsample.networks.independent import planning, samplers, search
 from jaxsample.networks.independent.acceptance import Acceptance
 from jaxsample.networks.independent.running import Numbers
 from jaxsample.networks.request import Interventions, Request
+from jaxsample.networks.tempering.sampler import Tempering
 from jaxsample.results.estimate import warn_unreliable
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.devices import using
@@ -54,9 +56,9 @@ def sample(
     """Exactly `num_draws` unweighted draws from the posterior, whatever the method.
 
     `"auto"` gives exact independent draws wherever elimination or rejection can. Otherwise it
-    thins Gibbs chains until they pass their diagnostics. Draws that fail them within `max_draws`
-    raise `UnreliableAnswerError`, unless `allow_partial` is set. The result's `method` says
-    which it was.
+    thins Gibbs chains until they pass their diagnostics, and tries tempering if they disagree.
+    Draws that fail within `max_draws` raise `UnreliableAnswerError`, unless `allow_partial` is
+    set. The result's `method` says which it was.
     """
     key, request = host_key(key), Request.of(net, evidence, do, memory_budget)
     sampler = _Sampler(key, request, method, max_draws, allow_partial, mesh)
@@ -89,8 +91,8 @@ def stream(
     """`num_draws` unweighted draws in chunks of at most `chunk_size`, in constant memory.
 
     A chunk takes about 32 MB by default, and its size changes no draw. Independent draws are
-    those of `sample`. Gibbs and importance sampling must hold their draws to diagnose them, so
-    they make a separate run for each 32 MB, of which the first is that of `sample`.
+    those of `sample`. The other methods must hold their draws to diagnose them, so they
+    make a separate run for each 32 MB, of which the first is that of `sample`.
 
     >>> import jax, jaxsample as js
     >>> [len(chunk) for chunk in stream(jax.random.key(0), js.load("asia"), 250, chunk_size=100)]
@@ -129,6 +131,7 @@ class _Sampler:
         require_choice("method", self.method, METHODS)
         work = _TYPICAL_LOOKUPS * len(self.request.net.sizes)
         self._budget = arguments.draw_budget(self.max_draws, work)
+        self._seen: np.ndarray | None = None  # where chains that disagreed have ended
 
     def settle(self, count: int, run_size: int) -> tuple[str, Samples | None]:
         """The method for `count` draws and, if they must be diagnosed, its first run."""
@@ -137,13 +140,24 @@ class _Sampler:
             return 2 * count <= math.exp(-proposal.gap) * self._budget
 
         auto = self.method == "auto"
+        draws, tempers = None, auto and choose.can_temper(self.max_draws)
         for method in choose.for_draws(self.request, affordable) if auto else [self.method]:
             if method == "exact" and choose.is_prior(self.request):
                 return "forward", None
-            if method not in ("importance", "gibbs"):
+            if method not in ("importance", "gibbs", "tempering"):
                 return method, None
-            if (draws := self._run(method, self.key, run_size, count)).verdict:
+            if draws is None or method != "tempering":
+                part = choose.FIRST_TRY if tempers and draws is None and method == "gibbs" else 1
+                draws = self._run(method, self.key, run_size, count, part)
+            elif tempers:
+                self._seen = draws.unpooled.values[:, -1]
+                with contextlib.suppress(BudgetError):
+                    draws = self._run(method, self.key, run_size, count)
+            else:
+                return "gibbs", self._trusted(draws)
+            if draws.verdict:
                 break
+        assert draws is not None
         return method, self._trusted(draws)
 
     def test(self, method: str) -> Acceptance:
@@ -174,10 +188,22 @@ class _Sampler:
                 draws = self._run(method, key, len(span), count)
             yield self._trusted(draws)
 
-    def _run(self, method: str, key: np.ndarray, size: int, count: int) -> Samples:
+    def _run(self, method: str, key: np.ndarray, size: int, count: int, part: int = 1) -> Samples:
         """`size` of `count` draws. Runs share out a budget that the caller set."""
         budget = -(-self._budget * size // count) if self.max_draws else self._budget
-        return (_resampled if method == "importance" else _pooled)(key, self.request, size, budget)
+        if method == "gibbs":
+            return _pooled(key, self.request, size, budget // part)
+        if method == "importance":
+            draws, worth = _weighted(key, self.request, size, budget)
+        else:
+            tempering = Tempering(key, self.request, self.max_draws and budget, self._seen)
+            draws, worth = tempering.particles(size)
+        if draws.verdict and worth < size / 2:
+            warn_unreliable(
+                f"{size:,} rows are worth only {worth:,.0f} independent draws, so many are "
+                "repeats or relatives. Raise max_draws or memory_budget, or try another method."
+            )
+        return draws.resample(key, size)
 
     def _trusted(self, draws: Samples) -> Samples:
         if draws.verdict or self.allow_partial:
@@ -189,8 +215,8 @@ class _Sampler:
         )
 
 
-def _resampled(key: np.ndarray, request: Request, count: int, budget: int) -> Samples:
-    """Resample from weighted draws that are worth at least as many, if the budget allows."""
+def _weighted(key: np.ndarray, request: Request, count: int, budget: int) -> tuple[Samples, float]:
+    """Weighted draws that are worth at least `count`, if the budget allows; and their worth."""
     most = min(budget, max(count, _MOST_STORED_VALUES // len(request.net)))
     proposed = min(most, max(count, _FEWEST_PROPOSED))
     while True:
@@ -198,12 +224,7 @@ def _resampled(key: np.ndarray, request: Request, count: int, budget: int) -> Sa
             key, request, "auto", arguments.require_draws(request.net, proposed)
         )
         if (draws.verdict and draws.ess >= count * (1 - 1e-9)) or proposed == most:
-            if draws.verdict and draws.ess < count / 2:
-                warn_unreliable(
-                    f"{count:,} rows are worth only {draws.ess:,.0f} independent draws, so many "
-                    "are repeats. Raise max_draws or memory_budget, or try another method."
-                )
-            return draws.resample(key, count)
+            return draws, draws.ess
         proposed = min(most, max(2 * proposed, int(1.2 * proposed * count / draws.ess)))
 
 

@@ -31,6 +31,12 @@ def read_start(
             raise ArgumentError(f"start has {given}, which the evidence rules out.")
     if (logs := net.log_weight(rows)).min() == -np.inf:
         raise ArgumentError(f"Row {logs.argmin()} of start has probability 0 in the model.")
+    return with_hidden(net, rows)
+
+
+def with_hidden(net: Network | EnergyModel, rows: np.ndarray) -> UInt[np.ndarray, "variable row"]:
+    """Joint states as columns, with possible states for the hidden variables of noisy nodes."""
+    sizes = net.structure.sizes if isinstance(net, EnergyModel) else net.sizes
     columns = np.zeros((len(sizes), len(rows)), np.min_scalar_type(sizes.max() - 1))
     columns[: len(net)] = rows.T
     for child, noisy in (net.noisy_nodes if isinstance(net, BayesNet) else {}).items():

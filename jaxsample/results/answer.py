@@ -36,12 +36,11 @@ class Answer(Posterior):
     method: str
     verdict: Verdict
     """Whether the answer met its tolerance with error bars that can be trusted, and from what."""
-    error: float = 0.0
+    error: float
     """No marginal is further than this from the truth, with 95% confidence for all together."""
-    num_draws: int = 0
-    log_evidence: float | None = None
-    """log P(e), or log Z given the evidence for a Markov network. Gibbs does not estimate it."""
-    log_evidence_stderr: float | None = None
+    num_draws: int
+    log_total: Estimate | Callable[[], Estimate]
+    """`log_evidence` with its error, or what makes it when it is first asked for."""
     observed: dict[int, int] = field(default_factory=dict)
     basis: Basis = field(kw_only=True)
     source: Callable[[Answer], Posterior] | None = field(default=None, kw_only=True)
@@ -50,6 +49,18 @@ class Answer(Posterior):
     @property
     def variables(self) -> tuple[str, ...]:
         return tuple(self.domain.names[target] for target in self.targets)
+
+    @property
+    def log_evidence(self) -> float:
+        """log P(e), or log Z given the evidence for a Markov network.
+
+        Chains do not estimate it, so for their answer the first use runs population annealing.
+        """
+        return self._log_total.value
+
+    @property
+    def log_evidence_stderr(self) -> float:
+        return self._log_total.stderr
 
     def joint(self, variables: Iterable[str]) -> pd.DataFrame:
         """The `probability` and `stderr` of each combination of any variables' states.
@@ -150,7 +161,7 @@ class Answer(Posterior):
     def _notes(self, most: int | None) -> Iterator[str]:
         if most is not None and most < len(self.targets):
             yield f"... and {len(self.targets) - most:,} more variables"
-        if self.log_evidence and round(self.log_evidence, 6):
+        if isinstance(self.log_total, Estimate) and round(self.log_evidence, 6):
             error = f" ± {self.log_evidence_stderr:.2g}" if self.log_evidence_stderr else ""
             yield f"log evidence: {self.log_evidence:.6f}{error}"
         yield f"basis: {self.basis}"
@@ -160,6 +171,10 @@ class Answer(Posterior):
     def _places(self) -> dict[int, slice]:
         ends = np.cumsum(self.domain.sizes[self.targets]).tolist()
         return dict(zip(self.targets.tolist(), map(slice, [0, *ends], ends), strict=False))
+
+    @functools.cached_property
+    def _log_total(self) -> Estimate:
+        return self.log_total() if callable(self.log_total) else self.log_total
 
     @functools.cached_property
     def _whole(self) -> Posterior:

@@ -53,7 +53,7 @@ class Samples(Posterior):
     """The variables that the evidence fixes."""
     estimator: Estimator = field(default_factory=Estimator)
     method: str | None = field(default=None, kw_only=True)
-    """What `sample` or `stream` chose: exact, forward, rejection, importance or gibbs."""
+    """What `sample` chose: exact, forward, rejection, importance, gibbs or tempering."""
     arrays: Mapping[str, np.ndarray] = field(default_factory=dict, kw_only=True)
     """Array-valued columns, if the variables are their entries, such as `mean[0]`."""
 

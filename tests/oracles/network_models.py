@@ -120,10 +120,9 @@ def spin_pair(coupling):
 
 
 def assert_close(answer, truth):
-    """Each marginal, and log P(e) where it is estimated, within the error that is claimed."""
+    """Each marginal, and log P(e), within the error that is claimed."""
     for name in answer.variables:
         miss = np.abs(answer.marginal(name).to_numpy() - truth.table(name))
         assert (miss <= Z * answer.stderr(name).to_numpy() + 1e-6).all(), name
-    if answer.log_evidence is not None:
-        reach = Z * answer.log_evidence_stderr + 1e-6
-        assert abs(answer.log_evidence - truth.log_evidence) <= reach
+    reach = Z * answer.log_evidence_stderr + 1e-6
+    assert abs(answer.log_evidence - truth.log_evidence) <= reach

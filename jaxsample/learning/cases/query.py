@@ -63,7 +63,7 @@ def query_cases(
             max_draws=max_draws,
         )  # fmt: skip
         values[row], errors[row] = answer.probabilities, answer.stderrs
-        log_evidence[row] = np.nan if answer.log_evidence is None else answer.log_evidence
+        log_evidence[row] = answer.log_evidence
         return answer.basis
 
     for solved in solve_compiled(key, table, indices, budget):

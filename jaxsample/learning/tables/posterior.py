@@ -26,7 +26,14 @@ from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.problem import impossible
 from jaxsample.results import frames
 from jaxsample.results.chains import NumericChains
-from jaxsample.results.estimate import Basis, Verdict, normal_quantile, tail_levels, warn_unless
+from jaxsample.results.estimate import (
+    Basis,
+    Estimate,
+    Verdict,
+    normal_quantile,
+    tail_levels,
+    warn_unless,
+)
 
 _BYTES_PER_DRAWN_ENTRY = 48
 _ENTRIES_SHOWN = 40
@@ -169,8 +176,7 @@ class LearnedTables:
             verdict=self.verdict,
             error=normal_quantile(0.05 / max(1, len(errors))) * errors.max(initial=0),
             num_draws=shares.size if self.num_sweeps else 0,
-            log_evidence=log_evidence,
-            log_evidence_stderr=log_evidence_error,
+            log_total=Estimate(log_evidence, log_evidence_error),
             observed=findings.observed,
             basis=Basis.CHAINS if self.num_sweeps else Basis.BOUNDED,
             under_draws=functools.cache(lambda: solve(self._draws)),

@@ -1,6 +1,5 @@
 """Simulated annealing (Kirkpatrick, Gelatt and Vecchi 1983): Gibbs chains that cool as they go."""
 
-import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -14,13 +13,12 @@ from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
 from jaxsample.core.fixed import IMPOSSIBLE, Cost
 from jaxsample.core.indexing import at, repeat
-from jaxsample.models.bayes import BayesNet
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM
 from jaxsample.models.evidence import Evidence, Findings
 from jaxsample.models.network import Network
 from jaxsample.networks.energy import cooling, kernel
-from jaxsample.networks.energy.conversion import condition
+from jaxsample.networks.energy.conversion import condition, with_small_tables
 from jaxsample.networks.energy.kernel import EnergyState
 from jaxsample.networks.energy.sweeps import Sweep
 from jaxsample.networks.energy.weights import cost
@@ -42,7 +40,6 @@ _LONGEST_STAGE = 32
 _SHORTEST_SCHEDULE = 2**15  # padded to this, so that few lengths compile anew
 _VECTOR = 16  # a CPU sweeps so many chains in the time of fewer
 _FROZEN = 16  # nats for the least energy that the sweep can tell, past which nothing changes
-_LARGEST_EXPANSION = 2**12
 
 
 def anneal(
@@ -108,15 +105,8 @@ def _allowed_states(key: np.ndarray, net: Network | EnergyModel, evidence: Evide
 
 @cached_plan
 def _factor_graph(net: Network, evidence: Evidence) -> tuple[Any, EnergyModel]:
-    """With full tables for small noisy nodes, whose hidden variables would only slow the search."""
-    if isinstance(net, BayesNet) and net.noisy_nodes:
-        nodes = list(net.nodes)
-        for variable, noisy in net.noisy_nodes.items():
-            if noisy.effects.num_entries <= _LARGEST_EXPANSION:
-                nodes[variable] = dataclasses.replace(nodes[variable], table=noisy.effects.expand())
-        expanded = BayesNet(nodes)
-        return expanded, condition(expanded, evidence).model
-    return None, condition(net, evidence).model
+    expanded = with_small_tables(net)
+    return None if expanded is net else expanded, condition(expanded, evidence).model
 
 
 class _Plan(NamedTuple):

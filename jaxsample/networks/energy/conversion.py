@@ -1,5 +1,6 @@
 """Any network with its evidence, as a factor graph."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from jaxsample.models.evidence import Evidence, Findings, parse_evidence
 from jaxsample.models.factors import Stack, merge_stacks, select_tables
 from jaxsample.models.network import Network, require_network
 from jaxsample.networks.problem import FREE, clamp, impossible
+
+_LARGEST_EXPANSION = 2**12
 
 
 class Conditioned(NamedTuple):
@@ -27,6 +30,17 @@ def to_factor_graph(net: Network | EnergyModel, evidence: Findings | None = None
     """
     net = require_network(net, "A factor graph")
     return condition(net, parse_evidence(net.domain, evidence)).model
+
+
+def with_small_tables(net: Network) -> Network:
+    """With full tables for small noisy nodes, whose hidden variables would only slow the sweeps."""
+    if not (isinstance(net, BayesNet) and net.noisy_nodes):
+        return net
+    nodes = list(net.nodes)
+    for variable, noisy in net.noisy_nodes.items():
+        if noisy.effects.num_entries <= _LARGEST_EXPANSION:
+            nodes[variable] = dataclasses.replace(nodes[variable], table=noisy.effects.expand())
+    return BayesNet(nodes)
 
 
 def condition(net: Network, evidence: Evidence) -> Conditioned:

@@ -9,6 +9,7 @@ from jaxtyping import Int32, UInt
 from jaxsample.core.archive import ArchiveFormat
 from jaxsample.core.errors import BudgetError
 from jaxsample.core.indexing import take
+from jaxsample.models.network import Network
 from jaxsample.networks.gibbs import kernel
 from jaxsample.networks.gibbs.kernel import GibbsInfo, GibbsState
 from jaxsample.networks.gibbs.plan import GibbsPlan, GibbsRecipe
@@ -100,6 +101,12 @@ class Chains(ChainDriver):
             )
         count = Partial(_hits, place(self.groups.mesh, kinds))
         return self.run(Thinning(1, self.num_steps, num_sweeps), count=count).totals
+
+    def rows(self, net: Network) -> UInt[np.ndarray, "chain variable"]:
+        """Where the chains are now, with 0 for the variables that the plan leaves out."""
+        rows = np.zeros((self.groups.num_chains, len(net.sizes)), self.plan.schedule.dtype)
+        rows[:, self.layout.variables] = self.to_saved(self.state()).T
+        return rows[:, : len(net)]
 
     def to_saved(self, state: GibbsState) -> UInt[np.ndarray, "variable chain"]:
         return np.asarray(state.slots)[np.asarray(self.plan.schedule.slots)]

@@ -1,0 +1,1 @@
+"""Population annealing, which weighs the modes that chains cannot cross, and gives log Z."""

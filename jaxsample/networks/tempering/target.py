@@ -1,0 +1,176 @@
+"""A posterior as the energy model that sweeps fastest, over its unknown variables alone."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float64, Int, UInt
+
+from jaxsample.core.bits import Seed, random_bits
+from jaxsample.core.categorical import to_thresholds
+from jaxsample.models.codes import sum_tables
+from jaxsample.models.energy.base import EnergyModel
+from jaxsample.models.energy.binary import RBM, Ising
+from jaxsample.models.energy.factor_graph import FactorGraph
+from jaxsample.models.factors import Stack, merge_stacks
+from jaxsample.networks.energy.layout import sweep_order
+from jaxsample.networks.problem import FREE, Problem, with_zeros
+
+_PENALTY, _MOST_PENALTY = 12.0, 200.0
+_DENSE = 0.25
+"""With such a share of all the couplings between two layers, a matrix product is quicker."""
+
+
+class Target:
+    """The particles' variables are `unknown`. A *cell* is one state of one of them.
+
+    Zeros would cut the states into islands, so they become small weights, and a particle that still
+    meets one at the end counts for nothing.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        problem = problem.propagated()
+        self.problem = problem = problem if len(problem.unknown) else _with_coin(problem)
+        self.unknown = problem.unknown
+        stacks, constant = problem.clamped()
+        self._zeros = with_zeros(stacks)
+        stacks = _softened(stacks, len(problem.sizes))
+        wide = [stack for stack in stacks if len(stack.shape) > 1]
+        if are_spins := (problem.sizes[self.unknown] == 2).all() and all(
+            len(stack.shape) == 2 for stack in wide
+        ):
+            self.unknown, num_visible = _in_layers(self.unknown, wide)
+        self.sizes = problem.sizes[self.unknown]
+        self.first_cells = np.cumsum(self.sizes) - self.sizes
+        places = np.zeros(len(problem.sizes), np.int64)
+        places[self.unknown] = np.arange(len(self.unknown))
+        stacks, self._zeros = (
+            [stack._replace(scopes=places[stack.scopes]) for stack in some]
+            for some in (stacks, self._zeros)
+        )
+
+        wide, fields = [stack for stack in stacks if len(stack.shape) > 1], np.zeros(self.num_cells)
+        for _, scopes, logs in (stack for stack in stacks if len(stack.shape) == 1):
+            np.add.at(
+                fields, self.first_cells[scopes] + np.arange(logs.shape[1]), logs - logs[:, :1]
+            )
+        self._like = _spins(wide, len(self.sizes), num_visible) if are_spins else self._tables(wide)
+        self.model = jax.tree.map(np.add, self._like, self.independent(fields))
+        self.log_origin = constant + sum(float(stack.flat()[:, 0].sum()) for stack in stacks)
+        """The log weight of the state whose codes are all 0, which fixes the model's constant."""
+
+    @property
+    def num_cells(self) -> int:
+        return int(self.sizes.sum())
+
+    @property
+    def work(self) -> float:
+        """Of one particle's sweep, in units that take a core about a nanosecond."""
+        model, count = self.model, len(self.sizes)
+        if isinstance(model, RBM):
+            return 1.5 * count + np.size(model.weights) / 16
+        if isinstance(model, Ising):
+            return count + len(model.edges) / 4
+        return float(self.sizes @ (model.structure.degrees + 2))
+
+    def cells(self, values: UInt[np.ndarray, "variable particle"]) -> Int[np.ndarray, "..."]:
+        return values + self.first_cells[:, None]
+
+    def independent(self, logs: Float64[np.ndarray, " cell"]) -> EnergyModel:
+        """A model of the same structure, in which each variable has only these log weights."""
+        leaves, kind = jax.tree.flatten(jax.tree.map(np.zeros_like, self._like))
+        if isinstance(self._like, FactorGraph):
+            own = [
+                logs[self.first_cells[self.sizes == size, None] + np.arange(size)]
+                for size in np.unique(self.sizes)
+            ]
+        elif isinstance(self._like, RBM):
+            own = np.split(logs[1::2] - logs[::2], [self._like.num_visible])
+        else:
+            own = [(logs[1::2] - logs[::2]) / 2]
+        return kind.unflatten(leaves[: -len(own)] + own)
+
+    def possible(
+        self, values: UInt[np.ndarray, "variable particle"]
+    ) -> Bool[np.ndarray, " particle"]:
+        return sum_tables(np, (stack[1:] for stack in self._zeros), values.T) > -np.inf
+
+    def completed(self, seed: Seed, values: UInt[np.ndarray, "variable particle"]) -> np.ndarray:
+        """All the problem's variables: also the fixed ones, and the barren, drawn forward."""
+        problem, particles = self.problem, np.arange(values.shape[1], dtype=np.uint32)
+        fixed = problem.fixed.clip(0).astype(np.min_scalar_type(problem.sizes.max() - 1))
+        whole = np.repeat(fixed[:, None], len(particles), axis=1)
+        whole[self.unknown] = values
+        tables = itertools.chain.from_iterable(map(Stack.tables, problem.barren))
+        for (*parents, child), table in sorted(tables, key=lambda t: problem.depths[t.scope[-1]]):
+            points = random_bits(seed, particles, np.uint32(child)) >> 1
+            whole[child] = (to_thresholds(table)[(*whole[parents], ...)] <= points[:, None]).sum(
+                1
+            ) - 1
+        return whole
+
+    def _tables(self, wide: Sequence[Stack]) -> FactorGraph:
+        alone = [
+            (np.flatnonzero(self.sizes == size)[:, None], size) for size in np.unique(self.sizes)
+        ]
+        batches: list[Any] = [(stack.scopes, stack.values - _peaks(stack)) for stack in wide]
+        return FactorGraph(self.sizes, batches + [(v, np.zeros((len(v), n))) for v, n in alone])
+
+
+def _with_coin(problem: Problem) -> Problem:
+    """One more variable, which changes nothing, so that there is something to anneal."""
+    coin = np.array([len(problem.sizes)])
+    arrays = {"sizes": 2, "kept": True, "fixed": FREE, "depths": 0, "sweep": coin}
+    longer = {name: np.append(getattr(problem, name), last) for name, last in arrays.items()}
+    fair = Stack(coin, coin[None], np.log([[0.5, 0.5]]))
+    return dataclasses.replace(problem, coupled=[*problem.coupled, fair], **longer)
+
+
+def _peaks(stack: Stack) -> np.ndarray:
+    return stack.values.max(axis=tuple(range(1, stack.values.ndim)), keepdims=True)
+
+
+def _softened(logs: Sequence[Stack], count: int) -> list[Stack]:
+    """A zero costs more than its variables could gain from all their other tables."""
+    ranges, gains = [], np.zeros(count)
+    for stack in logs:
+        flat = stack.flat()
+        ranges.append(flat.max(axis=1) - flat.min(axis=1, where=flat > -np.inf, initial=np.inf))
+        gains += np.bincount(stack.scopes.ravel(), ranges[-1].repeat(len(stack.shape)), count)
+
+    def soften(stack: Stack, own: np.ndarray) -> Stack:
+        penalty = own + np.minimum(_PENALTY + gains[stack.scopes].max(axis=1), _MOST_PENALTY)
+        floor = _peaks(stack) - penalty.reshape(-1, *[1] * len(stack.shape))
+        return stack._replace(values=np.maximum(stack.values, floor))
+
+    return merge_stacks(map(soften, logs, ranges))
+
+
+def _in_layers(unknown: np.ndarray, pairs: Sequence[Stack]) -> tuple[Int[np.ndarray, " v"], int]:
+    """The spins as two layers and the size of the first, if they are so joined; otherwise 0."""
+    if not pairs:
+        return unknown, 0
+    edges = np.searchsorted(unknown, pairs[0].scopes)
+    graph = Ising(edges, 0.0, np.zeros(len(unknown))).structure
+    order = sweep_order(graph)
+    is_hidden = order.keys[order.slots, -1] > 0
+    num_visible = int((~is_hidden).sum())
+    is_dense = len(edges) >= max(_DENSE * num_visible * is_hidden.sum(), 8 * len(unknown))
+    if is_dense and (is_hidden[edges].sum(axis=1) == 1).all():
+        return unknown[np.argsort(is_hidden, kind="stable")], num_visible
+    return unknown, 0
+
+
+def _spins(pairs: Sequence[Stack], count: int, num_visible: int) -> EnergyModel:
+    edges, logs = pairs[0][1:] if pairs else (np.empty((0, 2), np.int64), np.empty((0, 2, 2)))
+    both = logs[:, 1, 1] - logs[:, 1, 0] - logs[:, 0, 1] + logs[:, 0, 0]
+    each = np.column_stack([logs[:, 1, 0], logs[:, 0, 1]]) - logs[:, :1, 0]
+    if not num_visible:
+        fields = np.bincount(edges.ravel(), (each / 2 + both[:, None] / 4).ravel(), count)
+        return Ising(edges, both / 4, fields)
+    weights = np.zeros((num_visible, count - num_visible))
+    np.add.at(weights, (edges.min(axis=1), edges.max(axis=1) - num_visible), both)
+    return RBM(weights, *np.split(np.bincount(edges.ravel(), each.ravel(), count), [num_visible]))
