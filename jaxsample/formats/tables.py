@@ -57,7 +57,8 @@ def _without_headings(frame: pd.DataFrame) -> pd.DataFrame:
     is_heading = np.full(len(frame), frame.shape[1] > 1)
     for name, column in frame.items():
         if is_heading.any():  # where files were joined
-            is_heading &= column.isin([t for t in column.cat.categories if t.strip() == name])
+            spellings = [text for text in column.cat.categories if text.strip() == name]
+            is_heading &= column.isin(spellings).to_numpy()
     if len(repeats := frame.index[is_heading]):
         warn(repeats[0], f"Repeats of the header ({len(repeats):,}) are left out.")
     elif _starts_with_units(frame):
