@@ -1,33 +1,32 @@
 """What the stepped sweep changes, and what the warm-up and learned priors gain.
 
 Usage: python -m benchmarks.lda.quality {steps,defaults} [CORPUS:K ...]
+       python -m benchmarks.lda.quality planted [DOCUMENTSxLENGTH:K ...]
 
-The corpus "short" is KOS with about 6 tokens left in each document; "long" is KOS joined into 5.
+The corpora "6" and "2" are the first third of KOS, cut into documents of so many tokens.
 """
 
 import sys
 
 import jax
 import numpy as np
-from scipy import sparse
+from scipy import optimize, sparse
 
 import jaxsample as js
 from benchmarks.harness import KEY, heading, row
 from benchmarks.lda.fit import FIXED_PRIORS, load, score
 from jaxsample.lda.model.evaluation import perplexity_of
 
-NUM_SWEEPS, NUM_SEEDS = 50, 6
+NUM_SWEEPS, NUM_SEEDS = 100, 5
 
 
 def reshaped(name: str) -> js.lda.Corpus:
-    if name not in ("short", "long"):
+    if not name.isdigit():
         return load(name)
-    cells = load("kos").counts.tocoo()
+    cells = load("kos").counts[:1143].tocoo()
     documents, words = (index.repeat(cells.data) for index in cells.coords)
-    if name == "short":
-        documents = 24 * documents + np.random.RandomState(0).randint(24, size=len(words))
-    else:
-        documents = documents * 5 // cells.shape[0]
+    words = words[np.lexsort((np.random.RandomState(0).rand(len(words)), documents))]
+    documents = np.arange(len(words)) // int(name)
     return js.lda.Corpus.from_counts(sparse.coo_array((np.ones_like(words), (documents, words))))
 
 
@@ -64,18 +63,38 @@ def compare_defaults(name: str, num_topics: int) -> None:
     row(name, num_topics, averaged(warm_up=0, **fixed), averaged(**fixed), averaged())
 
 
+def compare_planted(shape: str, num_topics: int) -> None:
+    """A topic is found if the one matched with it lies within a Hellinger distance of 0.4."""
+    num_documents, length = map(int, shape.split("x"))
+    truth = {"alpha": 0.02, "beta": 0.01}
+    planted = js.lda.generate(KEY, num_documents, 2000, num_topics, length, **truth)
+
+    def found(**options: object) -> str:
+        model = js.lda.fit(KEY, planted.corpus, num_topics, num_chains=3, **options)
+        counts = []
+        for chain in model.state.chains:
+            squares = 1 - np.sqrt(planted.topic_word) @ np.sqrt(chain.topic_word()).T
+            counts.append((squares[optimize.linear_sum_assignment(squares)] < 0.4**2).sum())
+        return ", ".join(map(str, counts))
+
+    row(shape, num_topics, found(warm_up=0, learn_priors=False, **truth), found())
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case ["steps", *cells]:
-            compare = compare_steps
+            compare, usual = compare_steps, "kos:20 ap:100 6:20 2:20"
             heading(
                 "Stepped against exact", "Corpus", "K", "Log joint a token: exact", "Stepped",
                 "Perplexity: exact", "Stepped",
             )  # fmt: skip
         case ["defaults", *cells]:
-            compare = compare_defaults
+            compare, usual = compare_defaults, "kos:20 ap:100 6:20"
             heading("Held-out perplexity", "Corpus", "K", "Plain", "Warm-up", "And learned priors")
+        case ["planted", *cells]:
+            compare, usual = compare_planted, "3000x50:100 15000x4:50 400x300:30"
+            heading("Planted topics found", "Documents", "K", "Plain, true priors", "Defaults")
         case _:
             sys.exit(__doc__)
-    for cell in cells or ["kos:20", "ap:100", "short:20", "long:20"]:
+    for cell in cells or usual.split():
         compare(cell.split(":")[0], int(cell.split(":")[1]))

@@ -115,7 +115,8 @@ def cores_as_devices(count: int) -> Mesh | None:
     try:
         from jaxlib.xla_client import make_cpu_client
 
-        devices = make_cpu_client(num_devices=count).local_devices()
+        client: Any = make_cpu_client(num_devices=count)
+        devices = client.local_devices()
     except Exception:  # there is no telling how a later JAX will refuse
         return None
     return Mesh(devices, (AXIS,)) if _compiles(devices[0], lambda x: x, {}) else None

@@ -83,10 +83,10 @@ def reference_sweep(seed, counts, layout, assignments, alpha, beta, seeds):
         own = np.arange(groups.width) == topics[i, None]
         weights = (n_dk[documents[i]] - own + groups.pad(alpha)) * (n_wk[words[i]] - own + beta)
         weights /= n_k - own + counts.shape[1] * beta
-        others = np.where(own, 0, weights).reshape(len(i), groups.size, groups.count)
+        others = np.where(own, 0, weights).reshape(len(i), groups.size, groups.number)
         group = draw(np.column_stack([others.sum(axis=1), weights[own]]), bits[1])
-        member = draw(others[np.arange(len(i)), :, group % groups.count], bits[0])
-        new = np.where(group == groups.count, topics[i], member * groups.count + group)
+        member = draw(others[np.arange(len(i)), :, group % groups.number], bits[0])
+        new = np.where(group == groups.number, topics[i], member * groups.number + group)
         for table, rows in (n_dk, documents[i]), (n_wk, words[i]):
             np.add.at(table, (rows, topics[i]), -1)
             np.add.at(table, (rows, new), +1)

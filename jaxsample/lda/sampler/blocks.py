@@ -77,10 +77,11 @@ def lay_out(
         lanes = TILE * -(-int(block_sizes.max()) // (steps * TILE))
     _require_indices(shape, lanes)
     size = shape.parts_per_device * num_devices, parts * steps, lanes
-    dtypes = (np.min_scalar_type(shape.parts_per_device * t.rows_per_part - 1) for t in tables)
-    tokens = Tokens(
-        *(_aligned_zeros(size, dtype) for dtype in dtypes), np.zeros(size[:2], np.uint32)
-    )
+    rows = [
+        _aligned_zeros(size, np.min_scalar_type(shape.parts_per_device * table.rows_per_part - 1))
+        for table in tables
+    ]
+    tokens = Tokens(rows[0], rows[1], sizes=np.zeros(size[:2], np.uint32))
     layout = Layout(shape, tokens, seeds, documents, words, np.empty(size, np.uint32))
     layout.numbers[parts:] = num_tokens
     _fill(layout, counts, lengths)
@@ -105,7 +106,7 @@ def _require_indices(shape: Shape, num_lanes: int) -> None:
         table.rows_per_part * Table.zeros(1, table.largest, shape.groups, np).packed.size
         for table in (shape.documents, shape.words)
     )
-    sums = 0 if shape.is_tiled else num_lanes * shape.groups.count
+    sums = 0 if shape.is_tiled else num_lanes * shape.groups.number
     cells = shape.parts_per_device * max(sums, *tables)
     require_count("The number of cells in a table on one device", cells, most=2**31 - 1)
 

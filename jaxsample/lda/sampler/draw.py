@@ -55,7 +55,7 @@ def draw_topics(
     stay = stage(lambda: unfused(weigh(functools.partial(_read_one, groups, old), 1)))
 
     # Up the tree. A level is flat, token after token, so each sum is one long vectorised loop.
-    fours, twos = divmod((groups.count // _ROOT_RADIX).bit_length() - 1, 2)
+    fours, twos = divmod((groups.number // _ROOT_RADIX).bit_length() - 1, 2)
     radices = [4] * fours + [2] * twos
     levels = [entrants]
 
@@ -78,8 +78,8 @@ def draw_topics(
         children = [weight(take(level, node * radix + i)) for i in range(radix - 1)]
         passed, point = _locate(point, children)
         node = node * radix + passed
-    topic = (take(entrants, node) & last_bits) * groups.count + lax.rem(
-        node, np.uint32(groups.count)
+    topic = (take(entrants, node) & last_bits) * groups.number + lax.rem(
+        node, np.uint32(groups.number)
     )
     # Rounding can carry the point just past the last real topic.
     return lax.select(child == _ROOT_RADIX, old, lax.min(topic, np.uint32(groups.num_topics - 1)))
@@ -105,12 +105,12 @@ def _play_groups(
     groups: Groups, weigh: Weigh, old: Array, uniform: Array, last_bits: np.uint32
 ) -> UInt32[Array, "tokens groups"]:
     """Each group's weight without the token's old topic, with its winner in the last bits."""
-    shape = len(old), groups.count
+    shape = len(old), groups.number
     own = lax.broadcast_in_dim(old, shape, [0]) - lax.broadcasted_iota(np.uint32, shape, 1)
 
     def weight(member: int) -> Array:
         weights = unfused(weigh(functools.partial(_read_members, groups, member), 0))
-        is_own = lax.eq(own, np.uint32(member * groups.count))
+        is_own = lax.eq(own, np.uint32(member * groups.number))
         return lax.select(is_own, lax.full_like(weights, 0), weights)
 
     weights = [weight(member) for member in range(groups.size)]
@@ -124,7 +124,7 @@ def _read_members(groups: Groups, member: int, table: Table | Array, rows: Any) 
         return table.members(rows, member)
     table = table.reshape(-1, groups.width)
     whole = table if rows is None else take(table, rows)
-    return lax.slice_in_dim(whole, member * groups.count, (member + 1) * groups.count, axis=1)
+    return lax.slice_in_dim(whole, member * groups.number, (member + 1) * groups.number, axis=1)
 
 
 def _read_one(groups: Groups, topics: Array, table: Table | Array, rows: Any) -> Array:

@@ -74,7 +74,10 @@ def infer_counts(
     proportions = np.empty((num_documents, groups.num_topics))
 
     def infer(batch: slice) -> int:
-        tokens, sweeps = _in_steps(counts[batch], num_lanes), np.uint32([burn_in, num_sweeps])
+        tokens, sweeps = (
+            _in_steps(counts[batch], num_lanes),
+            np.array([burn_in, num_sweeps], np.uint32),
+        )
         longest = 2**16 - 1 if lengths[batch].max() < 2**16 else 2**31 - 1  # few compiled shapes
         shape = groups, capacity // _SHORTEST_DOCUMENT + 1, longest
         sums = fetch(

@@ -135,8 +135,8 @@ class Layout:
             share = table.packed.reshape(len(topics) // shape.parts_per_device, -1)
             for block in zip(blocks, steps, strict=True):
                 filled = np.arange(topics.shape[2]) < self.tokens.sizes[block][:, None]
-                fields = (field[block].astype(np.uint32) for field in (rows, topics))
-                cells, additions = table.changes(*fields, filled)
+                row, topic = (field[block].astype(np.uint32) for field in (rows, topics))
+                cells, additions = table.changes(row, topic, filled)
                 np.add.at(share[part // shape.parts_per_device], cells.ravel(), additions.ravel())
 
         documents, words = (

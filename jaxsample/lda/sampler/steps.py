@@ -126,8 +126,8 @@ def _run_tiled(
         draw = conditional(carry[1])
 
         def batch_at(slot: Array) -> Batch:
-            fields = (_window(field, slot, tile) for field in (*flat[:2], old))
-            return Batch(*fields, slot + lax.iota(np.uint32, tile))
+            documents, words, topics = (_window(field, slot, tile) for field in (*flat[:2], old))
+            return Batch(documents, words, topics, slot + lax.iota(np.uint32, tile))
 
         def draw_tile(number: Array, new: Array) -> Array:
             batch = stage(lambda: batch_at(first + number * tile))
@@ -186,7 +186,7 @@ def _loop(count: Any, body: Callable, carry: Any) -> Any:
     """A loop with an unsigned counter. XLA clamps every index, and these need half the clamp."""
     count = lax.convert_element_type(count, np.uint32)
 
-    def turn(state: tuple[Array, Any]) -> tuple[Array, Any]:
+    def turn(state: tuple[Any, Any]) -> tuple[Any, Any]:
         return state[0] + 1, body(*state)
 
     return lax.while_loop(lambda state: state[0] < count, turn, (np.uint32(0), carry))[1]

@@ -20,23 +20,23 @@ _LARGEST_GROUP = 8
 
 
 class Groups(NamedTuple):
-    """How the topics are grouped: topic k is member `k // count` of group `k % count`."""
+    """How the topics are grouped: topic k is member `k // number` of group `k % number`."""
 
     num_topics: int
 
     @property
-    def count(self) -> int:
+    def number(self) -> int:
         least = -(-self.num_topics // _LARGEST_GROUP)
         return max(_FEWEST_GROUPS, 1 << (least - 1).bit_length())
 
     @property
     def size(self) -> int:
-        return -(-self.num_topics // self.count)
+        return -(-self.num_topics // self.number)
 
     @property
     def width(self) -> int:
         """The number of topics with padding."""
-        return self.count * self.size
+        return self.number * self.size
 
     def pad(self, table: np.ndarray) -> np.ndarray:
         """`table` as float32, with zeros for the padding topics of its last axis."""
@@ -65,7 +65,7 @@ class Table:
         word, field = divmod(member, 32 // self.bits)
         whole = take(self.packed.reshape(-1, _row_length(self.bits, self.groups)), rows)
         words = lax.slice_in_dim(
-            whole, word * self.groups.count, (word + 1) * self.groups.count, axis=1
+            whole, word * self.groups.number, (word + 1) * self.groups.number, axis=1
         )
         return self._field(words, np.uint32(field * self.bits))
 
@@ -90,7 +90,7 @@ class Table:
     def unpack(self) -> Integer[Any, "rows width"]:
         """The counts as a plain array of JAX or of NumPy, whichever `packed` is."""
         length = _row_length(self.bits, self.groups)
-        words = self.packed.reshape(-1, length // self.groups.count, 1, self.groups.count)
+        words = self.packed.reshape(-1, length // self.groups.number, 1, self.groups.number)
         shifts = np.arange(0, 32, self.bits, dtype=np.uint32)[:, None]
         counts = words >> shifts & np.uint32(2**self.bits - 1)
         return counts.reshape(-1, length * len(shifts))[:, : self.groups.width].view(np.int32)
@@ -100,16 +100,16 @@ class Table:
         mask = np.uint32(2**self.bits - 1)
         sums = [(words >> shift & mask).sum(0, np.uint32) for shift in range(0, 32, self.bits)]
         by_field = words.__array_namespace__().stack(
-            [each.reshape(-1, self.groups.count) for each in sums], axis=1
+            [each.reshape(-1, self.groups.number) for each in sums], axis=1
         )
         return by_field.ravel()[: self.groups.width].astype(np.int32)
 
     def _locate(self, rows: Array, topics: Array) -> tuple[Array, Array]:
-        group_bits, field_bits = (n.bit_length() - 1 for n in (self.groups.count, 32 // self.bits))
-        member, group = topics >> group_bits, topics & self.groups.count - 1
+        group_bits, field_bits = (n.bit_length() - 1 for n in (self.groups.number, 32 // self.bits))
+        member, group = topics >> group_bits, topics & self.groups.number - 1
         word, field = member >> field_bits, member & 32 // self.bits - 1
         first = rows * _row_length(self.bits, self.groups)
-        return first + word * self.groups.count + group, field * self.bits
+        return first + word * self.groups.number + group, field * self.bits
 
     def _field(self, words: Array, shifts: Any) -> Array:
         if self.bits == 32:
@@ -123,4 +123,4 @@ class Table:
 
 
 def _row_length(bits: int, groups: Groups) -> int:
-    return -(-groups.size * bits // 32) * groups.count
+    return -(-groups.size * bits // 32) * groups.number

@@ -7,7 +7,7 @@ count, estimate or score includes them.
 import functools
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import TYPE_CHECKING, NamedTuple, Self, cast
 
 import numpy as np
 
@@ -118,7 +118,7 @@ def _column(word: Hashable, corpus: "Corpus") -> int:
     if corpus.tokenizer and isinstance(word, str) and word not in corpus.vocabulary:
         spellings = corpus.tokenizer.count([word])[1]
         word = spellings[0] if len(spellings) == 1 else word
-    return int(corpus.vocabulary.get_loc(word)) if word in corpus.vocabulary else -1
+    return cast(int, corpus.vocabulary.get_loc(word)) if word in corpus.vocabulary else -1
 
 
 def _as_seeds(words: np.ndarray, topics: np.ndarray, amounts: np.ndarray) -> Seeds:

@@ -152,8 +152,8 @@ class Trainer:
         """The inverse of `fetched`. Without seeds, sweep 0 is what `collapsed.init` gives."""
         layout, groups = self._layout, self._layout.shape.groups
         topics = layout.spread(chain.assignments) if done else self._first_topics(number)
-        tables = layout.count(topics)
-        sums = []
+        documents, words = layout.count(topics)
+        sums: list[Any] = []
         for partition, shape, values in (
             (layout.documents, layout.shape.documents, chain.doc_topic_sum),
             (layout.words, layout.shape.words, chain.topic_word_sum.T),
@@ -161,8 +161,9 @@ class Trainer:
             sums.append(np.zeros((len(topics) * shape.rows_per_part, groups.width), np.float32))
             if done > self._settings.burn_in:
                 sums[-1][partition.rows(), : groups.num_topics] = values
-        totals = min(tables, key=lambda table: table.packed.size).column_sums()
-        running = Running(CollapsedState(topics, *tables, totals, np.uint32(done)), *sums)
+        totals = min(documents, words, key=lambda table: table.packed.size).column_sums()
+        fields: list[Any] = [topics, documents, words, totals, np.uint32(done)]
+        running = Running(CollapsedState(*fields), *sums)
         return jax.tree.map(lambda spec, part: place(self._mesh, part, spec), RUNNING, running)
 
     def _first_topics(self, number: int) -> np.ndarray:
