@@ -1,5 +1,6 @@
 """The temperatures of an annealing run, from the sizes of a model's interactions."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,9 @@ from jaxsample.core import portable
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.codes import is_traced
 from jaxsample.models.energy.base import EnergyModel
+from jaxsample.models.factors import peak
+
+_quantile = functools.partial(np.quantile, method="nearest")
 
 _HOT, _COLD, _COLD_BOND = 0.8, 12.0, 3.0
 _SOFT, _PENALTIES = 0.9, (2.5, 24.0)
@@ -24,20 +28,15 @@ def default_betas(
     A variable's neighbours pull on it with a root mean square `pull`. A glass begins to freeze at
     beta = 1 / pull, and little moves once beta is many times that, or once its weak bonds hold.
     """
-    squares, bonds = np.zeros(len(model)), [np.zeros(0)]
-    for scopes, tables in model.log_tables():
-        if scopes.shape[1] > 1 and len(scopes):
-            bonds.append(np.broadcast_to(_strengths(tables, scopes.shape[1]), len(scopes)))
-            squares += np.bincount(
-                scopes.ravel(), bonds[-1].repeat(scopes.shape[1]) ** 2, len(model)
-            )
-    pulls, strengths = (x[x > 0] for x in (np.sqrt(squares), np.concatenate(bonds)))
-    if not len(pulls):
+    batches = [(s, _strengths(t, s)) for s, t in model.log_tables() if s.shape[1] > 1 and len(s)]
+    strong = _pulls([(scopes, most) for scopes, (most, _) in batches])
+    if not len(strong):
         return np.full(num_sweeps, coldest)
-    weak, strong = np.quantile(pulls, [0.1, 0.9], method="nearest")
-    cold = min(_COLD / weak, _COLD_BOND / np.quantile(strengths, 0.1, method="nearest"), coldest)
+    weak = _pulls([(scopes, usual) for scopes, (_, usual) in batches])
+    bonds = np.concatenate([usual[usual > 0] for _, (_, usual) in batches])
+    cold = min(_COLD / _quantile(weak, 0.1), _COLD_BOND / _quantile(bonds, 0.1), coldest)
     num_quenched = min(num_sweeps, 2 + int(_QUENCH * num_sweeps))
-    cooling = geometric(min(_HOT / strong, cold), cold, num_sweeps - num_quenched)
+    cooling = geometric(min(_HOT / _quantile(strong, 0.9), cold), cold, num_sweeps - num_quenched)
     return np.append(cooling, geometric(cold, coldest, num_quenched + 1)[1:])
 
 
@@ -69,8 +68,21 @@ def geometric(first: float, last: float, count: int) -> Float64[np.ndarray, " co
     return portable.exp(high - (high - low) * (np.arange(count)[::-1] / max(1, count - 1)))
 
 
-def _strengths(tables: np.ndarray, order: int) -> np.ndarray:
-    """Half the range of each table's finite entries: |J| for two spins."""
-    flat = tables.reshape(-1, np.prod(tables.shape[-order:])).T.copy()
-    lowest = flat.min(axis=0, where=flat > -np.inf, initial=np.inf)
-    return np.maximum(flat.max(axis=0) - lowest, 0) / 2
+def _strengths(tables: np.ndarray, scopes: np.ndarray) -> np.ndarray:
+    """Half of how far each table's finite entries fall below its best, at most and typically.
+
+    The second is the geometric mean of the most and the least. For two spins both are |J|.
+    """
+    flat = tables.reshape(-1, np.prod(tables.shape[-scopes.shape[1] :])).T.copy()
+    falls = (peak(flat, axis=0) - flat) / 2
+    most = falls.max(axis=0, where=falls < np.inf, initial=0)
+    least = np.minimum(most, falls.min(axis=0, where=falls > 0, initial=np.inf))
+    return np.broadcast_to([most, np.sqrt(most * least)], (2, len(scopes)))
+
+
+def _pulls(batches: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """The root of the sum of each variable's squared strengths, where that is not 0."""
+    members = [np.zeros(0, np.int64), *(scopes.ravel() for scopes, _ in batches)]
+    squares = [np.zeros(0), *(x.repeat(scopes.shape[1]) ** 2 for scopes, x in batches)]
+    totals = np.bincount(np.concatenate(members), np.concatenate(squares))
+    return np.sqrt(totals[totals > 0])
