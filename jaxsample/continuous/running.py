@@ -6,7 +6,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float64
 
-from jaxsample.continuous import kernel as hybrid
+from jaxsample.continuous.kernel import sample
 from jaxsample.continuous.plan import HybridPlan
 from jaxsample.runtime.chunks import Chunks
 from jaxsample.runtime.devices import AXIS
@@ -20,7 +20,7 @@ _MOST_VALUES = 2**24
 """A value takes eight bytes here, and even the shortest run fetches a whole chunk."""
 
 
-class HybridBatches:
+class HybridRunner:
     """A plan on the current mesh. Each device makes its own stretch of a chunk."""
 
     def __init__(self, plan: HybridPlan) -> None:
@@ -37,10 +37,8 @@ class HybridBatches:
         self, key: np.ndarray, count: int, observed: np.ndarray | None
     ) -> tuple[Float64[np.ndarray, "variable draw"], Float64[np.ndarray, " draw"]]:
         """The first `count` draws, and their log weights."""
-        mesh, outputs = (
-            self._chunks.mesh,
-            (np.empty((self._plan.num_variables, count)), np.empty(count)),
-        )
+        mesh = self._chunks.mesh
+        outputs = np.empty((self._plan.num_variables, count)), np.empty(count)
 
         def fill(where: slice) -> None:
             with jax.enable_x64():  # the setting is local to a thread
@@ -58,7 +56,7 @@ def _draw(
     key: Array, plan: HybridPlan, start: Array, observed: Array | None, *, lanes: int
 ) -> tuple[Array, Array]:
     def by_variable(first: Array) -> tuple[Array, Array]:
-        drawn = hybrid.sample(key, plan, first + jnp.arange(lanes, dtype=jnp.uint32), observed)
+        drawn = sample(key, plan, first + jnp.arange(lanes, dtype=jnp.uint32), observed)
         return drawn.values.T, drawn.log_weights
 
     # A user's function may sort or scatter, which one native routine cannot.

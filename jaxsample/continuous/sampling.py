@@ -13,7 +13,7 @@ from jaxsample.continuous.conditioning import Conditioned, ExactSums, condition
 from jaxsample.continuous.network import HybridNet
 from jaxsample.continuous.nodes import Functions
 from jaxsample.continuous.plan import HybridPlan, lay_out
-from jaxsample.continuous.running import HybridBatches
+from jaxsample.continuous.running import HybridRunner
 from jaxsample.continuous.unreached import guarded
 from jaxsample.core.bits import Purpose, derive, host_key
 from jaxsample.core.checks import require_choice
@@ -22,7 +22,7 @@ from jaxsample.models.evidence import Findings
 from jaxsample.models.factors import log
 from jaxsample.models.findings import Likelihood
 from jaxsample.networks import arguments
-from jaxsample.networks.independent import samplers as tables
+from jaxsample.networks.independent import samplers
 from jaxsample.results.estimators import Weighted
 from jaxsample.results.mixing import some_names
 from jaxsample.results.samples import Samples
@@ -51,7 +51,7 @@ def _also_for_hybrids(for_tables: F) -> Callable[[Callable[..., Any]], F]:
     return extend
 
 
-@_also_for_hybrids(tables.forward)
+@_also_for_hybrids(samplers.forward)
 def forward(
     key: Any,
     net: HybridNet,
@@ -65,11 +65,11 @@ def forward(
     key, net = host_key(key), net if do is None else net.intervene(do)
     count = _require_draws(net, num_draws, least=0)
     with using(mesh):
-        values, _ = _draw(key, net, _batches(net, False), count, None)
+        values, _ = _draw(key, net, _runner(net, False), count, None)
     return Samples(net.domain, values.T, frozenset())
 
 
-@_also_for_hybrids(tables.importance)
+@_also_for_hybrids(samplers.importance)
 def importance(
     key: Any,
     net: HybridNet,
@@ -115,11 +115,11 @@ def _weighted(
     fixed, ranged = sorted(seen - absorbed), sorted(likelihoods.keys() - absorbed)
     is_exact = not (fixed or ranged)
     lift = lift and not is_exact
-    batches = (
-        HybridBatches(lay_out(given.nodes, len(net), lift=lift)) if given else _batches(net, lift)
+    runner = (
+        HybridRunner(lay_out(given.nodes, len(net), lift=lift)) if given else _runner(net, lift)
     )
     observed = np.where(np.isin(np.arange(len(net)), fixed), observed, np.nan)
-    values, densities = _draw(key, net, batches, count, observed)
+    values, densities = _draw(key, net, runner, count, observed)
     values.flags.writeable = False  # before a user's predicate sees them
     logs = densities + log_absorbed
     for variable in ranged:
@@ -178,14 +178,14 @@ def _require_draws(net: HybridNet, num_draws: Any, least: int) -> int:
 
 
 @cached_plan
-def _batches(net: HybridNet, lift: bool) -> HybridBatches:
-    return HybridBatches(lay_out(net.conditionals, len(net), lift=lift))
+def _runner(net: HybridNet, lift: bool) -> HybridRunner:
+    return HybridRunner(lay_out(net.conditionals, len(net), lift=lift))
 
 
 def _draw(
-    key: np.ndarray, net: HybridNet, batches: HybridBatches, count: int, observed: np.ndarray | None
+    key: np.ndarray, net: HybridNet, runner: HybridRunner, count: int, observed: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    values, logs = batches.draw(key, count, observed)
+    values, logs = runner.draw(key, count, observed)
     if (faulty := np.isnan(logs)).any():
         draw = int(faulty.argmax())
         raise not_a_number(net, values[:, draw], observed, f"at draw {draw:,}")

@@ -49,7 +49,8 @@ def reserve(path: Path, *, updated: bool = False) -> None:
     An `updated` file, such as a checkpoint, is read in order to be rewritten.
     """
     target = Path(os.path.realpath(path))
-    for files in _commands[-1:]:
+    if _commands:
+        files = _commands[-1]
         if target in files.reserved:
             raise FileError(f"Cannot write {path}: it is named for two outputs.")
         files.reserved.add(target)

@@ -148,10 +148,8 @@ def _grid_columns(count: int, edges: np.ndarray) -> int | None:
         return math.isqrt(count)
     strides = np.abs(edges[:, 1] - edges[:, 0])
     columns = int(np.bincount(strides[strides > 1], minlength=1).argmax()) or count
-    fits = (
-        count % columns == 0 and np.isin(strides, (1, columns, columns - 1, count - columns)).all()
-    )
-    return columns if fits else None
+    fits = np.isin(strides, (1, columns, columns - 1, count - columns)).all()
+    return columns if fits and count % columns == 0 else None
 
 
 def _snapped(points: np.ndarray) -> np.ndarray:

@@ -40,29 +40,19 @@ def data_tree(
     arrays: dict[str, tuple[Any, ...]] = {}
     for name, (original, (states, column)) in zip(names, columns.items(), strict=True):
         draws, attrs = column[rows], {"long_name": original}
+        coords |= zip(_AXES, map(np.arange, draws.shape), strict=False)
+        axes = []
         if not states:
-            axes = (*_AXES, *(_claim(f"{name}_dim_{k}", taken) for k in range(draws.ndim - 2)))
-            arrays[name] = (
-                axes,
-                draws.astype(np.int8 if draws.dtype == bool else draws.dtype),
-                attrs,
-            )
-            coords |= zip(axes, map(np.arange, draws.shape), strict=True)
-            continue
-        coords |= zip(_AXES, map(np.arange, draws.shape), strict=True)
-        if indicators:
-            axis = _claim(f"{name}_state", taken)
-            hits = draws[..., None] == np.arange(len(states), dtype=draws.dtype)
-            coords[axis], arrays[name] = (
-                _labels(states),
-                ((*_AXES, axis), hits.view(np.int8), attrs),
-            )
+            axes = [_claim(f"{name}_dim_{k}", taken) for k in range(draws.ndim - 2)]
+            coords |= zip(axes, map(np.arange, draws.shape[2:]), strict=True)
+            draws = draws.astype(np.int8 if draws.dtype == bool else draws.dtype)
+        elif indicators:
+            axes = [_claim(f"{name}_state", taken)]
+            coords[axes[0]] = _labels(states)
+            draws = (draws[..., None] == np.arange(len(states), dtype=draws.dtype)).view(np.int8)
         else:
-            arrays[name] = (
-                _AXES,
-                draws.astype(np.int32),
-                attrs | {"states": _labels(states).tolist()},
-            )
+            draws, attrs["states"] = draws.astype(np.int32), _labels(states).tolist()
+        arrays[name] = (*_AXES, *axes), draws, attrs
     attrs = {"inference_library": "jaxsample", "verdict": verdict.message}
     posterior = xr.Dataset(arrays, coords, attrs)
     if _has_old_arviz():

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key, host_uniforms
 from jaxsample.core.checks import require_between, require_count, require_memory
-from jaxsample.core.display import counted, first_of, html_table, shortened
+from jaxsample.core.display import counted
 from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.core.files import PathLike
 from jaxsample.models.variables import State, Variables
@@ -26,6 +26,7 @@ from jaxsample.results.estimate import Basis, Estimate, Verdict, finite_numbers,
 from jaxsample.results.estimators import Accepted, Estimator, Resampled, Weighted
 from jaxsample.results.inference_data import data_tree
 from jaxsample.results.posterior import Event, Posterior
+from jaxsample.results.preview import first_draws
 from jaxsample.results.weights import WeightSums, resampled_at
 
 if TYPE_CHECKING:
@@ -33,8 +34,6 @@ if TYPE_CHECKING:
     import xarray
 
 Kind = TypeVar("Kind")
-
-_DRAWS_SHOWN, _VARIABLES_SHOWN = 5, 12
 
 
 class NotOfferedError(ArgumentError, AttributeError):
@@ -75,15 +74,7 @@ class Samples(Posterior):
         return f"<{self._title}: {self.verdict}>"
 
     def _repr_html_(self) -> str:
-        shown = range(min(len(self.domain), _VARIABLES_SHOWN))
-        columns = [(self.variables[v], self.columns[v], self.domain.states[v]) for v in shown]
-        columns += [(name, column, ()) for name, column in self._extra_columns.items()]
-        header, *rows = zip(*(_first_cells(*column) for column in columns), strict=True)
-        left_out = (
-            first_of(len(rows), len(self), "draw"),
-            first_of(len(shown), len(self.domain), "variable"),
-        )
-        return html_table(self._title, header, rows, " ".join(left_out).strip(), str(self.verdict))
+        return first_draws(self, self._title, self._extra_columns)
 
     @property
     def _title(self) -> str:
@@ -351,11 +342,3 @@ def _offered(held: object, kind: type[Kind], what: str, makers: str) -> Kind:
     if not isinstance(held, kind):
         raise NotOfferedError(f"These draws have no {what}: only those from {makers} do.")
     return held
-
-
-def _first_cells(name: str, column: np.ndarray, states: Sequence[State]) -> list[str]:
-    """A column's name, and then the states or the numbers of its first draws."""
-    first = np.atleast_2d(column)[0, :_DRAWS_SHOWN].tolist()
-    return [
-        shortened(x) for x in (name, *(states[int(x)] if states else f"{x:.4g}" for x in first))
-    ]

@@ -154,6 +154,18 @@ def test_frequent_changes_do_not_hide_a_state_that_is_seldom_entered(key, is_cus
             assert agrees(run.log_likelihood, total, T)
 
 
+@pytest.mark.slow
+def test_a_shift_that_particles_can_barely_follow_is_within_the_errors_or_refused():
+    net, rng, scores = local_level(0.05, CUSTOM), np.random.default_rng(0), []
+    for seed in range(40):
+        seen = rng.normal(size=160) + rng.uniform(1, 2.4) * (np.arange(160) >= 100)
+        run = js.particle_filter(jax.random.key(seed), net, {"y": seen}, history=True)
+        if run.verdict:
+            errors = run.history.mean("x") - level_of(0.05, seen).means[:, 0]
+            scores.append((errors / run.history.stderr("x")).abs().max())
+    assert max(scores) < 5.5
+
+
 def test_particles_that_lag_behind_a_level_are_not_trusted():
     net = local_level(0.01, CUSTOM)
     for seed, shift in itertools.product(range(4), (0, 1, 1.5, 3)):

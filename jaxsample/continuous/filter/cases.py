@@ -58,10 +58,8 @@ def plan_exact(net: DynamicNet) -> ExactPlan | None:
     sizes = net.domain.sizes
     continuous = np.flatnonzero(sizes == 0).tolist()
     stand_ins = {variable: len(net) + k for k, variable in enumerate(net.carried)}
-    handed_on, numbers = (
-        [v for v in net.carried if sizes[v]],
-        [v for v in net.carried if not sizes[v]],
-    )
+    handed_on = [v for v in net.carried if sizes[v]]
+    numbers = [v for v in net.carried if not sizes[v]]
     matrix = len(continuous) * (len(continuous) + len(numbers))
     most = _MOST_WORK // (len(net) + matrix * (1 + len(continuous) // 8))
     shape = sizes[handed_on].tolist()

@@ -16,7 +16,7 @@ from jaxtyping import Bool, Float64
 
 _KINSHIP_BY_CHANCE, _KINSHIP_BY_WEIGHT, _KINSHIP_KEPT = 0.03, 60, 0.85
 _MOST_KINSHIP, _MOST_PULL = 0.5, 5.0
-_MOST_OF_BOTH = 0.05, 3.6
+_RARE_PULL, _MOST_OF_BOTH = 3.6, 0.03
 _EDGE = 2.7
 """Beyond this pull, few particles lie on the far side of the mean."""
 
@@ -42,7 +42,7 @@ class Degeneracy(NamedTuple):
     def is_lost(self) -> Bool[Array, "*step variable"]:
         """Whether the bias is past what the errors can allow for."""
         kinship, pull = self.kinship, abs(self.pull)
-        both = (kinship > _MOST_OF_BOTH[0]) & (pull > _MOST_OF_BOTH[1])
+        both = (pull > _RARE_PULL) & (kinship * (pull - 3) > _MOST_OF_BOTH)
         return (kinship > _MOST_KINSHIP) | (pull > _MOST_PULL) | both
 
     def updated(
@@ -67,5 +67,7 @@ class Degeneracy(NamedTuple):
         worst, earlier = kinship.max(initial=0), self.kinship.max(initial=0)
         at_edge = jnp.where((abs(pull) > _EDGE).any(), jnp.minimum(20 / ess, 1.5), 0)
         added = 36 * jnp.maximum(worst**2 - earlier**2, 0)
-        bias = jnp.maximum(4 * worst, at_edge)
+        # The further a cloud of relatives is pulled, the further it lags.
+        lag = 4 * kinship * jnp.hypot(1, jnp.maximum(abs(pull) - 1, 0))
+        bias = jnp.maximum(lag.max(initial=0), at_edge)
         return Degeneracy(kinship, pull, bias, self.log_likelihood_variance + added)

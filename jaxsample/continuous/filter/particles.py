@@ -11,10 +11,10 @@ from jax import Array, lax, ops
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Float64, Int32, Shaped
 
-from jaxsample.continuous import kernel as hybrid
 from jaxsample.continuous.filter import resampling
 from jaxsample.continuous.filter.degeneracy import Degeneracy
 from jaxsample.continuous.filter.resampling import Families
+from jaxsample.continuous.kernel import empty_values, visit
 from jaxsample.continuous.plan import FilterPlan
 from jaxsample.core.bits import Purpose, derive
 from jaxsample.core.checks import require_count
@@ -84,7 +84,7 @@ def init(key: Any = None, plan: Any = None, num_particles: Any = None) -> State:
     count = require_count("num_particles", num_particles, least=NUM_BLOCKS, most=MOST_PARTICLES)
     return State(
         time=jnp.int32(0),
-        values=hybrid.empty_values(plan.slices, count),
+        values=empty_values(plan.slices, count),
         log_weights=jnp.zeros(count),
         masses=jnp.full(count, _FULL_MASS, jnp.int32),
         ess=jnp.float64(count),
@@ -129,7 +129,7 @@ def step(
     uneven = state.ess < count * jnp.asarray(resample_below)
     previous, (log_weights, log_unit, *lineage) = lax.cond(uneven, resample, keep)
     is_first, num_nodes = state.time == 0, jnp.size(plan.slices.variables)
-    values, log_weights = hybrid.visit(
+    values, log_weights = visit(
         derive(key, Purpose.FORWARD, time),
         plan.slices,
         (jnp.where(is_first, 0, plan.num_first), jnp.where(is_first, plan.num_first, num_nodes)),

@@ -13,11 +13,7 @@ from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
-from jaxsample.results.estimate import (
-    Estimate,
-    Verdict,
-    warn_unless,
-)
+from jaxsample.results.estimate import Estimate, Verdict, warn_unless
 from jaxsample.results.samples import Samples
 
 if TYPE_CHECKING:
