@@ -1,5 +1,15 @@
 """Draw every variable of a schedule in turn: the loop inside all the network samplers.
 
+For one draw, in NumPy, with `table` indexed by a variable's sources and then by its own state:
+
+    for variable, sources, table in schedule:
+        probabilities = table[tuple(values[sources])]
+        values[variable] = np.searchsorted(np.cumsum(probabilities), uniform(), side="right")
+
+Say that `wet` has the sources `rain` = 1 and `sprinkler` = 0, and that all three are binary. Its
+table lies flat from some offset, and the strides are 4 and 2. So `locate` gives the entry
+offset + 4, where the thresholds of P(wet | 1, 0) start, and `categorical.search` draws from them.
+
 `values` has a row for each slot and a column for each lane, which is a draw or a chain. The lane
 axis is written out, rather than left to `vmap`, so that it is the last one: then a step reads and
 writes whole rows, which vectorises on a CPU and coalesces on a GPU.
@@ -9,10 +19,11 @@ from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import Int32, UInt, UInt32
+from jax.typing import DTypeLike
+from jaxtyping import Int32, UInt, UInt8, UInt32
 
 from jaxsample.core import categorical
-from jaxsample.core.bits import Seed, draw_bits, draw_bits_in_fours
+from jaxsample.core.bits import Seed, draw_bits, draw_bits_in_fours, threefry4
 from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost, add_entries
 from jaxsample.core.indexing import at, put, repeat, stored, take
 from jaxsample.networks.sweep.lookups import Lookups
@@ -30,26 +41,23 @@ def sweep(
     is_wide = schedule.lookups.unroll
 
     def update(step: Array, values: Array) -> Array:
-        bits = bits_of(step)
-        most_states = at(schedule.most_states, step)
+        bits, summed = bits_of(step), at(schedule.summed, step)
 
         def from_one_table() -> Array:
-            return categorical.search(
-                bits,
-                schedule.lookups.entries,
-                locate(schedule.lookups, at(schedule.first_term, step), values),
-                at(schedule.num_states, step)[:, None],
-                depth=32 - lax.clz(most_states - 1),
-                dtype=values.dtype,
-                unroll_to=schedule.unroll_depth,
-            )
+            if is_wide and schedule.in_fours and values.dtype == jnp.uint8:
+                return _search_in_words(seed, schedule, step, lanes, values)
+            rows = locate(schedule.lookups, at(schedule.first_term, step), values)
+            return _search(schedule, step, bits, rows, values.dtype)
 
         def from_terms() -> Array:
-            masses = summed_masses(schedule, step, values)
-            drawn = categorical.pick(bits, masses, most_states, unroll_to=unroll_states(schedule))
+            masses, most_states = (
+                summed_masses(schedule, step, values),
+                at(schedule.most_states, step),
+            )
+            own = bits_of(step) if is_wide else bits  # there, fused with the draw that reads them
+            drawn = categorical.pick(own, masses, most_states, unroll_to=unroll_states(schedule))
             return drawn.astype(values.dtype)
 
-        summed = at(schedule.summed, step)
         if schedule.most_summed_states:
             states = lax.cond(summed, from_terms, from_one_table)
         else:
@@ -60,6 +68,33 @@ def sweep(
     is_short = is_wide and num_steps <= _MOST_UNROLLED_STEPS
     unroll_to = num_steps if is_short else None
     return repeat(num_steps, update, values, unroll_to=unroll_to) if num_steps else values
+
+
+def _search(schedule: Schedule, step: Array, bits: Array, rows: Array, dtype: DTypeLike) -> Array:
+    return categorical.search(
+        bits,
+        schedule.lookups.entries,
+        rows,
+        at(schedule.num_states, step)[:, None],
+        depth=32 - lax.clz(at(schedule.most_states, step) - 1),
+        dtype=dtype,
+        unroll_to=schedule.unroll_depth,
+    )
+
+
+def _search_in_words(
+    seed: Seed, schedule: Schedule, step: Array, lanes: Array, values: UInt8[Array, "slot lane"]
+) -> UInt8[Array, "width lane"]:
+    """The same draw for a GPU: a thread takes four lanes, with one load for each source."""
+    words = lax.bitcast_convert_type(values.reshape(len(values), -1, 4), jnp.uint32)
+    drawn = jnp.uint32(0)
+    for byte, bits in enumerate(
+        threefry4(seed, lanes[::4] >> 2, at(schedule.streams, step)[:, None])
+    ):
+        rows = locate(schedule.lookups, at(schedule.first_term, step), words, byte)
+        drawn |= _search(schedule, step, bits, rows, jnp.uint32) << 8 * byte
+    drawn = lax.bitcast_convert_type(lax.optimization_barrier(drawn), jnp.uint8)
+    return drawn.reshape(len(drawn), -1)
 
 
 def step_bits(
@@ -90,9 +125,9 @@ def step_bits(
 
 
 def locate(
-    lookups: Lookups, row: Array, values: UInt[Array, "slot lane"]
+    lookups: Lookups, row: Array, values: UInt[Array, "slot lane"], byte: int | None = None
 ) -> Int32[Array, "width lane"]:
-    """The entry of each table in a row of lookups that each lane's values select."""
+    """The entry of each table in a row of lookups that each lane's values, or a `byte`, select."""
     first, arity = at(lookups.first, row), at(lookups.arity, row)
     at_once = min(_SOURCES_AT_ONCE, max(1, lookups.most_sources))
 
@@ -100,6 +135,7 @@ def locate(
         for number in (turn * at_once + extra for extra in range(at_once)):
             strides = jnp.where(number < arity, at(lookups.strides, first + number), 0)
             states = take(values, at(lookups.sources, first + number))
+            states = states if byte is None else states >> 8 * byte & 0xFF
             index += strides[:, None] * states.astype(jnp.int32)
         return index
 
