@@ -40,10 +40,12 @@ def sweep_rate(corpus: js.lda.Corpus, num_topics: int) -> float:
 def throughput(topic_counts: tuple[int, ...] = (20, 100, 1024)) -> None:
     """Time default fits, and then sweeps alone, on whatever devices are present."""
     is_cpu = jax.default_backend() == "cpu"
-    sample = js.lda.generate(KEY, 400 if is_cpu else 4_000, NUM_WORDS, 100, 500).corpus
+    sample = js.lda.generate(KEY, 200 if is_cpu else 4_000, NUM_WORDS, 100, 500).corpus
 
     def copies(count: int) -> js.lda.Corpus:
-        return js.lda.Corpus.from_counts(sparse.vstack([sample.counts] * count, format="csr"))
+        return js.lda.Corpus.from_counts(
+            sparse.vstack([sample.counts] * (1 if is_cpu else count), format="csr")
+        )
 
     heading("LDA, default fits at K=100", "Tokens", "Sweeps", "First call, s", "Next call, s")
     for corpus, num_sweeps in ((sample, 200), (copies(50), 100)):

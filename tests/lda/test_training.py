@@ -20,6 +20,7 @@ from jaxsample.lda import collapsed
 from jaxsample.lda.sampler.blocks import lay_out
 from jaxsample.lda.training import training
 from jaxsample.lda.training.priors import warm_beta
+from jaxsample.runtime import tiling
 from jaxsample.runtime.xla import cores_as_devices
 
 CORPUS = js.lda.Corpus.from_counts(random_counts(0, 30, 40, 0.5))
@@ -63,6 +64,16 @@ def test_a_fit_on_many_cores_is_the_pure_sampler_on_one(key, monkeypatch):
     assert np.array_equal(model.state.chains[0].assignments, assignments)
     expected = log_joint(counts, assignments, np.full(4, 0.1), 0.01)
     assert model.state.log_joint[0, -1] == pytest.approx(expected, rel=1e-10)
+
+
+@pytest.mark.slow
+def test_a_fit_is_the_same_with_the_tiling_of_a_gpu(key, monkeypatch):
+    def fit(**options):
+        return js.lda.fit(key, CORPUS, 4, 12, sampler="stepped", **options)
+
+    tiled = fit()
+    monkeypatch.setattr(tiling, "CPU", tiling.GPU)
+    assert_same_chains(js.lda.resume(fit(stop_after=10)), tiled)
 
 
 def test_averaged_estimates_are_the_enumerated_posterior_means(key):

@@ -150,16 +150,17 @@ def _fill(layout: Layout, counts: "csr_array", lengths: np.ndarray) -> None:
     keys_per_part = shape.words.rows_per_part if by_word else 1
 
     def fill_part(part: int) -> None:
-        members = np.flatnonzero(layout.documents.part == part)
+        members = np.flatnonzero((layout.documents.part == part) & (lengths > 0))
         cells, sizes = counts[members], lengths[members]
         # Turning a matrix of one row, with a cell for each token, is a counting sort.
-        words = cells.indices.repeat(cells.data)
+        words = cells.indices[_runs(cells.data)]
         token = np.arange(len(words), dtype=np.uint32)
         row = token, keys[words], np.array([0, len(words)], np.int32)
         order = csr_array(row, shape=(1, shape.num_parts * keys_per_part)).tocsc()
-        numbers = (starts[members] - (sizes.cumsum() - sizes).astype(np.uint32)).repeat(sizes)
+        member = _runs(sizes)
+        numbers = (starts[members] - (sizes.cumsum() - sizes).astype(np.uint32))[member]
         fields = (  # each with a last entry for the empty lanes
-            np.pad(document_rows[members].repeat(sizes), (0, 1)),
+            np.pad(document_rows[members][member], (0, 1)),
             np.pad(word_rows[words], (0, 1)),
             np.append(numbers + token, np.uint32(num_tokens)),
         )
@@ -173,6 +174,13 @@ def _fill(layout: Layout, counts: "csr_array", lengths: np.ndarray) -> None:
                 target[part, turns] = field[chosen].reshape(num_lanes, steps).T
 
     on_all_cores(fill_part, range(shape.num_parts))
+
+
+def _runs(lengths: np.ndarray) -> np.ndarray:
+    """`arange(n).repeat(lengths)` for positive lengths. `repeat` would hold up other threads."""
+    is_first = np.zeros(lengths.sum(), np.int32)
+    is_first[lengths[:-1].cumsum()] = 1
+    return is_first.cumsum(out=is_first)
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -7,7 +7,7 @@ records the trace, shows progress, hears Ctrl-C and writes checkpoints.
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import jax
 import numpy as np
@@ -16,7 +16,14 @@ from jax.sharding import Mesh
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
 from jaxsample.lda.sampler.blocks import STEPS_PER_SWEEP, lay_out, sweep_work
-from jaxsample.lda.sampler.collapsed import CollapsedState, Priors, chain_seed, first_topics
+from jaxsample.lda.sampler.collapsed import (
+    CollapsedState,
+    Priors,
+    chain_seed,
+    first_topics,
+    init,
+    restore,
+)
 from jaxsample.lda.sampler.layout import on_all_cores
 from jaxsample.lda.training import priors, stretches
 from jaxsample.lda.training.arguments import MOST_SWEEPS, require_prior, require_room
@@ -29,7 +36,7 @@ from jaxsample.runtime.devices import alone, cpu_device, current_device, using
 from jaxsample.runtime.shards import fetch, place
 from jaxsample.runtime.tiling import current_tiling
 from jaxsample.runtime.workers import mesh_for_steps, num_cores, progress_bar, spans
-from jaxsample.runtime.xla import cores_as_devices
+from jaxsample.runtime.xla import compiled, cores_as_devices
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -37,6 +44,8 @@ if TYPE_CHECKING:
 _SLOTS_AT_ONCE = 2**17  # temporaries of this size stay in cache
 _CHUNKS_PER_STRETCH = 256  # under a second
 _LEAST_ROUND = 2e5  # in table lookups: a core's share of a round must repay the meeting after it
+
+_init, _restore = compiled(init), compiled(restore)
 
 
 def train(
@@ -149,24 +158,38 @@ class Trainer:
         )
 
     def _started(self, number: int, chain: Chain, done: int) -> Running:
-        """The inverse of `fetched`. Without seeds, sweep 0 is what `collapsed.init` gives."""
+        """The inverse of `fetched`."""
         layout, groups = self._layout, self._layout.shape.groups
-        topics = layout.spread(chain.assignments) if done else self._first_topics(number)
-        documents, words = layout.count(topics)
-        sums: list[Any] = []
+        sums = []
         for partition, shape, values in (
             (layout.documents, layout.shape.documents, chain.doc_topic_sum),
             (layout.words, layout.shape.words, chain.topic_word_sum.T),
         ):
-            sums.append(np.zeros((len(topics) * shape.rows_per_part, groups.width), np.float32))
+            num_rows = len(layout.numbers) * shape.rows_per_part
+            sums.append(np.zeros((num_rows, groups.width), np.float32))
             if done > self._settings.burn_in:
                 sums[-1][partition.rows(), : groups.num_topics] = values
+        running = self._first_state(number, chain, done), *sums
+        return Running(*jax.tree.map(self._place, tuple(RUNNING), running))
+
+    def _place(self, spec: Any, arrays: Any) -> Any:
+        return place(self._mesh, arrays, spec)
+
+    def _first_state(self, number: int, chain: Chain, done: int) -> CollapsedState:
+        """A lone GPU counts far faster than the host. Elsewhere NumPy spares a compilation."""
+        layout, sweep = self._layout, np.uint32(done)
+        on_device = not (layout.shape.is_tiled or layout.shape.is_shared)
+        if on_device and not done and layout.seeds is None:
+            return _init(self._key, self._tokens, np.uint32(number))
+        topics: Any = layout.spread(chain.assignments) if done else self._first_topics(number)
+        if on_device:
+            return _restore(self._tokens, topics, sweep)
+        documents, words = layout.count(topics)
         totals = min(documents, words, key=lambda table: table.packed.size).column_sums()
-        fields: list[Any] = [topics, documents, words, totals, np.uint32(done)]
-        running = Running(CollapsedState(*fields), *sums)
-        return jax.tree.map(lambda spec, part: place(self._mesh, part, spec), RUNNING, running)
+        return CollapsedState(topics, documents, words, totals, cast(Any, sweep))
 
     def _first_topics(self, number: int) -> np.ndarray:
+        """Those of `collapsed.init`, but for the head starts of seeded topics."""
         topics = np.empty(self._layout.numbers.shape, self._layout.topic_dtype)
         seed, flat = chain_seed(self._key, number), topics.ravel()
 
