@@ -20,7 +20,10 @@ _WEAK_TIES, _WEAK_TIES_OF_SPINS = 2.0, 8.0
 transition, so random starts find their modes until the ties are far stronger."""
 _DENSE = 12
 """Tables for each variable."""
-_MOST_SPARSE_ENTRIES, _MOST_DENSE_ENTRIES = 2**16, 2**24
+_LARGE_SPARSE, _LARGE_DENSE = 2**16, 2**22
+"""Entries past which a search makes one run at a time, until it has seen a second phase."""
+_FARTHEST_ORDERED = 24
+"""Tables between two variables. On a wider lattice a run ends as a patchwork of phases."""
 _BETAS, _RUNS_PER_TURN, _MOST_TURNS = (2.0, 5.0, 12.0, 20.0), 4, 24
 _ENTRIES_FOR_LUCK = 2**21
 """What is spent on the wider tables of a dense model, whose modes few starts lead to."""
@@ -31,11 +34,11 @@ _SEED = np.uint32(0), np.uint32(1)
 
 
 def may_have_phases(graph: BeliefPropagation, ties: Float[np.ndarray, " variable"]) -> bool:
-    """Whether to look. On a large sparse model that would take far longer than the chains do."""
+    """Whether there may be several, and runs from random starts could find them."""
     spins = all(stack.shape in ((2,), (2, 2)) for stack in graph.logs)
-    affordable = _MOST_DENSE_ENTRIES if _is_dense(graph) else _MOST_SPARSE_ENTRIES
-    strong = ties.max() >= (_WEAK_TIES_OF_SPINS if spins else _WEAK_TIES)
-    return bool(strong) and graph.num_entries <= affordable
+    if ties.max() < (_WEAK_TIES_OF_SPINS if spins else _WEAK_TIES):
+        return False
+    return not (_is_large(graph) and _is_wide_lattice(graph, int(ties.argmax())))
 
 
 def find_phases(
@@ -68,7 +71,8 @@ def find_phases(
     if _is_dense(graph) and any(len(stack.shape) > 2 for stack in graph.logs):
         fewest = max(fewest, _ENTRIES_FOR_LUCK // (_RUNS_PER_TURN * graph.num_entries))
     for turn, beta in zip(range(1, _MOST_TURNS + 1), itertools.cycle(_BETAS)):
-        record(host_uniforms(_SEED, turn, (_RUNS_PER_TURN, len(states))), beta, 1)
+        count = 1 if _is_large(graph) and len(phases) <= 1 else _RUNS_PER_TURN
+        record(host_uniforms(_SEED, turn, (count, len(states))), beta, 1)
         weights = np.array([phase.log_totals.sum() for phase in phases])
         light = weights.max(initial=-np.inf) - weights
         kept = light < 2 * NEGLIGIBLE  # Bethe's estimate is rough
@@ -82,6 +86,23 @@ def find_phases(
 def _is_dense(graph: BeliefPropagation) -> bool:
     memberships = sum(stack.scopes.size for stack in graph.logs if len(stack.shape) > 1)
     return bool(memberships >= _DENSE * graph.drawn.sum())
+
+
+def _is_large(graph: BeliefPropagation) -> bool:
+    return graph.num_entries > (_LARGE_DENSE if _is_dense(graph) else _LARGE_SPARSE)
+
+
+def _is_wide_lattice(graph: BeliefPropagation, origin: int) -> bool:
+    """Whether every variable has few tables, and some are far from the `origin`."""
+    scopes = [stack.scopes.T for stack in graph.logs if len(stack.shape) > 1]
+    if np.bincount(np.concatenate([scope.ravel() for scope in scopes])).max() >= _DENSE:
+        return False
+    reached = np.arange(len(graph.sizes)) == origin
+    for _ in range(_FARTHEST_ORDERED):
+        before = reached.copy()
+        for scope in scopes:
+            reached[scope[:, before[scope].any(axis=0)]] = True
+    return bool((reached != before).any())
 
 
 def _shifted(graph: BeliefPropagation, run: Beliefs, states: np.ndarray) -> Iterator[Beliefs]:
