@@ -14,6 +14,7 @@ from scipy.special import expit
 import jaxsample as js
 from jaxsample.networks.gibbs.beliefs import BeliefPropagation
 from jaxsample.networks.gibbs.modes import find_modes
+from jaxsample.networks.gibbs.ordered import ordered_starts
 from jaxsample.networks.independent import search
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Request
@@ -99,6 +100,46 @@ def test_a_planted_phase_is_found_and_weighed(key):
     draws = js.gibbs(key, js.MarkovNet.from_arrays([2] * count, [(triples, tables)]), 1000, **TINY)
     assert "jumps" in draws.estimator.traits.description
     assert_marginal(draws, "x0", [1 - up, up])
+
+
+def test_a_state_that_few_starts_lead_to_is_found():
+    """It outweighs all the rest by 30 nats, but pulls only on states that are near it."""
+    rng, count = np.random.default_rng(0), 80
+    planted, fours = rng.integers(2, size=count), np.argsort(rng.random((3500, count)))[:, :4]
+    parities = np.indices([2] * 4).sum(axis=0) + planted[fours].sum(axis=1).reshape(-1, 1, 1, 1, 1)
+    net = js.MarkovNet.from_arrays([2] * count, [(fours, np.exp(0.025 * (-1.0) ** parities))])
+    ((heaviest, *_),) = modes_of(net, np.full(count, 25.0)).found
+    assert abs((heaviest.marginals[1::2].round() == planted).mean() - 0.5) == 0.5
+
+
+def hidden_potts(pairs, size, coupling):
+    """Potts's model with each variable's states shuffled, and a faint field towards label 0."""
+    count = pairs.max() + 1
+    labels = np.argsort(np.random.default_rng(0).random((count, size)))
+    same = labels[pairs[:, 0], :, None] == labels[pairs[:, 1], None, :]
+    fields = np.arange(count)[:, None], np.exp(20 / count * (labels == 0))
+    net = js.MarkovNet.from_arrays([size] * count, [(pairs, np.exp(coupling * same)), fields])
+    return net, labels
+
+
+def test_the_ordered_phase_of_a_large_sparse_model_is_found():
+    """On a random graph of degree 4, the cavity equations put 0.89 of the variables in label 0."""
+    rng = np.random.default_rng(0)
+    pairs = np.concatenate([rng.permutation(1000).reshape(-1, 2) for _ in range(4)])
+    net, labels = hidden_potts(pairs, 8, 1.3)
+    (modes,) = modes_of(net, np.full(1000, 5.2)).found
+    shares = [mode.marginals[labels.ravel() == 0].mean() for mode in modes]
+    assert shares == pytest.approx([0.892, 0.137], abs=0.005)
+
+
+def test_some_chains_start_in_the_order_of_a_lattice_however_its_states_are_numbered():
+    sites = np.arange(900).reshape(30, 30)
+    pairs = np.vstack([np.c_[sites.ravel(), np.roll(sites, 1, axis).ravel()] for axis in (0, 1)])
+    net, labels = hidden_potts(pairs, 5, 1.2)
+    logs, _ = Problem.of(net, Request.of(net).evidence).clamped()
+    starts = labels[np.arange(900), ordered_starts(logs, net.sizes, np.arange(900))]
+    assert (starts == starts[:, :1]).all()
+    assert sorted(starts[:, 0]) == [0, 1, 2, 3, 4]
 
 
 @pytest.mark.slow

@@ -16,10 +16,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Int, UInt, UInt32
 
 from jaxsample.core.bits import Purpose, Seed, derive, random_bits
-from jaxsample.core.indexing import repeat
+from jaxsample.core.indexing import repeat, take
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.gibbs import jumps
 from jaxsample.networks.gibbs.noisy import redraw_causes
+from jaxsample.networks.gibbs.ordered import UNSET
 from jaxsample.networks.gibbs.plan import GibbsPlan
 from jaxsample.networks.gibbs.symmetry_moves import relabel
 from jaxsample.networks.independent.forward import as_draws, as_lanes
@@ -76,10 +77,11 @@ def init(
         return jnp.where(found, values, drawn), found | valid, number + 1
 
     values, found, _ = lax.while_loop(unfinished, try_again, (values, found, jnp.uint32(1)))
-    if plan.ordered_sizes is not None:
-        sizes = jnp.asarray(plan.ordered_sizes)[:, None]
-        ordered = ((lanes // 4) % jnp.maximum(sizes, 1)).astype(values.dtype)
-        values = jnp.where((sizes > 0) & (lanes % 4 == 3), ordered, values)
+    if plan.ordered_starts is not None:
+        turns = (lanes // 4) % jnp.shape(plan.ordered_starts)[0]
+        ordered = take(plan.ordered_starts, turns.astype(jnp.int32)).T
+        chosen = (ordered != UNSET) & (lanes % 4 == 3)
+        values = jnp.where(chosen, ordered.astype(values.dtype), values)
     if plan.jumps is not None:
         values = _in_modes(key, plan.jumps, lanes, values)
     values = by_slot(plan.schedule, values)

@@ -8,6 +8,7 @@ from jaxtyping import Float
 
 from jaxsample.core.bits import host_uniforms
 from jaxsample.networks.gibbs.beliefs import BeliefPropagation, Beliefs
+from jaxsample.networks.gibbs.climbing import summits
 
 APART = 3.0
 """The squared Hellinger distance, summed over variables, that a sweep may fail to cross."""
@@ -25,8 +26,7 @@ _LARGE_SPARSE, _LARGE_DENSE = 2**16, 2**22
 _FARTHEST_ORDERED = 24
 """Tables between two variables. On a wider lattice a run ends as a patchwork of phases."""
 _BETAS, _RUNS_PER_TURN, _MOST_TURNS = (2.0, 5.0, 12.0, 20.0), 4, 24
-_ENTRIES_FOR_LUCK = 2**21
-"""What is spent on the wider tables of a dense model, whose modes few starts lead to."""
+_SUMMITS_TRIED = 8
 _MOST_STATES_TRIED = 16
 _FINDS = 3
 """Until each heavy mode has been found so often, there may well be more (Good 1953)."""
@@ -67,9 +67,9 @@ def find_phases(
     # Starts with all variables alike are all tried, so one find is no hint of more.
     if (most := graph.sizes[graph.drawn].max()) <= _MOST_STATES_TRIED:
         record(np.arange(most)[:, None] == states, 1.0, _FINDS)
-    fewest = len(_BETAS)
     if _is_dense(graph) and any(len(stack.shape) > 2 for stack in graph.logs):
-        fewest = max(fewest, _ENTRIES_FOR_LUCK // (_RUNS_PER_TURN * graph.num_entries))
+        highest = summits(graph.logs, graph.sizes)[:_SUMMITS_TRIED]
+        record(highest[:, graph.owners] == states, 1.0, 1)
     for turn, beta in zip(range(1, _MOST_TURNS + 1), itertools.cycle(_BETAS)):
         count = 1 if _is_large(graph) and len(phases) <= 1 else _RUNS_PER_TURN
         record(host_uniforms(_SEED, turn, (count, len(states))), beta, 1)
@@ -78,7 +78,7 @@ def find_phases(
         kept = light < 2 * NEGLIGIBLE  # Bethe's estimate is rough
         kept[:natural] = True  # chains there need a way out
         complete = bool((np.array(finds)[light < NEGLIGIBLE] >= _FINDS).all())
-        if (complete and turn >= fewest) or kept.sum() > MOST_MODES:
+        if (complete and turn >= len(_BETAS)) or kept.sum() > MOST_MODES:
             break
     return list(itertools.compress(phases, kept)) or [free], complete
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import UInt32
+from jaxtyping import Int, Int32
 
 from jaxsample.models.factors import Stack
 from jaxsample.networks.elimination.posterior import BYTES_TO_DRAW
@@ -38,8 +38,8 @@ class GibbsPlan:
     """Spread over all states of positive probability, so that chains begin far apart."""
     informed_starts: Proposal | None
     """Near the posterior, so that some chains begin in modes too narrow for the others to find."""
-    ordered_sizes: UInt32[ArrayLike, " variable"] | None
-    """The states of each free variable, if some chains are to begin with all of them alike."""
+    ordered_starts: Int32[ArrayLike, "start variable"] | None
+    """States that some chains begin with, where they are not `UNSET`."""
     proposal: Proposal | None
     relabelling: Relabelling | None
     jumps: Jumps | None
@@ -119,8 +119,7 @@ class GibbsRecipe(NamedTuple):
     proposes: bool = False
     """Whether the informed starts also serve as a global move."""
     symmetry: Symmetry | None = None
-    ordered: np.ndarray | None = None
-    """The variables that some chains begin with in the same state."""
+    ordered: Int[np.ndarray, "start variable"] | None = None
     jumps: JumpRecipe | None = None
     findings: Collapsed | None = None
 
@@ -134,12 +133,11 @@ class GibbsRecipe(NamedTuple):
     def lay_out(self, tiling: Tiling, lanes: int) -> GibbsPlan:
         variables, sizes = self.starts.variables, self.starts.sizes
         schedule = build_schedule(self.updates, variables, sizes, lanes=lanes, tiling=tiling)
-        relabelling, ordered = None, None
+        relabelling = None
         if self.symmetry:
             slots = slots_by_variable(schedule, variables)
             relabelling = self.symmetry.lay_out(slots, np.size(schedule.holders), tiling, lanes)
-        if self.ordered is not None:
-            ordered = (sizes[variables] * np.isin(variables, self.ordered)).astype(np.uint32)
+        ordered = None if self.ordered is None else self.ordered[:, variables]
         informed = self.informed_starts.lay_out(tiling, lanes) if self.informed_starts else None
         proposal = informed if self.proposes else None
         flat = self.starts.lay_out(tiling, lanes)

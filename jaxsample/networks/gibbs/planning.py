@@ -11,6 +11,7 @@ from jaxsample.networks.gibbs.beliefs import BeliefPropagation
 from jaxsample.networks.gibbs.jumps import JumpRecipe
 from jaxsample.networks.gibbs.modes import find_modes, hubs_of
 from jaxsample.networks.gibbs.noisy import Collapsed
+from jaxsample.networks.gibbs.ordered import is_potts_like, ordered_starts
 from jaxsample.networks.gibbs.plan import GibbsRecipe, LocalUpdates
 from jaxsample.networks.gibbs.running import ChainLayout
 from jaxsample.networks.gibbs.symmetries import Symmetry, can_relabel, partners
@@ -71,8 +72,9 @@ def gibbs_recipe(request: Request, updates: str) -> tuple[GibbsRecipe, SweepTrai
         compared = partners(problem.unknown[problem.unknown < len(net)], local.ties[: len(net)])
     if not (exact_starts or (candidate and candidate.is_good)):  # those miss no mode
         jumps = _jumps(local, shifts=symmetry is not None, enabled=not textbook)
-        if not (isinstance(net, BayesNet) or with_zeros(local.stacks)):
-            ordered = problem.unknown  # an ordered phase may be out of reach from disorder
+        may_order = not isinstance(net, BayesNet) or is_potts_like(local.stacks)
+        if may_order and not (with_zeros(local.stacks) or local.findings):
+            ordered = ordered_starts(local.stacks, problem.sizes, problem.unknown)
     flat = Eliminator(problem.support(), min(budget, CHEAP_BUDGET), hasty=True)
     recipe = GibbsRecipe(
         local.updates(), _recipe(flat), informed, proposes, symmetry, ordered, jumps, local.findings

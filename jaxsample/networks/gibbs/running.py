@@ -29,10 +29,8 @@ CHECKPOINT_FORMAT = ArchiveFormat("jaxsample.gibbs", 1, "Gibbs checkpoint")
 
 _KERNEL = Kernel(kernel.init, kernel.step, GibbsState(1, 0, None, 0))  # type: ignore[arg-type]
 _OBSERVED = _KERNEL._replace(step=as_one_kernel(kernel.step), is_plain=False)
-_START_WORK = 2**25
-"""Variables drawn for each chain, at most, in search of its start."""
-_FEWEST_ATTEMPTS, _MOST_ATTEMPTS = 2**4, 2**16
-_TRIAL_PART = 32
+_START_WORK = 2**24
+"""Table lookups for each chain, at most, in search of its start."""
 
 
 class ChainLayout:
@@ -41,6 +39,7 @@ class ChainLayout:
     def __init__(self, recipe: GibbsRecipe, num_chains: int) -> None:
         self.variables, self.sizes = recipe.starts.variables, recipe.starts.sizes
         self.work = recipe.work + len(self.variables) / 8
+        self.start_work = sum(s.work for s in (recipe.starts, recipe.informed_starts) if s) + 1
         self.groups = groups = Groups(num_chains, self.work)
         plan = recipe.lay_out(current_tiling(), groups.lanes)
         self.plan: GibbsPlan = place(groups.mesh, plan if groups.lanes % 4 else in_fours(plan))
@@ -60,19 +59,17 @@ class Chains(ChainDriver):
         observed: bool = False,
     ) -> None:
         """If they are `observed`, a user's function may run between their sweeps."""
+        attempts = np.uint32(np.clip(_START_WORK // layout.start_work, 2**4, 2**16))
+        super().__init__(
+            key, _OBSERVED if observed else _KERNEL, layout.plan, layout.groups, attempts
+        )
         self.layout, self._checkpoint = layout, checkpoint
-        stepper, count = _OBSERVED if observed else _KERNEL, layout.groups.num_chains
-        for attempts in _attempts(len(layout.variables), count) if start is None else [0]:
-            super().__init__(key, stepper, layout.plan, layout.groups, np.uint32(attempts))
-            started = self.state(lambda state: state.started)
-            if started.all() or not started.any():
-                break
         if start is not None:
-            fresh = self.state()._replace(started=np.ones(count, bool))
-            values = start[layout.variables].astype(fresh.slots.dtype)
-            values = np.broadcast_to(values, (len(values), count))
+            shape = len(layout.variables), layout.groups.num_chains
+            fresh = self.state()._replace(started=np.ones(shape[1], bool))
+            values = np.broadcast_to(start[layout.variables].astype(fresh.slots.dtype), shape)
             self.restore(self.from_saved(values, fresh, 0), 0)
-        elif not started.all():
+        elif not self.state(lambda state: state.started).all():
             raise BudgetError(
                 f"No state of positive probability was found within the budget of "
                 f"{attempts:,} attempts for each chain. The evidence may be impossible, or "
@@ -118,16 +115,6 @@ class Chains(ChainDriver):
     def from_saved(self, saved: np.ndarray, fresh: GibbsState, num_steps: int) -> GibbsState:
         values = saved[np.asarray(self.plan.schedule.holders)]
         return fresh._replace(slots=values, num_sweeps=np.uint32(num_steps))  # type: ignore[arg-type]
-
-
-def _attempts(num_variables: int, num_chains: int) -> list[int]:
-    """For each chain's start: a trial, and then the whole budget.
-
-    Were the budget enough for every chain, the trial would find several starts among them all.
-    """
-    most = int(np.clip(_START_WORK // num_variables, _FEWEST_ATTEMPTS, _MOST_ATTEMPTS))
-    trial = most // int(np.clip(num_chains // 2, 1, _TRIAL_PART))
-    return sorted({max(_FEWEST_ATTEMPTS, trial), most})
 
 
 def _values(slots: Array, _: GibbsPlan, state: GibbsState) -> Array:
