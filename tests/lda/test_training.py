@@ -171,7 +171,8 @@ def test_the_defaults_find_as_many_topics_as_plain_gibbs_with_the_true_priors(
         overlaps = np.sqrt(topics) @ np.sqrt(planted.topic_word).T
         return (overlaps.max(axis=1) > 0.84).sum()  # a Hellinger distance under 0.4
 
-    assert num_found() >= max(90, num_found(alpha=0.02, warm_up=0, **FIXED))
+    plain = num_found(alpha=0.02, warm_up=0, **FIXED)
+    assert min(num_found(), num_found(alpha=5)) >= max(90, plain)
 
 
 @pytest.mark.parametrize(

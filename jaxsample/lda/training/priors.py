@@ -15,7 +15,7 @@ from jaxsample.lda.sampler.collapsed import PRIOR_RANGE
 from jaxsample.lda.training.likelihood import Census, DirichletMultinomial
 from jaxsample.runtime.devices import cpu_device
 
-_LARGEST_FIRST_BETA = 2.0
+_LARGEST_FIRST_BETA, _LARGEST_WARM_ALPHA = 2.0, 0.1
 _GRID_BITS = 8  # neighbouring values differ by 0.4% to 0.8%
 _LEARNED_RANGE = (1e-6, 1e3)  # a dead topic's alpha would otherwise sink to 0
 _ASCENT_STEPS = 30
@@ -35,6 +35,11 @@ def warm_beta(beta: float, sweep: int, warm_up: int, mean_count: float) -> float
         return beta
     first = min(0.3 * mean_count ** (2 / 3), _LARGEST_FIRST_BETA)
     return max(beta, float(_to_grid(first / 2 ** (sweep / warm_up))))
+
+
+def warm_alpha(alpha: np.ndarray) -> np.ndarray:
+    """What stands in for an alpha that is yet to be learned. Under a heavy one no topics form."""
+    return np.minimum(alpha, _LARGEST_WARM_ALPHA)
 
 
 def learn_priors(census: Census, alpha: np.ndarray, beta: float) -> tuple[np.ndarray, float]:

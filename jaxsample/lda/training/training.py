@@ -208,9 +208,11 @@ class Trainer:
         settings, mean_count = self._settings, self._num_tokens / chain.topic_word_sum.size
         padded = np.arange(stretches.LONGEST).clip(max=len(sweeps) - 1)
         betas = [priors.warm_beta(chain.beta, n, settings.warm_up, mean_count) for n in sweeps]
+        is_warming = settings.learn_priors and sweeps[-1] <= settings.warm_up
+        alpha = priors.warm_alpha(chain.alpha) if is_warming else chain.alpha
         return Stretch(
             length=np.int32(len(sweeps)),
-            priors=Priors.of(self._layout, chain.alpha, chain.beta),
+            priors=Priors.of(self._layout, alpha, chain.beta),
             betas=np.array(betas, np.float32)[padded],
             is_kept=np.array([settings.keeps(sweep) for sweep in sweeps])[padded],
             alpha_sum=np.float32(chain.alpha.sum()),
