@@ -13,6 +13,7 @@ import time
 import jax
 
 import jaxsample as js
+from benchmarks.energy import sweeps
 from benchmarks.harness import HERE, KEY, best_time, heading, row, timed
 from benchmarks.lda import scale as lda_scale
 from benchmarks.networks import ising
@@ -55,11 +56,17 @@ def beside_thrml() -> None:
         ising.compare(shapes, 2 * 10**7 * SCALE, last_only=True)
 
 
+def energy_models() -> None:
+    if importlib.util.find_spec("thrml") is not None:
+        grids = [(32, 4 * SCALE), (32, 64 * SCALE), (256, 8 * SCALE)]
+        sweeps.main(grids, [(784, 128, 128), (784, 512, 128 * SCALE)], 2**24 * SCALE)
+
+
 def main() -> int:
     start = time.monotonic()
     sys.path.insert(0, str(HERE.parent / "tests" / "reproducibility"))
     differing = importlib.import_module("digests").check()
-    for part in (networks, lda_scale.throughput, beside_thrml):
+    for part in (networks, lda_scale.throughput, beside_thrml, energy_models):
         if time.monotonic() - start < SECONDS:
             part()
         else:
