@@ -10,7 +10,7 @@ import collections
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float64, Int, Int16, UInt64
@@ -19,11 +19,14 @@ from jaxsample.learning.structure.constraints import Constraints
 from jaxsample.learning.structure.counting import MOST_MEMBERS, Members
 from jaxsample.learning.structure.scores import BIT, Evidences, Score
 
+Graphs: TypeAlias = Bool[np.ndarray, "parent child order"]
+
 _MARGINS = np.arange(0, 16, 2)
 """Steps, in bits, by which a set may trail the best one that an order allows."""
 _HOPELESS = 15 * BIT
 """A set that trails a subset of itself by this much is dropped: the subset is always on offer."""
-_COVERED, _LEAST_WIDENED, _WIDENED_AT_ONCE = 0.95, 0.005, 6
+_COVERED, _MOST_LIKELY = 0.92, 2**10
+_WIDENED_PER_CHILD, _WIDENED_ON_AVERAGE = 32, 3
 
 
 class ParentSets(NamedTuple):
@@ -94,21 +97,20 @@ class Families:
     def widen(self, rankings: list[Ranking], most_sets: float) -> bool:
         """Score the neighbours of each variable's likeliest sets, and say whether any were new."""
         gaps = [
-            (share, wanted)
+            gap
             for child, ranking in enumerate(rankings)
-            for share, wanted in itertools.islice(self.gaps(child, ranking), _WIDENED_AT_ONCE)
-            if share > _LEAST_WIDENED
+            for gap in self.gaps(child, ranking)[:_WIDENED_PER_CHILD]
         ]
-        gaps.sort(key=lambda gap: -gap[0])
+        gaps = sorted(gaps, key=lambda gap: -gap[0])[: _WIDENED_ON_AVERAGE * len(self)]
         wanted = list(dict.fromkeys(each for _, sets in gaps for each in sets))
         self.add([wanted := wanted[: max(0, int(most_sets))]])
         return bool(wanted)
 
-    def gaps(self, child: int, ranking: Ranking) -> Iterator[tuple[float, list[Members]]]:
+    def gaps(self, child: int, ranking: Ranking) -> list[tuple[float, list[Members]]]:
         """The likeliest sets whose neighbours are not all scored: their shares, and what lacks."""
-        for row in ranking.likeliest(_COVERED).tolist():
-            if wanted := self.neighbours(child, self.members(child, row)):
-                yield ranking.shares[row], wanted
+        rows = ranking.likeliest(_COVERED)[:_MOST_LIKELY].tolist()
+        lacking = (self.neighbours(child, self.members(child, row)) for row in rows)
+        return [gap for gap in zip(ranking.shares[rows], lacking, strict=True) if gap[1]]
 
     def add(self, groups: Iterable[Iterable[Members]]) -> None:
         """Count sets of variables, and score every family that they and one more variable make."""
@@ -123,18 +125,37 @@ class Families:
         for child, pairs in bases.items():
             self.sets[child] = _merged(self.sets[child], self._one_more(child, pairs))
 
-    def rank(self, times: Int[np.ndarray, "variable order"]) -> list[Ranking]:
-        """In an order, variables come by their times. The orders are a multiple of 64."""
-        return [self._rank(child, times) for child in range(len(self))]
+    def rank(
+        self, times: Int[np.ndarray, "variable order"], graphs: Graphs | None = None
+    ) -> list[Ranking]:
+        """In an order, variables come by their times. The orders are a multiple of 64.
+
+        The first orders count once more, each with one arc of its graph in `graphs` turned round.
+        """
+        rankings = []
+        for child in range(len(self)):
+            is_before = times < times[child]
+            if graphs is not None:
+                is_before = np.hstack([is_before, _turned(child, is_before, graphs)])
+            shares, best = self._rank(child, is_before)
+            rankings.append(Ranking(shares, best[: times.shape[1]]))
+        return rankings
+
+    def graphs(self, rankings: list[Ranking], count: int) -> Graphs:
+        """The best graph of each of the first orders."""
+        graphs = np.zeros((len(self) + 1, len(self), count), bool)
+        for child, (sets, ranking) in enumerate(zip(self.sets, rankings, strict=True)):
+            graphs[sets.parents[ranking.best[:count]].T, child, np.arange(count)] = True
+        return graphs[:-1]
 
     def arcs(self, rankings: list[Ranking]) -> Float64[np.ndarray, "parent child"]:
         """Roughly, the probability of each arc."""
         pairs = zip(self.sets, rankings, strict=True)
         return np.stack([sets.of_parents(ranking.shares, len(self)) for sets, ranking in pairs], 1)
 
-    def _rank(self, child: int, times: Int[np.ndarray, "variable order"]) -> Ranking:
+    def _rank(self, child: int, is_before: Bool[np.ndarray, "variable order"]) -> Ranking:
         parents, scores = self.sets[child]
-        is_before = np.vstack([times < times[child], np.ones(times.shape[1], bool)])
+        is_before = np.vstack([is_before, np.ones_like(is_before[0])])  # padding is always allowed
         before = np.packbits(np.ascontiguousarray(is_before), axis=1).view(np.uint64)
         allows = before[parents[:, 0]]  # a bit for each order
         for column in parents.T[1 : (parents.min(axis=0) < len(self)).sum()]:
@@ -186,6 +207,22 @@ class Families:
 
     def _padded(self, sets: list[Members]) -> Int16[np.ndarray, "set parent"]:
         return np.array([s + (len(self._required),) * (MOST_MEMBERS - len(s)) for s in sets], "i2")
+
+
+def _turned(
+    variable: int, is_before: Bool[np.ndarray, "variable order"], graphs: Graphs
+) -> Bool[np.ndarray, "variable order"]:
+    """A variable's possible parents, if one of its arcs is reversed and all else stays.
+
+    An order would have to move many variables for that, but a chain of graphs takes one step.
+    """
+    orders = np.arange(graphs.shape[-1])
+    places = np.cumsum(graphs[variable] | graphs[:, variable], axis=0)
+    neighbours = (places > orders % places[-1].clip(1)).argmax(axis=0)
+    is_child = graphs[variable, neighbours, orders]
+    turned = is_before[:, orders] | (graphs[:, neighbours, orders] & is_child)
+    turned[neighbours, orders] = is_child
+    return turned
 
 
 def _less_one(members: Members) -> Iterator[Members]:

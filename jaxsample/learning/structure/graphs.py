@@ -179,7 +179,7 @@ def _draw(
     return lax.while_loop(lambda carry: (carry[1] >= 0).any(), subtract, start)[2]
 
 
-def plan_graphs(sets: list[ParentSets], arcs: np.ndarray, sharpness: int = 1) -> GraphPlan:
+def plan_graphs(sets: list[ParentSets], arcs: np.ndarray, sharpness: float = 1) -> GraphPlan:
     """For graphs in proportion to their posterior probability to the power of `sharpness`.
 
     `arcs` is a guess at how likely each is.
@@ -189,10 +189,10 @@ def plan_graphs(sets: list[ParentSets], arcs: np.ndarray, sharpness: int = 1) ->
     costs = np.zeros((count, MOST_SETS), np.int64)
     for child, (parents, scores) in enumerate(sets):
         np.put_along_axis(members[child, : len(scores)], parents, True, axis=1)
-        costs[child, : len(scores)] = np.minimum(scores[0] - scores, 2**28 * BIT // sharpness)
+        costs[child, : len(scores)] = np.minimum(sharpness * (scores[0] - scores), 2**28 * BIT)
     members[..., count] = False
     masks = np.packbits(members[..., : _WORD * -(-count // _WORD)], -1, "little").view("<u4")
-    exponents, fractions = np.divmod(sharpness * costs.ravel(), BIT)
+    exponents, fractions = np.divmod(costs.ravel(), BIT)
     mantissas = np.rint(portable.exp(-fractions / NAT) * 2**_MANTISSA_BITS)
 
     affinities = np.cumsum((np.sqrt(arcs + arcs.T) + 0.1 / count) * ~np.eye(count, dtype=bool), 1)

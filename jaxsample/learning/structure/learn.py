@@ -73,7 +73,7 @@ def learn_structure(
     if num_blanks := sum(int((row == BLANK).sum()) for row in codes):
         posterior, tables = augment(next(subkeys), problem, codes)
     else:
-        chains = GraphChains(next(subkeys), problem.search(next(subkeys), codes))
+        chains = GraphChains(next(subkeys), problem.search(next(subkeys), codes), reheats=2)
         posterior = chains.sample(domain.names, effort)
         tables = problem.counts(codes, posterior.best)
     best = BayesNet.from_arrays(

@@ -16,7 +16,7 @@ from jaxsample.learning.structure.search import Lead, Search, keys
 from jaxsample.models.variables import Variables
 
 _PILOT_ROWS = 2**14
-_USUAL_SWEEPS, _LONGEST_SWEEPS = 2**8, 2**10
+_USUAL_SWEEPS, _LONGEST_SWEEPS = 2**7, 2**8
 _HARD_FROM = 24
 """Fewer variables than this need fewer sweeps."""
 

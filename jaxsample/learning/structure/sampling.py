@@ -21,6 +21,10 @@ _SAMPLING_WORK = 2e7
 """Sets weighed by each chain, at most. That takes a core about ten seconds."""
 _SHORTLISTED, _SHORTEST_LIST = 0.999, 32
 _FEWEST_STARTS, _NEGLIGIBLE = 8, 12 * BIT
+_COOLING = 2, 4, 8, 2**10
+_REHEATING = 0.2, 0.25, 0.3, 0.4, 0.5, 0.7, 1, *_COOLING
+"""Graphs can leave by one step what orders cannot, so the starts are annealed as graphs too."""
+_SWEEPS_PER_STAGE = 24
 _NOTABLE_GAP = 0.2
 """Chains that all come this close on an arc agree on it, however slowly they move."""
 _MOST_UNEXPLORED = 0.3
@@ -42,7 +46,7 @@ class Posterior(NamedTuple):
 class GraphChains:
     """Chains over each variable's likely sets of parents. A graph is a number of a set for each."""
 
-    def __init__(self, key: np.ndarray, search: Search) -> None:
+    def __init__(self, key: np.ndarray, search: Search, reheats: int = 0) -> None:
         self._search, self._keys = search, keys(key)
         self._arcs = search.families.arcs(search.rankings)
         self._sets: list[ParentSets] = []
@@ -54,7 +58,10 @@ class GraphChains:
             self._sets.append(sets.take(rows))
             self._unlisted.append(1 - np.cumsum(ranking.shares[rows])[-1])
             starts.append(np.searchsorted(rows, ranking.best[:NUM_CHAINS]))
-        self.starts = _worthy(np.array(starts), search.scores()[:NUM_CHAINS])
+        found = np.array(starts)
+        for _ in range(reheats):
+            found = self._improved(found, self._anneal(self._worthy(found), _REHEATING))
+        self.starts = self._worthy(found)
         plan = graphs.plan_graphs(self._sets, self._arcs)
         self._chains = start_chains(next(self._keys), graphs.KERNEL, plan, _by_chain(self.starts))
 
@@ -112,27 +119,38 @@ class GraphChains:
         ) * bool(unexplored)
 
     def _climb(self, draws: np.ndarray) -> tuple[Bool[np.ndarray, "parent child"], float]:
-        """The best graph that cold chains reach, from the starts and from the last draws."""
-        starts = np.where(np.arange(NUM_CHAINS) % 2, draws[-1], self.starts)
-        found = [self.starts[None], draws]
-        for sharpness in 2, 4, 8, 2**10:
+        """The best graph among the starts and the draws, and what cold chains reach from them."""
+        found = self._improved(self.starts, draws)
+        for starts in found, draws[-1]:
+            found = self._improved(found, self._anneal(starts, _COOLING))
+        scores = self._scores(found)
+        return self.arcs(found[:, scores.argmax()]), float(scores.max() / NAT)
+
+    def _anneal(self, starts: np.ndarray, schedule: Sequence[float]) -> np.ndarray:
+        """The draws of the last stage, of chains that go through these sharpnesses."""
+        draws = starts[None]
+        for sharpness in schedule:
             plan = graphs.plan_graphs(self._sets, self._arcs, sharpness)
-            chains = start_chains(next(self._keys), graphs.KERNEL, plan, _by_chain(starts))
-            found.append(chains.run(Thinning(_NUM_DRAWS // 4, 0, 1), keep=_chosen).kept)
-            starts = found[-1][-1]
-        met = np.concatenate(found)
-        scores = sum(sets.scores[met[:, child]] for child, sets in enumerate(self._sets))
-        draw, chain = np.unravel_index(np.argmax(scores), np.shape(scores))
-        return self.arcs(met[draw, :, chain]), np.max(scores) / NAT
+            chains = start_chains(next(self._keys), graphs.KERNEL, plan, _by_chain(draws[-1]))
+            draws = chains.run(Thinning(_SWEEPS_PER_STAGE, 0, 1), keep=_chosen).kept
+        return draws
 
+    def _improved(self, found: np.ndarray, draws: np.ndarray) -> Int[np.ndarray, "child chain"]:
+        """For each chain, the best of a graph and of some draws."""
+        met = np.concatenate([found[None], draws])
+        return met[self._scores(met).argmax(axis=0), :, np.arange(NUM_CHAINS)].T
 
-def _worthy(graphs: Int[np.ndarray, "child graph"], scores: Score) -> np.ndarray:
-    """A start for each chain. One far below the best would only spoil the average.
+    def _worthy(self, found: np.ndarray) -> Int[np.ndarray, "child chain"]:
+        """A start for each chain. One far below the best would only spoil the average.
 
-    Several are kept in any case: if few searches came near the best, their chains then disagree.
-    """
-    count = max(_FEWEST_STARTS, np.count_nonzero(scores > scores.max() - _NEGLIGIBLE))
-    return graphs[:, np.resize(np.argsort(-scores, kind="stable")[:count], NUM_CHAINS)]
+        Several are kept in any case: if few searches came near the best, their chains disagree.
+        """
+        scores = self._scores(found)
+        count = max(_FEWEST_STARTS, int((scores > scores.max() - _NEGLIGIBLE).sum()))
+        return found[:, np.resize(np.argsort(-scores, kind="stable")[:count], NUM_CHAINS)]
+
+    def _scores(self, found: Int[np.ndarray, "... child chain"]) -> Score:
+        return np.sum([sets.scores[found[..., v, :]] for v, sets in enumerate(self._sets)], axis=0)
 
 
 def _judge(

@@ -10,7 +10,7 @@ from jaxtyping import UInt32
 from jaxsample.core.bits import Purpose, derive
 from jaxsample.learning.structure import orders
 from jaxsample.learning.structure.counting import Members
-from jaxsample.learning.structure.families import Families, Ranking
+from jaxsample.learning.structure.families import Families, Graphs, Ranking
 from jaxsample.learning.structure.scores import BIT, Score
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.devices import using
@@ -53,7 +53,7 @@ class Search:
             chains = np.arange(NUM_CHAINS * (1 + len(_LEVELS_KEPT)), dtype=np.uint32)
             bands = orders.start_bands(families.constraints)
             self.times = orders.random_times(next(self._keys), bands, chains)
-        self._widen()
+        self._widen(None)
 
     def run(self, shortest: int, usual: float, longest: float) -> None:
         """Anneal with `shortest` sweeps at each temperature, and then ever more slowly.
@@ -87,17 +87,18 @@ class Search:
         chains = start_chains(next(self._keys), orders.KERNEL, plan)
         kept = chains.run(Thinning(orders.NUM_LEVELS, 0, sweeps), keep=_times).kept
         rivals = np.hstack([kept[-1], self.times[:, :NUM_CHAINS]])
-        best = np.argsort(-self.scores(self.families.rank(rivals)), kind="stable")[:NUM_CHAINS]
+        rankings = self.families.rank(rivals)
+        best = np.argsort(-self.scores(rankings), kind="stable")[:NUM_CHAINS]
         self.times = np.hstack([rivals[:, best], *kept[_LEVELS_KEPT]])
-        self._widen()
+        self._widen(self.families.graphs(rankings, rivals.shape[1])[..., best])
 
-    def _widen(self) -> None:
+    def _widen(self, graphs: Graphs | None) -> None:
         families = self.families
-        self.rankings = families.rank(self.times)
+        self.rankings = families.rank(self.times, graphs)
         for _ in range(_WIDENINGS):
             if not families.widen(self.rankings, (self._most_sets - len(families.evidences)) / 3):
                 break
-            self.rankings = families.rank(self.times)
+            self.rankings = families.rank(self.times, graphs)
 
 
 def keys(key: np.ndarray) -> Iterator[np.ndarray]:
