@@ -48,7 +48,7 @@ class Completion:
         search = self._problem.follow(next(self._keys), self.codes, self._lead)
         chains = GraphChains(next(self._keys), search)
         draws = chains.draw(_GRAPHS_PER_ROUND, _GRAPHS_PER_ROUND, 1)
-        self._lead, self.doubt = search.lead(), chains.doubt(self._problem.domain.names)
+        self._lead, self.doubt = search.lead(), chains.doubt(draws, self._problem.domain.names)
         for _ in range(_SWEEPS_PER_ROUND):
             self.sweep(chains.arcs(draws[-1, :, 0]))
         return chains.probabilities(draws), chains.arcs(chains.starts[:, 0])

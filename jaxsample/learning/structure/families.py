@@ -27,6 +27,7 @@ _HOPELESS = 15 * BIT
 """A set that trails a subset of itself by this much is dropped: the subset is always on offer."""
 _COVERED, _MOST_LIKELY = 0.92, 2**10
 _WIDENED_PER_CHILD, _WIDENED_ON_AVERAGE = 32, 3
+_CROWDED = 2**12
 
 
 class ParentSets(NamedTuple):
@@ -103,8 +104,11 @@ class Families:
         ]
         gaps = sorted(gaps, key=lambda gap: -gap[0])[: _WIDENED_ON_AVERAGE * len(self)]
         wanted = list(dict.fromkeys(each for _, sets in gaps for each in sets))
-        self.add([wanted := wanted[: max(0, int(most_sets))]])
-        return bool(wanted)
+        if not (wanted := wanted[: max(0, int(most_sets))]):
+            return False
+        self.sets = [_pruned(*pair, len(self)) for pair in zip(self.sets, rankings, strict=True)]
+        self.add([wanted])
+        return True
 
     def gaps(self, child: int, ranking: Ranking) -> list[tuple[float, list[Members]]]:
         """The likeliest sets whose neighbours are not all scored: their shares, and what lacks."""
@@ -227,6 +231,14 @@ def _turned(
 
 def _less_one(members: Members) -> Iterator[Members]:
     return (members[:place] + members[place + 1 :] for place in range(len(members)))
+
+
+def _pruned(sets: ParentSets, ranking: Ranking, count: int) -> ParentSets:
+    """A crowded list loses its large sets that no order came near."""
+    if len(sets.scores) <= _CROWDED:
+        return sets
+    sizes = (sets.parents < count).sum(axis=1)
+    return sets.take((ranking.shares > 0) | (sizes <= sizes.min() + 2))
 
 
 def _merged(old: ParentSets, new: ParentSets) -> ParentSets:

@@ -50,13 +50,13 @@ class GraphChains:
         self._search, self._keys = search, keys(key)
         self._arcs = search.families.arcs(search.rankings)
         self._sets: list[ParentSets] = []
-        self._unlisted, starts = [], []
+        self._rows, starts = [], []
         for sets, ranking in zip(search.families.sets, search.rankings, strict=True):
             length = max(len(ranking.likeliest(_SHORTLISTED)), _SHORTEST_LIST)
             likely = ranking.likeliest(np.inf)[: min(length, graphs.MOST_SETS - NUM_CHAINS)]
             rows = np.union1d(likely, ranking.best[:NUM_CHAINS])
             self._sets.append(sets.take(rows))
-            self._unlisted.append(1 - np.cumsum(ranking.shares[rows])[-1])
+            self._rows.append(rows)
             starts.append(np.searchsorted(rows, ranking.best[:NUM_CHAINS]))
         found = np.array(starts)
         for _ in range(reheats):
@@ -83,7 +83,7 @@ class GraphChains:
             thin *= 2
             draws = self.draw(_NUM_DRAWS * min(thin, 4), 0, max(1, thin // 4))
         probabilities = self.probabilities(draws)
-        if verdict and (doubt := self.doubt(names)):
+        if verdict and (doubt := self.doubt(draws, names)):
             verdict = Verdict(False, doubt)
         return Posterior(probabilities, stderrs, *self._climb(draws), verdict)
 
@@ -106,12 +106,16 @@ class GraphChains:
             counts[:, child] = found.reshape(-1, num_chains)[:count]
         return counts
 
-    def doubt(self, names: Sequence[str]) -> str:
+    def doubt(self, draws: np.ndarray, names: Sequence[str]) -> str:
         """Why the sets on offer may lack much of the posterior, if they may."""
         families, unexplored = self._search.families, []
-        for child, ranking in enumerate(self._search.rankings):
-            share = self._unlisted[child] + sum(share for share, _ in families.gaps(child, ranking))
-            if share > _MOST_UNEXPLORED:
+        for child, (rows, ranking) in enumerate(
+            zip(self._rows, self._search.rankings, strict=True)
+        ):
+            drawn = np.bincount(rows[draws[:, child]].ravel()) / draws[:, child].size
+            gaps = families.gaps(child, ranking._replace(shares=drawn))
+            unlisted = 1 - ranking.shares[rows].sum()
+            if unlisted + sum(share for share, _ in gaps) > _MOST_UNEXPLORED:
                 unexplored.append(names[child])
         return (
             f"Too many sets of parents are plausible for {some_names(unexplored)} to score them "

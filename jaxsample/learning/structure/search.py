@@ -78,7 +78,7 @@ class Search:
         likely = [
             (child, self.families.members(child, row))
             for child, ranking in enumerate(self.rankings)
-            for row in ranking.likeliest(0.7)[:4].tolist()
+            for row in ranking.likeliest(0.5)[:2].tolist()
         ]
         return Lead(self.times, likely)
 
