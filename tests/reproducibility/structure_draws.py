@@ -44,5 +44,5 @@ def graph_step():
 
 
 RUNS = {"arcs": learned}
-DIGESTS = {"arcs": "b70c260f91895c9f"}
+DIGESTS = {"arcs": "f247eed7697c220e"}
 KERNELS = {"counts": counts, "orders": order_step, "graphs": graph_step}
