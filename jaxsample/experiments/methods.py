@@ -156,8 +156,10 @@ class Tempering(NetworkSampler):
     memory_budget: Size | None = None
 
     def bind(self, net: Network, mesh: Mesh) -> Callable[[int], Any]:
-        options = self.arguments | {"method": "tempering", "allow_partial": True, "mesh": mesh}
-        return lambda seed: js.sample(key_from_seed(seed), net, **options)
+        return lambda seed: js.sample(
+            key_from_seed(seed), net, method="tempering", allow_partial=True, mesh=mesh,
+            **self.arguments,
+        )  # fmt: skip
 
 
 class Anneal(Method):

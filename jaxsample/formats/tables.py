@@ -4,6 +4,7 @@ import io
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -124,7 +125,7 @@ def with_states(column: pd.Series) -> pd.Categorical:
     filled = [text for text in texts if not means_missing(text)]
     is_thousands = all(_THOUSANDS.fullmatch(text) for text in filled if "," in text)
     numbers = as_numbers(filled if is_thousands else [text.replace(",", ".") for text in filled])
-    values = dict(zip(filled, numbers or filled, strict=True))
+    values: dict[str, Any] = dict(zip(filled, numbers or filled, strict=True))
     codes = {state: code for code, state in enumerate(sorted(set(values.values())))}
     cells = recoded(column, (codes[values[text]] if text in values else BLANK for text in texts))
     return pd.Categorical.from_codes(cells, pd.Index(list(codes)))

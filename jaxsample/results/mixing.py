@@ -155,7 +155,7 @@ class Mixing:
                 which = some_names([names[variable] for variable in failed.tolist()])
                 return Verdict(False, f"In {summary}, {fault} {which}. Run more or longer chains.")
         if num_chains >= _FEWEST_WITNESSES and (strays := self._strays).any():
-            which = some_names(list(itertools.compress(names, strays.any(axis=1))))
+            which = some_names(list(itertools.compress(names, np.ravel(strays.any(axis=1)))))
             return Verdict(
                 False,
                 f"In {summary}, {strays.any(axis=0).sum()} found a mode that the others did not, "

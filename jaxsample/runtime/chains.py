@@ -70,7 +70,8 @@ class ChainDriver:
             return np.split(np.concatenate(pieces, axis), [self.groups.num_chains], axis)[0]
 
         structure = jax.tree.structure(part(self._shapes))
-        trees = map(structure.unflatten, self.groups.hosts.map(of_group, self.groups.spans))
+        leaves = self.groups.hosts.map(of_group, self.groups.spans)
+        trees = (jax.tree.unflatten(structure, mine) for mine in leaves)
         return map_axes(join, part(self._axes), *trees)
 
     def restore(self, state: Any, num_steps: int) -> None:
@@ -169,6 +170,6 @@ class ChainDriver:
         num_steps, fresh = int(arrays["num_sweeps"]), self.state()
         like = self.to_saved(fresh)
         leaves = [arrays[name].reshape(x.shape) for name, x in named("values", like).items()]
-        saved = jax.tree.structure(like).unflatten(leaves)
+        saved = jax.tree.unflatten(jax.tree.structure(like), leaves)
         self.restore(self.from_saved(saved, fresh, num_steps), num_steps)
         record.refill(arrays, num_steps)
