@@ -13,7 +13,7 @@ import numpy as np
 import jaxsample as js
 from benchmarks.harness import DATA, KEY, cases, heading, in_new_process, row, timed
 from jaxsample.models.evidence import parse_evidence
-from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
+from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.problem import Problem
 
 PEER_SECONDS, PEER_BYTES = 40, 12 * 10**9

@@ -20,7 +20,7 @@ from jaxsample.continuous.nodes import Conditional, Functions
 from jaxsample.core.errors import TooLargeError
 from jaxsample.models.factors import Table, log, spread, stack_tables
 from jaxsample.models.findings import Likelihood
-from jaxsample.networks.elimination.posterior import BYTES_TO_DRAW, Eliminator
+from jaxsample.networks.elimination.eliminator import BYTES_TO_DRAW, Eliminator
 from jaxsample.networks.problem import FREE, Problem
 from jaxsample.results.estimate import Estimate
 from jaxsample.results.weights import WeightSums

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from jaxsample.models.bayes import BayesNet
-from jaxsample.networks.elimination import planning as elimination
+from jaxsample.networks.elimination.planning import eliminator_for_draws, eliminator_for_marginals
 from jaxsample.networks.gibbs.planning import sums_out_findings
 from jaxsample.networks.independent import search
 from jaxsample.networks.independent.search import Candidate
@@ -17,7 +17,7 @@ _FEWEST_TEMPERED = 2**20
 
 def for_marginals(request: Request, affordable: Callable[[Candidate], bool]) -> Iterator[str]:
     """The methods for `query`, in turn. The next is asked for only if one's answer is refused."""
-    if elimination.for_marginals(*request).fits:
+    if eliminator_for_marginals(*request).fits:
         yield "exact"
     else:
         yield from _samplers(request, "importance", affordable)
@@ -25,7 +25,7 @@ def for_marginals(request: Request, affordable: Callable[[Candidate], bool]) -> 
 
 def for_draws(request: Request, affordable: Callable[[Candidate], bool]) -> Iterator[str]:
     """The same for `sample` and `stream`."""
-    if not is_prior(request) and elimination.for_draws(*request).fits:
+    if not is_prior(request) and eliminator_for_draws(*request).fits:
         best = search.best_proposal(*request)  # rejection from small tables may be quicker
         yield "rejection" if best and not best.exact and affordable(best) else "exact"
     else:

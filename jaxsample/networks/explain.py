@@ -11,7 +11,7 @@ from jaxtyping import Int
 from jaxsample.core.errors import BudgetError
 from jaxsample.models.evidence import Findings
 from jaxsample.models.factors import merge_stacks, spans_of
-from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, CHEAP_ENTRIES, Eliminator
+from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, CHEAP_ENTRIES, Eliminator
 from jaxsample.networks.energy.annealing import anneal
 from jaxsample.networks.problem import FREE, Problem
 from jaxsample.networks.request import Request

@@ -12,7 +12,7 @@ from jaxsample.core.errors import ImpossibleEvidenceError
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
 from jaxsample.models.variables import Variables
-from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator, exact_joint
+from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator, exact_joint
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.sample import sample
 from jaxsample.results.answer import Answer

@@ -17,7 +17,7 @@ from jaxsample.networks.gibbs.planning import gibbs_recipe
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance
 from jaxsample.networks.independent.proposals import Proposal
-from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.sweep.schedule import Schedule
 from jaxsample.results.estimate import warn_unreliable
@@ -47,8 +47,8 @@ def plan_importance(
     memory_budget: int = MEMORY_BUDGET,
 ) -> tuple[Proposal, float]:
     """The plan for `kernels.importance.sample`, and the log bound to add to its log weights."""
-    batches, _ = planning.for_importance(Request.of(net, evidence, do, memory_budget), proposal)
-    return _portable(batches), batches.log_bound
+    runner, _ = planning.for_importance(Request.of(net, evidence, do, memory_budget), proposal)
+    return _portable(runner), runner.log_bound
 
 
 def plan_gibbs(
@@ -69,6 +69,6 @@ def plan_gibbs(
     return jax.device_put(recipe.lay_out(current_tiling(), lanes))
 
 
-def _portable(batches: Batches) -> Proposal:
+def _portable(runner: ProposalRunner) -> Proposal:
     """A copy of the plan that is tied to no mesh, so that it follows the caller's own arrays."""
-    return jax.device_put(jax.device_get(batches.plan))
+    return jax.device_put(jax.device_get(runner.plan))

@@ -16,13 +16,13 @@ from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
 from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS, PROPOSALS, UPDATES
-from jaxsample.networks.elimination import planning as elimination
-from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
+from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
+from jaxsample.networks.elimination.planning import eliminator_for_marginals
 from jaxsample.networks.gibbs.planning import chain_layout
 from jaxsample.networks.gibbs.running import Chains
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance
-from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.independent.search import Candidate
 from jaxsample.networks.joints import whole_posterior
 from jaxsample.networks.problem import Problem
@@ -155,7 +155,7 @@ class _Query:
         return _refused(best, self.tolerance)
 
     def exact(self) -> Iterator[Answer]:
-        if not (solver := elimination.for_marginals(*self.request)).within_reach:
+        if not (solver := eliminator_for_marginals(*self.request)).within_reach:
             net, evidence, targets, budget = self.request  # search on, where `auto` would draw
             solver = Eliminator(Problem.of(net, evidence, targets).joined(), budget, BYTES_TO_SOLVE)
         solver.require_fit()
@@ -168,8 +168,8 @@ class _Query:
         return self._independent("forward", planning.for_forward(self.request), "the prior")
 
     def importance(self) -> Iterator[Answer]:
-        batches, source = planning.for_importance(self.request, self.proposal or "auto")
-        return self._independent("importance", batches, source)
+        runner, source = planning.for_importance(self.request, self.proposal or "auto")
+        return self._independent("importance", runner, source)
 
     def rejection(self) -> Iterator[Answer]:
         test = Acceptance(
@@ -229,14 +229,14 @@ class _Query:
                 raise
 
     def _independent(
-        self, method: str, batches: Batches, source: str, test: Acceptance | None = None
+        self, method: str, runner: ProposalRunner, source: str, test: Acceptance | None = None
     ) -> Iterator[Answer]:
-        proposer = test.tested if test else batches
-        indicators, budget = batches.indicators(self.targets), self._budget(proposer.work)
-        sums = batches.tally(self.key, range(0), indicators)
+        proposer = test.tested if test else runner
+        indicators, budget = runner.indicators(self.targets), self._budget(proposer.work)
+        sums = runner.tally(self.key, range(0), indicators)
         for stage in doubling(_FIRST_DRAWS, budget):
             for numbers in test.among(self.key, stage) if test else [stage]:
-                sums = sums.plus(batches.tally(self.key, numbers, indicators))
+                sums = sums.plus(runner.tally(self.key, numbers, indicators))
             if sums.log_unit == -np.inf:
                 if stage.start == 0:
                     planning.refute(self.request)
@@ -254,7 +254,7 @@ class _Query:
             raise planning.not_found(self.request, what, "max_draws")
 
     def _affordable(self, proposal: Candidate) -> bool:
-        return 2 * proposal.draws_needed(self.tolerance) <= self._budget(proposal.batches.work)
+        return 2 * proposal.draws_needed(self.tolerance) <= self._budget(proposal.runner.work)
 
     def _budget(self, work: float) -> int:
         return arguments.draw_budget(self.max_draws, work)
@@ -286,7 +286,7 @@ def _log_evidence(
 ) -> Estimate:
     """For an answer by chains, which do not estimate it."""
     with using(mesh):
-        if (solver := elimination.for_marginals(*request)).fits:
+        if (solver := eliminator_for_marginals(*request)).fits:
             return Estimate(solver.solve(np.empty(0, np.int64))[1], 0.0)
         return log_evidence(key, request, seen)
 

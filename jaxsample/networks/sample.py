@@ -172,14 +172,14 @@ class _Sampler:
     def independent_chunks(self, method: str, count: int, size: int) -> Iterator[Samples]:
         chunks: Iterable[Numbers]
         if method == "forward":
-            batches, chunks = planning.for_forward(self.request), spans(0, count, size)
+            runner, chunks = planning.for_forward(self.request), spans(0, count, size)
         else:
             test = self.test(method)
-            batches, chunks = (
+            runner, chunks = (
                 test.whole,
                 _regrouped(test.first(self.key, count, self.max_draws), size),
             )
-        return (samplers.unweighted(self.key, self.request, batches, chunk) for chunk in chunks)
+        return (samplers.unweighted(self.key, self.request, runner, chunk) for chunk in chunks)
 
     def later_runs(self, method: str, count: int, size: int) -> Iterator[Samples]:
         for number, span in enumerate(spans(size, count, size), start=1):

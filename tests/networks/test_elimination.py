@@ -11,7 +11,7 @@ from network_oracles import enumerate_posterior
 
 import jaxsample as js
 from jaxsample.models.evidence import parse_evidence
-from jaxsample.networks.elimination.posterior import Eliminator
+from jaxsample.networks.elimination.eliminator import Eliminator
 from jaxsample.networks.gibbs.plan import LocalUpdates
 from jaxsample.networks.problem import Problem
 

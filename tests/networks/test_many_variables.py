@@ -8,8 +8,8 @@ from scipy.special import logsumexp, softmax
 
 import jaxsample as js
 from jaxsample.models.evidence import Evidence
+from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator, exact_joint
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
-from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator, exact_joint
 from jaxsample.networks.independent import proposals
 from jaxsample.networks.problem import Problem
 from jaxsample.runtime.tiling import CPU

@@ -22,7 +22,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float64, Int32
 
-from jaxsample.networks.elimination.posterior import Eliminator
+from jaxsample.networks.elimination.eliminator import Eliminator
 from jaxsample.networks.problem import FREE
 
 _LONGEST_SUM = 32

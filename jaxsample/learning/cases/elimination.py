@@ -13,9 +13,9 @@ from jaxsample.models.evidence import Evidence
 from jaxsample.models.factors import Stack, Table, rows_by_pattern, stack_tables
 from jaxsample.models.network import Network
 from jaxsample.networks.elimination.buckets import eliminate
+from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.elimination.factorisation import Chooser, Factorisation
 from jaxsample.networks.elimination.partition import partition
-from jaxsample.networks.elimination.posterior import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.elimination.tree import BucketTree
 from jaxsample.networks.problem import FREE, Problem, clamp
 from jaxsample.runtime.cache import cached_plan

@@ -34,9 +34,9 @@ from jaxtyping import Bool, Float, Int
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError
 from jaxsample.learning.tables.parameters import Parameters
+from jaxsample.networks.elimination.eliminator import CHEAP_ENTRIES
 from jaxsample.networks.elimination.ordering import find_order
 from jaxsample.networks.elimination.partition import partition
-from jaxsample.networks.elimination.posterior import CHEAP_ENTRIES
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

@@ -4,8 +4,8 @@ import numpy as np
 
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
+from jaxsample.networks.elimination.eliminator import BYTES_TO_DRAW, BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
-from jaxsample.networks.elimination.posterior import BYTES_TO_DRAW, BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Targets
 from jaxsample.runtime.cache import cached_plan
@@ -15,7 +15,9 @@ _MOST_BARREN_SEARCHED = 3000
 
 
 @cached_plan
-def for_marginals(net: Network, evidence: Evidence, targets: Targets, budget: int) -> Eliminator:
+def eliminator_for_marginals(
+    net: Network, evidence: Evidence, targets: Targets, budget: int
+) -> Eliminator:
     """Exact marginals need the barren variables eliminated too."""
     problem = Problem.of(net, evidence, targets)
     few_barren = np.count_nonzero(problem.depths[problem.kept]) <= _MOST_BARREN_SEARCHED
@@ -24,8 +26,10 @@ def for_marginals(net: Network, evidence: Evidence, targets: Targets, budget: in
 
 
 @cached_plan
-def for_draws(net: Network, evidence: Evidence, targets: Targets, budget: int) -> Eliminator:
+def eliminator_for_draws(
+    net: Network, evidence: Evidence, targets: Targets, budget: int
+) -> Eliminator:
     problem = Problem.of(net, evidence, targets)
     if problem.barren:
         return Eliminator(problem, budget)
-    return for_marginals(net, evidence, targets, budget).costing(BYTES_TO_DRAW)
+    return eliminator_for_marginals(net, evidence, targets, budget).costing(BYTES_TO_DRAW)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Int, Int32
 
 from jaxsample.models.factors import Stack
-from jaxsample.networks.elimination.posterior import BYTES_TO_DRAW
+from jaxsample.networks.elimination.eliminator import BYTES_TO_DRAW
 from jaxsample.networks.gibbs.blankets import blanket_updates
 from jaxsample.networks.gibbs.blocks import Blocks, Ties, find_blocks, find_ties
 from jaxsample.networks.gibbs.jumps import JumpRecipe, Jumps

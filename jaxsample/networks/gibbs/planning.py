@@ -5,8 +5,8 @@ import numpy as np
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
-from jaxsample.networks.elimination import planning as elimination
-from jaxsample.networks.elimination.posterior import CHEAP_BUDGET, Eliminator
+from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
+from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.gibbs.beliefs import BeliefPropagation
 from jaxsample.networks.gibbs.jumps import JumpRecipe
 from jaxsample.networks.gibbs.modes import find_modes, hubs_of
@@ -53,14 +53,14 @@ def gibbs_recipe(request: Request, updates: str) -> tuple[GibbsRecipe, SweepTrai
     if not textbook and sums_out_findings(*request):
         local, cheap = _without_findings(*request), search.cheap_proposal(*request)
         assert local is not None
-        informed = cheap.recipe if cheap else None
+        informed = cheap.tables if cheap else None
     else:
         local = LocalUpdates(
             problem.joined() if textbook else problem, budget, blocked=not textbook
         )
-        if not (textbook or local.blocks.complete) and elimination.for_draws(*request).within_reach:
+        if not (textbook or local.blocks.complete) and eliminator_for_draws(*request).within_reach:
             candidate = search.best_proposal(*request)
-        informed = candidate.recipe if candidate else _informed_starts(request, problem, local)
+        informed = candidate.tables if candidate else _informed_starts(request, problem, local)
     exact_starts = informed is not None and not informed.log_weights
     if informed and exact_starts and not textbook:
         return GibbsRecipe(informed.updates, informed), SweepTraits("one exact block", exact=True)

@@ -10,7 +10,7 @@ from jaxsample.core.bits import NUM_COUNTERS
 from jaxsample.core.errors import ArgumentError
 from jaxsample.networks import arguments
 from jaxsample.networks.independent import planning
-from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.request import Request
 from jaxsample.results.columns import Draws
 from jaxsample.runtime.workers import doubling, progress_bar, spans
@@ -31,7 +31,7 @@ class Acceptance:
         self._request = request
         if proposal == "prior":
             net = arguments.require_bayes(request.net, "Rejection from the prior")
-            self.tested: Batches = planning.ancestors(net, self._variables, request.evidence)
+            self.tested: ProposalRunner = planning.ancestors(net, self._variables, request.evidence)
             self.whole, self.description = planning.prior(net, request.targets), "the prior"
         else:
             self.tested, self.description = planning.for_importance(request, proposal)

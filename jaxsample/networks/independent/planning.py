@@ -8,21 +8,21 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
 from jaxsample.networks.arguments import PROPOSALS, require_bayes, require_no_evidence
-from jaxsample.networks.elimination import planning as elimination
-from jaxsample.networks.elimination.posterior import CHEAP_BUDGET, Eliminator
+from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
+from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.independent import proposals, search
-from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Request, Targets
 from jaxsample.runtime.cache import cached_plan
 
 
-def for_forward(request: Request) -> Batches:
+def for_forward(request: Request) -> ProposalRunner:
     require_no_evidence(request.evidence)
     return prior(require_bayes(request.net, "Forward sampling"), request.targets)
 
 
-def for_importance(request: Request, proposal: str) -> tuple[Batches, str]:
+def for_importance(request: Request, proposal: str) -> tuple[ProposalRunner, str]:
     """Weighted draws from the named proposal, and what a verdict calls it."""
     require_choice("proposal", proposal, PROPOSALS)
     if proposal == "prior":
@@ -35,18 +35,18 @@ def for_importance(request: Request, proposal: str) -> tuple[Batches, str]:
             "Exact elimination is over the memory_budget, and mini-buckets are no guide to a "
             f"Markov network of {len(request.net):,} variables. Use gibbs."
         )
-    return best.batches, best.description
+    return best.runner, best.description
 
 
 @cached_plan
-def prior(net: BayesNet, targets: Targets) -> Batches:
-    return Batches(proposals.prior(net, _kept(net, Evidence(), targets)))
+def prior(net: BayesNet, targets: Targets) -> ProposalRunner:
+    return ProposalRunner(proposals.prior(net, _kept(net, Evidence(), targets)))
 
 
 @cached_plan
-def ancestors(net: BayesNet, variables: tuple[int, ...], evidence: Evidence) -> Batches:
+def ancestors(net: BayesNet, variables: tuple[int, ...], evidence: Evidence) -> ProposalRunner:
     """All that a test of the variables needs drawn. For a test of none, any one will do."""
-    return Batches(proposals.prior(net, net.ancestors(variables or [0]), evidence))
+    return ProposalRunner(proposals.prior(net, net.ancestors(variables or [0]), evidence))
 
 
 def refute(request: Request) -> None:
@@ -67,15 +67,18 @@ def not_found(request: Request, what: str, setting: str) -> BudgetError:
 
 
 @cached_plan
-def _likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -> Batches:
-    return Batches(proposals.likelihood_weighting(net, _kept(net, evidence, targets), evidence))
+def _likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -> ProposalRunner:
+    kept = _kept(net, evidence, targets)
+    return ProposalRunner(proposals.likelihood_weighting(net, kept, evidence))
 
 
 @cached_plan
-def _exact_posterior(net: Network, evidence: Evidence, targets: Targets, budget: int) -> Batches:
-    eliminator = elimination.for_draws(net, evidence, targets, budget)
+def _exact_posterior(
+    net: Network, evidence: Evidence, targets: Targets, budget: int
+) -> ProposalRunner:
+    eliminator = eliminator_for_draws(net, evidence, targets, budget)
     eliminator.require_fit()
-    return Batches(proposals.eliminated(eliminator.problem, eliminator.factorise()))
+    return ProposalRunner(proposals.eliminated(eliminator.problem, eliminator.factorise()))
 
 
 def _kept(net: BayesNet, evidence: Evidence, targets: Targets) -> np.ndarray:

@@ -50,18 +50,18 @@ class Sums(NamedTuple):
         return Sums(large.log_unit, large.weights + weights, large.hits + hits)
 
 
-class Batches:
+class ProposalRunner:
     """A proposal on the current mesh. Each device of a host makes its own stretch of a chunk."""
 
-    def __init__(self, recipe: ProposalTables) -> None:
-        tiling, count = current_tiling(), len(recipe.variables)
+    def __init__(self, tables: ProposalTables) -> None:
+        tiling, count = current_tiling(), len(tables.variables)
         tiles, lanes = tiling.num_tiles(count), tiling.num_lanes(count)
         self._chunks = chunks = Chunks(tiles * lanes)
         self.hosts, self._mesh, self.chunk_size = chunks.hosts, chunks.mesh, chunks.size
         self._shape = -1, lanes
-        self.plan: Proposal = place(self._mesh, recipe.lay_out(tiling, lanes))
-        self.variables, self.sizes = recipe.variables, recipe.sizes
-        self.log_bound, self.work = recipe.log_bound, recipe.work
+        self.plan: Proposal = place(self._mesh, tables.lay_out(tiling, lanes))
+        self.variables, self.sizes = tables.variables, tables.sizes
+        self.log_bound, self.work = tables.log_bound, tables.work
         self.nbytes = num_bytes(self.plan)
         self._sum_width = tiling.sum_width(tiles * lanes)
 

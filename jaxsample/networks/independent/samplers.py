@@ -16,7 +16,7 @@ from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance, PredicateAcceptance
-from jaxsample.networks.independent.running import Batches, Numbers
+from jaxsample.networks.independent.running import Numbers, ProposalRunner
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.results.columns import Draws
 from jaxsample.results.estimators import Accepted, Ratio, Weighted
@@ -106,14 +106,16 @@ def rejection(
         return accepted(key, request, test, count, max_draws, ratio=estimator == "ratio")
 
 
-def unweighted(key: np.ndarray, request: Request, batches: Batches, numbers: Numbers) -> Samples:
-    return _draw(key, request, batches, numbers)[0]
+def unweighted(
+    key: np.ndarray, request: Request, runner: ProposalRunner, numbers: Numbers
+) -> Samples:
+    return _draw(key, request, runner, numbers)[0]
 
 
 def weighted(key: np.ndarray, request: Request, proposal: str, count: int) -> Samples:
-    batches, _ = planning.for_importance(request, proposal)
-    draws, logs = _draw(key, request, batches, range(count))
-    if not (weighed := WeightSums.of(logs, batches.log_bound, exact=not batches.weighted)):
+    runner, _ = planning.for_importance(request, proposal)
+    draws, logs = _draw(key, request, runner, range(count))
+    if not (weighed := WeightSums.of(logs, runner.log_bound, exact=not runner.weighted)):
         raise planning.not_found(request, f"None of {count:,} draws has any weight", "num_draws")
     return dataclasses.replace(draws, estimator=Weighted(logs, *weighed))
 
@@ -143,8 +145,8 @@ def accepted(
 
 
 def _draw(
-    key: np.ndarray, request: Request, batches: Batches, numbers: Numbers
+    key: np.ndarray, request: Request, runner: ProposalRunner, numbers: Numbers
 ) -> tuple[Samples, np.ndarray]:
     domain = request.net.domain
-    values, logs = batches.draw(key, numbers, len(domain), domain.dtype)
+    values, logs = runner.draw(key, numbers, len(domain), domain.dtype)
     return Samples(domain, values.T, frozenset(request.evidence.observed)), logs

@@ -8,12 +8,12 @@ import numpy as np
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
-from jaxsample.networks.elimination import planning as elimination
+from jaxsample.networks.elimination.eliminator import BYTES_TO_SPLIT, CHEAP_ENTRIES, Eliminator
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
-from jaxsample.networks.elimination.posterior import BYTES_TO_SPLIT, CHEAP_ENTRIES, Eliminator
+from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.independent import proposals
 from jaxsample.networks.independent.proposals import ProposalTables
-from jaxsample.networks.independent.running import Batches
+from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.request import Targets
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.cache import cached_plan
@@ -30,15 +30,15 @@ _USEFUL_GAP, _HOPELESS_GAP = 16.0, 60.0
 class Candidate(NamedTuple):
     """A proposal, and how it did in a pilot run with a key of its own."""
 
-    recipe: ProposalTables
-    batches: Batches
+    tables: ProposalTables
+    runner: ProposalRunner
     description: str
     pilot: WeightSums | None
     """None if no draw had any weight."""
 
     @property
     def exact(self) -> bool:
-        return not self.batches.weighted
+        return not self.runner.weighted
 
     @property
     def is_good(self) -> bool:
@@ -62,8 +62,8 @@ def cheap_proposal(
     net: Network, evidence: Evidence, targets: Targets, budget: int
 ) -> Candidate | None:
     """From tables that take no time to build. None if the variables are too many."""
-    tables = elimination.for_draws(net, evidence, targets, budget)
-    return _eliminated(tables, CHEAP_ENTRIES) if tables.within_reach else None
+    eliminator = eliminator_for_draws(net, evidence, targets, budget)
+    return _eliminated(eliminator, CHEAP_ENTRIES) if eliminator.within_reach else None
 
 
 @cached_plan
@@ -71,39 +71,39 @@ def best_proposal(
     net: Network, evidence: Evidence, targets: Targets, budget: int
 ) -> Candidate | None:
     """From ever larger tables until one is good, or likelihood weighting if that is better."""
-    tables = elimination.for_draws(net, evidence, targets, budget)
+    eliminator = eliminator_for_draws(net, evidence, targets, budget)
     if best := cheap_proposal(net, evidence, targets, budget):
-        best = _enlarged(
-            best, tables, tables.most_entries if tables.fits else budget // BYTES_TO_SPLIT
-        )
+        most_entries = eliminator.most_entries if eliminator.fits else budget // BYTES_TO_SPLIT
+        best = _enlarged(best, eliminator, most_entries)
     if isinstance(net, BayesNet) and not (best and best.is_good):
-        recipe = proposals.likelihood_weighting(net, tables.problem.kept, evidence)
+        tables = proposals.likelihood_weighting(net, eliminator.problem.kept, evidence)
         best = min(
-            filter(None, [best, _try(recipe, "likelihood weighting")]), key=Candidate.draws_needed
+            filter(None, [best, _try(tables, "likelihood weighting")]), key=Candidate.draws_needed
         )
     return best
 
 
-def _enlarged(best: Candidate, tables: Eliminator, most_entries: int) -> Candidate:
+def _enlarged(best: Candidate, eliminator: Eliminator, most_entries: int) -> Candidate:
     size, promising = CHEAP_ENTRIES, not _HOPELESS_GAP < best.gap < math.inf
-    while size < most_entries and not best.is_good and (promising or tables.fits):
+    while size < most_entries and not best.is_good and (promising or eliminator.fits):
         size, before = size * _GROWTH if promising else most_entries, best.gap
-        best = min(best, _eliminated(tables, size), key=Candidate.draws_needed)
+        best = min(best, _eliminated(eliminator, size), key=Candidate.draws_needed)
         # Each step costs eight times the last, so twice the last gain must be enough.
         gain = max(0.0, before - best.gap)
         promising = best.pilot is not None and best.gap - 2 * gain <= _USEFUL_GAP
     return best
 
 
-def _eliminated(tables: Eliminator, most_entries: int) -> Candidate:
-    recipe = proposals.eliminated(tables.problem, tables.factorise(most_entries, tighten=True))
-    return _try(recipe, "a mini-bucket proposal" if recipe.log_weights else "the exact posterior")
+def _eliminated(eliminator: Eliminator, most_entries: int) -> Candidate:
+    factors = eliminator.factorise(most_entries, tighten=True)
+    tables = proposals.eliminated(eliminator.problem, factors)
+    return _try(tables, "a mini-bucket proposal" if tables.log_weights else "the exact posterior")
 
 
-def _try(recipe: ProposalTables, description: str) -> Candidate:
-    batches, logs = Batches(recipe), np.array([recipe.log_bound])
-    if batches.weighted:
-        count = _PILOT_DRAWS * MOST_SEARCHED // max(MOST_SEARCHED, len(recipe.variables))
-        logs = batches.draw(_PILOT_KEY, range(count), 0, np.dtype(np.uint8))[1]
-    weighed = WeightSums.of(logs, recipe.log_bound)
-    return Candidate(recipe, batches, description, weighed[0] if weighed else None)
+def _try(tables: ProposalTables, description: str) -> Candidate:
+    runner, logs = ProposalRunner(tables), np.array([tables.log_bound])
+    if runner.weighted:
+        count = _PILOT_DRAWS * MOST_SEARCHED // max(MOST_SEARCHED, len(tables.variables))
+        logs = runner.draw(_PILOT_KEY, range(count), 0, np.dtype(np.uint8))[1]
+    weighed = WeightSums.of(logs, tables.log_bound)
+    return Candidate(tables, runner, description, weighed[0] if weighed else None)
