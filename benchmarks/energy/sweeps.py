@@ -58,7 +58,9 @@ def compare(name: str, model: Any, chains: int, sweeps: int, peer: Callable[[], 
     row(name, chains, step, run, theirs, step / theirs, run / theirs)
 
 
-def main(grids: list[tuple[int, int]], machines: list[tuple[int, int, int]], updates: int) -> None:
+def compare_all(
+    grids: list[tuple[int, int]], machines: list[tuple[int, int, int]], updates: int
+) -> None:
     columns = "Model", "Chains", "`step`, M updates/s", "`run`"
     heading("Ising models", *columns, "THRML", "Ratio, `step`", "Ratio, `run`")
     for side, chains in grids:
@@ -74,8 +76,13 @@ def main(grids: list[tuple[int, int]], machines: list[tuple[int, int, int]], upd
         compare(f"{visible}x{hidden}", machine, chains, sweeps, by_hand(machine, chains, sweeps))
 
 
-if __name__ == "__main__":
+def main() -> None:
     if jax.default_backend() == "cpu":
-        main([(32, 256), (256, 8), (256, 1)], [(784, 128, 128)], 4 * 10**7)
+        compare_all([(32, 256), (256, 8), (256, 1)], [(784, 128, 128)], 4 * 10**7)
     else:
-        main([(32, 256), (32, 4096), (256, 512)], [(784, 128, 128), (784, 512, 8192)], 10**9)
+        grids, machines = [(32, 256), (32, 4096), (256, 512)], [(784, 128, 128), (784, 512, 8192)]
+        compare_all(grids, machines, 10**9)
+
+
+if __name__ == "__main__":
+    main()

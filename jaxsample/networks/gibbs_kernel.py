@@ -12,7 +12,6 @@ temperature and clamps. What is out of range is an error, or under `jit` an inva
 """
 
 import dataclasses
-import functools
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -33,12 +32,12 @@ from jaxsample.models.energy.binary import RBM
 from jaxsample.models.energy.factor_graph import FactorGraph
 from jaxsample.networks.energy import kernel as energy
 from jaxsample.networks.energy.kernel import EnergyState
-from jaxsample.networks.energy.routines import in_routines
 from jaxsample.networks.energy.weights import cost
 from jaxsample.networks.gibbs import kernel as planned
 from jaxsample.networks.gibbs.kernel import GibbsInfo, GibbsState
 from jaxsample.networks.gibbs.plan import GibbsPlan
-from jaxsample.runtime.xla import compiled
+from jaxsample.runtime.tiling import current_tiling
+from jaxsample.runtime.xla import as_one_kernel, compiled
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -147,7 +146,11 @@ def _run(
 ) -> tuple[EnergyState, Any]:
     sweep, clamped = energy.prepare(model, state.chains.size), _by_lane(clamped, state.chains)
     beta = lax.stop_gradient(jnp.asarray(beta, np.float32))
-    advance = energy.repeated if isinstance(model, RBM) else in_routines
+    advance: Any = energy.repeated
+    # A CPU's native routine cannot multiply matrices, talk to other devices, or hold the scatter
+    # that `vmap` would make of a step's write.
+    if not (isinstance(model, RBM) or current_tiling().unroll or jax.device_count("cpu") > 1):
+        advance = jax.custom_batching.sequential_vmap(as_one_kernel(advance))
 
     def observe(state: EnergyState) -> Any:
         valid = state.valid
@@ -167,10 +170,7 @@ def _call(function: Callable[..., Any], *arguments: Any) -> Any:
     """Part of the caller's program if there is one, and otherwise compiled once for each shape."""
     if is_traced(arguments, lax.iota(np.int32, 1)):
         return function(*arguments)
-    return _compiled(function)(*arguments)
-
-
-_compiled = functools.cache(compiled)
+    return compiled(function, short_turns=True)(*arguments)
 
 
 def _whole(info: EnergyInfo) -> EnergyInfo:
