@@ -32,6 +32,7 @@ def test_an_exact_query_takes_energies_of_any_size(strength):
     assert answer.log_evidence == pytest.approx(logsumexp(logs))
 
 
+@pytest.mark.slow
 def test_weights_far_below_their_bound_are_not_cut_off():
     def excess(strength):
         options = {"memory_budget": 1200, "max_draws": 2**14, "allow_partial": True}
@@ -41,6 +42,7 @@ def test_weights_far_below_their_bound_are_not_cut_off():
     assert excess(5000.0) == pytest.approx(excess(30.0), abs=1e-3)  # only the best states count
 
 
+@pytest.mark.slow
 def test_chains_take_energies_of_a_thousand():
     factors = [
         js.Factor(["a", "b"], [[1000, -1000], [-np.inf, 1001]], log=True),

@@ -26,6 +26,7 @@ def test_a_chain_returns_its_best_state_and_not_its_last():
     assert found.to_pandas()["log_weight"].tolist() == found.log_weights.tolist()
 
 
+@pytest.mark.slow
 def test_the_likeliest_explanation_of_evidence_through_a_deterministic_node():
     net, codes = js.load("asia"), every_state([2] * 8)
     yes = {
@@ -74,6 +75,7 @@ def test_every_chain_ends_in_an_allowed_state_where_those_are_rare():
     assert found.log_weights.tolist() == found.values[:, 0].tolist()
 
 
+@pytest.mark.slow
 def test_a_large_penalty_does_not_hide_small_energies():
     model, logs = ising()
     edges, couplings = np.vstack([model.edges, [6, 7]]), np.append(model.couplings, 1e5)
@@ -81,6 +83,7 @@ def test_a_large_penalty_does_not_hide_small_energies():
     assert found.log_weight - 1e5 == pytest.approx(logs.max())
 
 
+@pytest.mark.slow
 def test_zeros_that_no_state_meets_are_an_error():
     odd = js.FactorGraph([2] * 3, [([[0, 1], [1, 2], [2, 0]], [[-np.inf, 0], [0, -np.inf]])])
     with pytest.raises(js.ImpossibleEvidenceError):

@@ -68,6 +68,7 @@ def test_training_recovers_planted_couplings():
     assert np.asarray(model.fields) == pytest.approx(0, abs=0.04)
 
 
+@pytest.mark.slow
 def test_spins_in_place_of_codes_are_an_error_or_under_jit_not_a_number():
     model, spins = ising()[0], -np.ones((2, 6), int)
     state = gibbs.init(KEY, model, np.arange(3))

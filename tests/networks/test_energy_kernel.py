@@ -99,6 +99,7 @@ def test_an_energy_of_a_thousand_leaves_the_small_ones_their_say(name):
     assert fits(draws(model, *settings(start=every_state(logs.shape)[start])), law(truth))
 
 
+@pytest.mark.slow
 def test_a_chain_in_a_forbidden_state_is_not_valid_until_it_leaves():
     model = js.FactorGraph([2, 2], [([[0, 1]], [[0, -np.inf], [-np.inf, 0]])])
     state = gibbs.init(KEY, model, np.arange(2), start=[0, 1])
