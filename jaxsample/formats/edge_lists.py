@@ -13,19 +13,22 @@ from jaxsample.models.energy.binary import Ising
 _COMMENT = re.compile(r"^[ \t]*c\b.*|[#%].*", re.MULTILINE)
 _SEPARATOR = re.compile(r'[,;"\t]')
 _FIRST_LINE = re.compile(r"\s*(?:p +qubo +\S+ +(\d+) +(\d+) +(\d+)|(\d+) +(\d+)) *$", re.MULTILINE)
+_NO_PAIR = re.compile(r"^(?! *(\S+ +\S+ *)?$)", re.MULTILINE)
 _NO_TRIPLE = re.compile(r"^(?! *(\S+ +\S+ +\S+ *)?$).*", re.MULTILINE)
+_TITLES = re.compile(r"\A(\s*)[A-Za-z]\S*(?: +[A-Za-z]\S*){1,2} *$", re.MULTILINE)
 
 
 def load_gset(path: PathLike) -> Ising:
-    """A max-cut graph: a line `nodes edges`, and then `i j weight`, with nodes numbered from 1.
+    """A max-cut graph: lines of `i j weight`, or of `i j` alone, where node i is variable i.
 
+    After Gset's first line, `nodes edges`, nodes count from 1, and node i is variable i - 1.
     The couplings are minus the weights, so a cut weighs `(log_weight - couplings.sum()) / 2`.
     """
     text = read_lines(path, max_bytes=MAX_FILE_BYTES)
     with naming_file(path):
-        count, first, pairs, weights, lines = _read(text)
-        if not first:
-            raise ParseError(1, "A Gset file begins with its numbers of nodes and of edges.")
+        count, _, pairs, weights, lines = _read(_weighted(_fields(text)))
+        if not count:
+            raise ParseError(1, "The file holds no edges.")
         if (loops := pairs[:, 0] == pairs[:, 1]).any():
             raise ParseError(lines[loops][0], "A node is joined to itself. Is this a QUBO?")
         return Ising(pairs, -weights, np.zeros(count))
@@ -42,7 +45,7 @@ def load_qubo(path: PathLike, *, symmetric: bool | None = None) -> Ising:
     with naming_file(path):
         if re.search(r"vartype *= *SPIN", text):
             raise ParseError(1, "These are spins, not a QUBO. Pass their numbers to js.Ising.")
-        count, first, pairs, weights, _ = _read(text)
+        count, first, pairs, weights, _ = _read(_fields(text))
         if first and symmetric is None:
             warn(1, "Each line is taken to count once. If the matrix is symmetric, say so.")
         # With x = (1 + s) / 2, an entry gives a quarter to the bond and to each end's field.
@@ -61,8 +64,22 @@ class _Entries(NamedTuple):
     lines: np.ndarray
 
 
+def _fields(text: str) -> str:
+    """The same lines, with spaces for separators, and without comments or titles of columns."""
+    return _TITLES.sub(r"\1", _SEPARATOR.sub(" ", _COMMENT.sub("", text)))
+
+
+def _weighted(text: str) -> str:
+    """A list of bare pairs with a weight of 1 on each, and any other text as it is."""
+    if _NO_PAIR.search(text) or len(pairs := parse_numbers(text, 1).reshape(-1, 2)) < 2:
+        return text
+    if pairs[0, 0] >= pairs[1:].max() and pairs[0, 1] >= len(pairs) - 1:
+        doubt = "The first line may be an edge, or the numbers of nodes and of edges."
+        raise ParseError(1, f"{doubt} Give each edge a weight, as in '1 2 1'.")
+    return "\n".join(line and f"{line} 1" for line in map(str.strip, text.split("\n")))
+
+
 def _read(text: str) -> _Entries:
-    text = _SEPARATOR.sub(" ", _COMMENT.sub("", text))
     count, expected, first = MAX_ENTRIES, [], 0
     if header := _FIRST_LINE.match(text):
         (count, *expected), first = (int(n[:20]) for n in header.groups() if n), int(not header[1])

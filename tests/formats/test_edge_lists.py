@@ -32,6 +32,15 @@ def test_a_gset_file_weighs_cuts(saved, text):
 
 
 @pytest.mark.parametrize(
+    "text", ["1 2\n3 2\n", "# a path\nsource,target\n1,2\n\n3,2", "u\tv\tw\n1\t2\t1\n3\t2\t1.0\n"]
+)
+def test_a_plain_edge_list_keeps_its_numbers(saved, text):
+    model = js.load_gset(saved(text))
+    cuts = (model.log_weight(X.T) - model.couplings.sum()) / 2
+    assert cuts == pytest.approx(1 * (X[1] != X[2]) + (X[2] != X[3]))
+
+
+@pytest.mark.parametrize(
     ("text", "symmetric"),
     [
         ("c qbsolv\np qubo 0 4 2 2\n0 0 -2\n3 3 1\nc couplers\n0 1 6\n1 2 -4\n", None),
@@ -58,7 +67,10 @@ def test_a_qubo_that_may_be_symmetric_is_read_with_a_warning(saved):
         ("3 1\n1 2 0,5\n", "line 2: Expected two indices and a weight"),
         ("3 1\n1 2 nan\n", "finite weight"),
         ("3 1\n2 2 1\n", "line 2: A node is joined to itself"),
-        ("1 2 1\n", "begins with its numbers"),
+        ("3 2\n1 2\n2 3\n", "may be an edge, or the numbers"),
+        ("3 3\n0 1\n1 2\n", "may be an edge, or the numbers"),
+        ("from to\nann bob\n", "line 2: Expected a number"),
+        ("source,target\n", "no edges"),
         ("9999999999 0\n", "the limit is"),
     ],
 )
