@@ -59,7 +59,8 @@ Cases = Annotated[Path | None, _CASES]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _WIDEST_COLUMN = 40
-_EDGE_LISTS = {"": "gset", ".txt": "gset", ".gset": "gset", ".qubo": "qubo", ".coo": "qubo"}
+_GRAPHS = "", ".txt", ".csv", ".tsv", ".edges", ".edgelist", ".gset"
+_EDGE_LISTS = dict.fromkeys(_GRAPHS, "gset") | {".qubo": "qubo", ".coo": "qubo"}
 
 
 @app.command()
@@ -226,7 +227,9 @@ def anneal(
     model: Model,
     edge_list: Annotated[
         str | None,
-        typer.Option("--format", help="gset, qubo or symmetric-qubo, for an edge list."),
+        typer.Option(
+            "--format", help="For an edge list: gset (a max-cut), qubo or symmetric-qubo."
+        ),
     ] = None,
     evidence: Findings = None,
     evidence_file: EvidenceFiles = None,
@@ -243,6 +246,7 @@ def anneal(
 ) -> None:
     """Search for the likeliest joint state, the largest cut or a QUBO's minimum.
 
+    Variables count from 0, also where a file's first line makes its nodes count from 1.
     With --output, write each chain's best state.
     """
     _require_one_output(as_json, output)

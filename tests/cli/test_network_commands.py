@@ -304,5 +304,7 @@ def test_anneal_reports_the_objective_of_an_edge_list(run, tmp_path):
     (tmp_path / "ring.txt").write_text("5 5\n1 2 1\n2 3 2\n3 4 3\n4 5 4\n5 1 5\n")
     (tmp_path / "pair.qubo").write_text("0 0 -1\n1 1 -2\n0 1 5\n")
     assert json.loads(run("anneal ring.txt --seed 0 --json").out)["cut"] == 14
+    (tmp_path / "ring.csv").write_text("source,target\n0,1\n1,2\n2,3\n3,4\n4,0\n")
+    assert json.loads(run("anneal ring.csv --seed 0 --json").out)["cut"] == 4
     assert run("anneal pair.qubo --seed 0 -o best.csv").out.splitlines()[1] == "qubo: -2"
     assert pd.read_csv("best.csv")["qubo"].tolist() == [-2] * 16
