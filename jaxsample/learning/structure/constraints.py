@@ -30,8 +30,9 @@ class Constraints(NamedTuple):
         names = domain.names
         max_parents = require_count("max_parents", max_parents, most=MOST_MEMBERS)
         needed = _matrix(domain, "required", required)
+        parents, children = np.nonzero(needed)
         try:
-            depths = topological_depths(*np.nonzero(needed), len(names), names)
+            depths = topological_depths(parents, children, len(names), names)
         except ModelError as error:
             raise ArgumentError(f"The required arcs cannot all hold. {error}") from None
         bans = {

@@ -21,7 +21,7 @@ from jaxsample.learning.structure.scores import BIT, Evidences, Score
 
 Graphs: TypeAlias = Bool[np.ndarray, "parent child order"]
 
-_MARGINS = np.arange(0, 16, 2)
+_MARGINS = range(0, 16, 2)
 """Steps, in bits, by which a set may trail the best one that an order allows."""
 _HOPELESS = 15 * BIT
 """A set that trails a subset of itself by this much is dropped: the subset is always on offer."""

@@ -8,7 +8,7 @@ add, drop or reverse an arc and rewire both of its ends.
 The chains' states are graphs and not orders, so every graph has the same prior probability.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -125,7 +125,7 @@ def _kinds(plan: GraphPlan, row: Array, below: Array) -> tuple[Array, Array]:
     """Whether a set makes no cycle by itself, and whether it is bound to the partner."""
     shared = at(plan.masks, row)[:, None] & below
     own, other = (sum(words != 0) for words in shared)
-    return own == 0, other > 0
+    return jnp.equal(own, 0), jnp.greater(other, 0)
 
 
 def _share(plan: GraphPlan, row: Array, exponent: Array) -> Array:
@@ -197,10 +197,11 @@ def plan_graphs(sets: list[ParentSets], arcs: np.ndarray, sharpness: float = 1) 
 
     affinities = np.cumsum((np.sqrt(arcs + arcs.T) + 0.1 / count) * ~np.eye(count, dtype=bool), 1)
     points = (np.arange(_NUM_PARTNERS) + 0.5) / _NUM_PARTNERS
-    return GraphPlan(
+    fields: Any = (
         masks.reshape(count * MOST_SETS, -1),
         exponents.astype(np.int32),
         mantissas.astype(np.uint32),
         np.array([len(each.scores) for each in sets], np.int32),
         np.array([np.searchsorted(row, points * row[-1]) for row in affinities], np.int32),
     )
+    return GraphPlan(*fields)

@@ -83,7 +83,7 @@ def learn_structure(
         states=domain.states,
     )
     directed = compelled(posterior.best, constraints.allowed)
-    return LearnedStructure(best, posterior, directed, counts.sum(), num_blanks, left_out)
+    return LearnedStructure(best, posterior, directed, float(counts.sum()), num_blanks, left_out)
 
 
 def _weighted_cases(coded: CodedCases) -> tuple[np.ndarray, np.ndarray]:

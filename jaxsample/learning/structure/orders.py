@@ -5,7 +5,7 @@ many families, and takes only a few table lookups. Orders favour the graphs that
 so they only choose the sets to score and the starts of the chains in `graphs.py`.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import Float32, Float64, Int32, UInt32
 
 from jaxsample.core import fixed, portable
-from jaxsample.core.bits import Purpose, derive, random_bits, threefry
+from jaxsample.core.bits import Purpose, Word, derive, random_bits, threefry
 from jaxsample.core.indexing import at, put, repeat, stored, take
 from jaxsample.learning.structure.constraints import Constraints
 from jaxsample.learning.structure.families import Families, Ranking
@@ -109,7 +109,7 @@ def step(key: Array, plan: OrderPlan, state: OrderState) -> tuple[OrderState, No
 KERNEL = Kernel(init, step, OrderState(1, 1, 0, None))  # type: ignore[arg-type]
 
 
-def random_times(key: Array, bands: Array, chains: Array) -> Array:
+def random_times(key: Word, bands: Word, chains: Word) -> Word:
     """In NumPy or in JAX."""
     variables = np.arange(bands.shape[1], dtype=np.uint32)[:, None]
     bits = random_bits(derive(key, Purpose.START), chains, variables)
@@ -148,7 +148,7 @@ def plan_orders(families: Families, rankings: list[Ranking], sweeps_per_level: i
     offered = np.where(candidates == np.arange(count)[:, None], count, candidates).ravel()
     offers = np.argsort(offered, kind="stable")
     most = max(required.sum(axis=0).max(), required.sum(axis=1).max())
-    return OrderPlan(
+    fields: Any = (
         candidates,
         (costs >> shift).astype(np.int32).ravel(),
         offers.astype(np.int32),
@@ -158,6 +158,7 @@ def plan_orders(families: Families, rankings: list[Ranking], sweeps_per_level: i
         temperatures.astype(np.float32),
         np.uint32(sweeps_per_level),
     )
+    return OrderPlan(*fields)
 
 
 def _promise(arcs: Float64[np.ndarray, "parent child"]) -> Float64[np.ndarray, "parent child"]:
@@ -168,7 +169,8 @@ def _promise(arcs: Float64[np.ndarray, "parent child"]) -> Float64[np.ndarray, "
 
 
 def _subset(candidate_times: UInt32[Array, "candidate ..."], time: Array) -> Array:
-    return sum((row < time).astype(jnp.int32) << bit for bit, row in enumerate(candidate_times))
+    bits = [(row < time).astype(jnp.int32) << bit for bit, row in enumerate(candidate_times)]
+    return sum(bits[1:], bits[0])
 
 
 def _rows(matrix: np.ndarray, width: int) -> Int32[np.ndarray, "variable neighbour"]:

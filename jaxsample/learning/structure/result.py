@@ -1,6 +1,7 @@
 """A learned structure: the probability of each arc, and the best graph."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,9 +81,9 @@ class LearnedStructure:
     @property
     def _title(self) -> str:
         variables = counted(len(self.best), "variable")
-        return f"{self._arcs} among {variables}, from {self.num_cases:,.10g} cases"
+        return f"{self._arcs} among {variables}, from {counted(round(self.num_cases), 'case')}"
 
-    def _shown(self) -> tuple[list[tuple[str, float, float]], str]:
+    def _shown(self) -> tuple[list[tuple[str, Any, Any]], str]:
         arcs = self._table().query("in_best")
         rows = [
             (f"{shortened(arc.parent)} -> {shortened(arc.child)}", arc.probability, arc.either_way)

@@ -169,7 +169,7 @@ def _judge(
         present = halves[:, parents, children]
         indicators = np.stack([present, length - present], axis=2).reshape(2, -1, NUM_CHAINS)
         mixing = Mixing(indicators, length, np.full(len(parents), 2), np.zeros(len(parents), bool))
-        arcs = [f"{names[p]} -> {names[c]}" for p, c in zip(parents, children, strict=True)]
+        arcs = [f"{names[p]} -> {names[c]}" for p, c in np.transpose([parents, children])]
         if not (verdict := mixing.verdict(arcs, SweepTraits())):
             return stderrs, Verdict(False, f"{verdict} A higher effort makes them longer.")
     return stderrs, Verdict(True, f"{NUM_CHAINS} chains of {2 * length:,} graphs agree.")

@@ -101,4 +101,4 @@ def _log_gamma(x: Floats) -> Floats:
     x = x + _STIRLING_FROM
     inverse_square = 1 / (x * x)
     series = (1 / 12 - inverse_square * (1 / 360 - inverse_square / 1260)) / x
-    return (x - 0.5) * portable.log(x) - x + series - portable.log(rising)
+    return (x - 0.5) * portable.log(x) - x + series - portable.log(np.asarray(rising))
