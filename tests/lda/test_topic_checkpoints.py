@@ -129,7 +129,7 @@ def test_any_number_of_devices_hold_a_share_and_draw_the_same(tmp_path):
 @pytest.mark.slow
 def test_a_fit_that_is_killed_while_it_writes_resumes_on_other_devices(key, tmp_path):
     counts, folder = random_counts(0, 400, 400, 2), tmp_path / "run"
-    assert js.lda.lay_out(counts, 600).num_parts == 16
+    assert js.lda.lay_out(counts, 600).num_parts == 8
     sparse.save_npz(tmp_path / "counts.npz", counts)
     folder.mkdir()
     checkpoint = folder / "checkpoint"
