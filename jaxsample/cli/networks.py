@@ -84,7 +84,7 @@ def sample(
     from jaxsample.results.export import write_draws
 
     (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
-    findings = _evidence(net, evidence, evidence_file)
+    findings = _evidence(net, evidence, evidence_file, forced)
     if cases:
         from jaxsample.cli.cases import completions, solve_cases
 
@@ -124,7 +124,7 @@ def query(
     """Print posterior marginals with their errors."""
     _require_one_output(as_json, cases or output)
     (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
-    findings = _evidence(net, evidence, evidence_file)
+    findings = _evidence(net, evidence, evidence_file, forced)
     limits: dict[str, Any] = {
         "tolerance": tolerance,
         "memory_budget": budget,
@@ -178,7 +178,7 @@ def explain(
     """Print the likeliest joint state, given any evidence."""
     _require_one_output(as_json, cases or output)
     (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
-    findings = _evidence(net, evidence, evidence_file)
+    findings = _evidence(net, evidence, evidence_file, forced)
     if cases:
         from jaxsample.cli.cases import explanations, solve_cases
 
@@ -325,15 +325,17 @@ def _load_problem(model: str, kind: str | None) -> tuple[Any, Callable[[Any], di
     return net, lambda logs: {"cut": (logs - zero) / 2} if kind == "gset" else {"qubo": zero - logs}
 
 
-def _evidence(net: "Network", pairs: list[str] | None, files: list[Path] | None) -> dict[str, Any]:
-    from jaxsample.models.evidence import parse_evidence
+def _evidence(
+    net: "Network", pairs: list[str] | None, files: list[Path] | None, forced: Iterable[str] = ()
+) -> dict[str, Any]:
+    from jaxsample.networks.request import evidence_under
 
     findings: dict[str, Any] = {}
     for file in files or []:
         for name, finding in js.load_evidence(file, net).items():
             _add_finding(findings, name, finding)
     _assignments(net, pairs or [], findings)
-    parse_evidence(net.domain, findings)  # a misspelt name is refused before a seed is printed
+    evidence_under(net, findings, forced)  # a misspelt name is refused before a seed is printed
     return findings
 
 

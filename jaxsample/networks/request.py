@@ -1,9 +1,9 @@
 """What every convenience is asked: a model after any interventions, its evidence, and a budget."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
-from jaxsample.core.errors import ArgumentError
+from jaxsample.core.errors import ArgumentError, ImpossibleEvidenceError
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence, Findings, parse_evidence
 from jaxsample.models.network import Network, require_network
@@ -40,4 +40,18 @@ class Request(NamedTuple):
                 "do= needs a Bayesian network, whose arcs say what an intervention cuts. In a "
                 "Markov network, hold variables in their states with evidence=."
             )
-        return cls(net, parse_evidence(net.domain, evidence), None, budget_in_bytes(memory_budget))
+        parsed = evidence_under(net, evidence, do or ())
+        return cls(net, parsed, None, budget_in_bytes(memory_budget))
+
+
+def evidence_under(net: Network, findings: Findings | None, forced: Iterable[str]) -> Evidence:
+    """Checked evidence for a network in which interventions have set the `forced` variables."""
+    evidence = parse_evidence(net.domain, findings)
+    for variable in net.domain.indices(forced):
+        code = evidence.observed.get(variable)
+        if code is not None and not net.table_by_id(variable).values[code]:
+            raise ImpossibleEvidenceError(
+                f"The evidence {net.domain.describe([variable], [code])} is impossible after the "
+                "intervention on that variable. Leave one of them out."
+            )
+    return evidence

@@ -37,7 +37,8 @@ class Groups:
         self.num_chains, self.lanes = num_chains, lanes
         self.spans = list(spans(0, num_chains, lanes * mesh.size))
         chunks = _CHUNKS_PER_STRETCH if hosts.count == 1 else CHUNKS_PER_EXCHANGE
-        self.stretch = work and max(1, int(chunks * tiling.chunk_size / (work * max(lanes, 16))))
+        lookups = chunks * tiling.chunk_size / max(lanes, 16)
+        self.stretch = max(1, int(lookups / work)) if work else None
         self.bytes_per_call = min(tiling.tile_size, _MOST_BYTES_PER_CALL)
 
     def numbers(self, group: range) -> np.ndarray:

@@ -308,3 +308,11 @@ def test_anneal_reports_the_objective_of_an_edge_list(run, tmp_path):
     assert json.loads(run("anneal ring.csv --seed 0 --json").out)["cut"] == 4
     assert run("anneal pair.qubo --seed 0 -o best.csv").out.splitlines()[1] == "qubo: -2"
     assert pd.read_csv("best.csv")["qubo"].tolist() == [-2] * 16
+
+
+def test_evidence_against_an_intervention_is_refused_in_its_name(key):
+    cause = "smoke='yes' is impossible after the intervention"
+    with pytest.raises(SystemExit, match=cause):
+        main(["query", "asia", "-e", "smoke=yes", "--do", "smoke=no"])
+    with pytest.raises(js.ImpossibleEvidenceError, match=cause):
+        js.query(key, js.load("asia"), evidence={"smoke": "yes"}, do={"smoke": "no"})
