@@ -4,6 +4,7 @@ IEEE 754 fixes the result of + - * / and sqrt, but not of `np.log` or `np.exp`, 
 between C libraries and SIMD kernels, nor the order in which `np.sum` adds.
 """
 
+import decimal
 import functools
 from collections.abc import Callable
 from typing import TypeAlias
@@ -54,6 +55,12 @@ def exp(x: Floats) -> Floats:
     odd = r * _polynomial(square, 332640, 10080, 42)
     power_of_two = ((k.astype(np.int64) + _BIAS) << _MANTISSA_BITS).view(np.float64)
     return (even + odd) / (even - odd) * power_of_two
+
+
+def nearest_exp(x: Floats) -> Floats:
+    """The float nearest to e^x, which `exp` may miss by one. It is slow: for a few numbers."""
+    context = decimal.Context(prec=40)
+    return np.reshape([float(context.exp(decimal.Decimal(v))) for v in x.ravel().tolist()], x.shape)
 
 
 def normalised(weights: Floats) -> Floats:

@@ -13,6 +13,7 @@ from jaxsample.models.factors import Stack, Table, as_floats, as_indices, log, s
 from jaxsample.models.network import Network, check_scopes, names_in_order, shape_error
 from jaxsample.models.variables import State, Variables
 
+_MOST_ROUNDED = 2**10
 _OWNER = "The factor over {scope}"
 _LARGEST_LOG = 700  # exp of it, and of its negative, is still a normal float64
 
@@ -126,8 +127,14 @@ def _log_of(domain: Variables, table: Table) -> Table:
 
 
 def _exp(logs: np.ndarray) -> np.ndarray:
-    """With the same bits on every machine, and once for a table that a batch shares."""
-    return np.broadcast_to(portable.exp(logs if logs.strides[0] else logs[:1]), logs.shape)
+    """With the same bits on every machine, and once for a table that a batch shares.
+
+    A small shared table is rounded as by `np.exp`, so a grid still matches its old checkpoints.
+    """
+    if logs.strides[0] and (logs != logs[0]).any():
+        return portable.exp(logs)
+    exp = portable.nearest_exp if logs[0].size <= _MOST_ROUNDED else portable.exp
+    return np.broadcast_to(exp(logs[:1]), logs.shape)
 
 
 def _fits_floats(logs: Stack) -> bool:
