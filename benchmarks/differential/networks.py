@@ -46,8 +46,10 @@ def case(net, evidence: dict, truth: dict[str, np.ndarray], **options) -> Case:
         errors = np.sqrt((shares * (1 - shares) + 2 / NUM_IMPUTED) / NUM_IMPUTED)
         return Result(shares, errors, bool((rows.status == "ok").all()))
 
+    tempered = {"evidence": evidence, "method": "tempering", "tolerance": 0.03}
     routes = {
         "query": lambda key: read(js.query(key, net, targets, evidence=evidence, **options)),
+        "tempering": lambda key: read(js.query(key, net, targets, **tempered, **options)),
         "gibbs": draws(js.gibbs, 500),
         "sample": draws(js.sample, 5000),
         "importance": draws(js.importance, 20_000),

@@ -220,7 +220,7 @@ class _Query:
     def tempering(self) -> Iterator[Answer]:
         tempering = Tempering(self.key, self.request, self.max_draws, self.seen)
         try:
-            for blocks in tempering.rounds(self.targets):
+            for blocks, _ in tempering.rounds(self.targets):
                 verdict = Verdict(blocks.verdict.ok, f"By population annealing. {blocks.verdict}")
                 found = *blocks.marginals, verdict, Basis.UNBOUNDED, tempering.annealer.num_draws
                 yield self._answer("tempering", *found, blocks.log_evidence, len(blocks))

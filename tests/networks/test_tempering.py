@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 import jaxsample as js
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Request
+from jaxsample.networks.tempering.auxiliary import extended
 from jaxsample.networks.tempering.blocks import Blocks, Tally
 from jaxsample.networks.tempering.modes import Modes
 from jaxsample.networks.tempering.running import Path
@@ -23,7 +24,8 @@ KEY, NO_ROOM = jax.random.key(3), {"memory_budget": 2**10}
 
 def log_total(net, evidence):
     """By enumerating the energy model that would be annealed."""
-    target = Target(Problem.of(*Request.of(net, evidence)[:2]))
+    problem = Problem.of(*Request.of(net, evidence)[:2])
+    target = Target(extended(net, problem, np.zeros((len(net.sizes), 0), int))[0])
     rows = np.array(list(np.ndindex(*target.sizes)))
     logs = target.model.log_weight(rows)
     return target.log_origin - logs[0] + logsumexp(logs[target.possible(rows.T)])
@@ -37,6 +39,19 @@ def test_the_energy_model_has_the_posteriors_total(seed):
     except js.ImpossibleEvidenceError:
         return
     assert log_total(model.net, evidence) == pytest.approx(truth, abs=1e-9)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_first_causes_add_up_to_a_noisy_nodes_likelihood(seed):
+    rng, causes = np.random.default_rng(seed), list("abcd")
+    nodes = [js.Node(name, [0, 1], rng.dirichlet([1, 1])) for name in causes]
+    for name in "xy":
+        effects = [[[1, 0, 0], rng.dirichlet([1, 1, 1])] for _ in causes]
+        leak = rng.dirichlet([9, 1, 1]) if seed % 2 else [1, 0, 0]
+        nodes.append(js.Node(name, range(3), js.NoisyMax(effects, leak), causes))
+    net, evidence = js.BayesNet(nodes), {"x": 2, "y": seed % 3, "a": seed // 5}
+    truth = js.query(KEY, net, evidence=evidence, method="exact").log_evidence
+    assert log_total(net, evidence) == pytest.approx(truth, abs=1e-5)
 
 
 def test_zeros_and_every_kind_of_finding():
@@ -54,14 +69,14 @@ def test_zeros_and_every_kind_of_finding():
     assert np.array_equal(np.vstack([chunk.values for chunk in chunks]), draws.values)
 
 
-def blocks(*, plain=(1, 1), own=(0, 1), spread=0.1, families=10, finds=9, complete=True, peak=1):
+def blocks(*, plain=(1, 1), spread=0.1, families=10, finds=9, complete=True, peak=1, unreached=0):
     """Two modes of equal mass, and what the plain path and the second mode's own path find."""
     rng, path = np.random.default_rng(0), Path.of(np.ones(2, int))
-    modes = Modes(np.ones((2, 2)), np.ones((2, 2)), np.array([9, finds]), complete)
-    masses = np.array([plain, own]) * rng.uniform(0.9, 1.1, (32, 2, 2))
+    modes = Modes(np.ones((2, 2)), np.ones((2, 2)), np.array([9, finds]), np.empty(0), complete)
+    masses = np.array([plain, (0, 1)]) * rng.uniform(0.9, 1.1, (32, 2, 2))
     hits = masses[:, [0, 1], [0, 1]]
     tally = Tally(rng.normal(0, spread, 32), masses, hits, hits.sum(axis=1) / families**0.5)
-    return Blocks(Strata(modes, [path, path], [1, 1], np.arange(2), peak), tally)
+    return Blocks(Strata(modes, [path, path], [1, 1], np.arange(2), peak, unreached), tally)
 
 
 @pytest.mark.parametrize("sound", [{}, {"plain": (1, 0)}, {"finds": 1, "complete": False}])
@@ -76,6 +91,7 @@ def test_modes_that_were_weighed_pass(sound):
     ("fault", "message"),
     [
         ({"spread": 3}, "disagree on log Z"),
+        ({"unreached": 5}, "far outweigh"),
         ({"families": 1}, "too few families"),
         ({"plain": (1, 1.5)}, "mass that the others missed"),
         ({"peak": 10}, "mass that the others missed"),
@@ -103,6 +119,19 @@ def test_a_mode_that_annealing_misses_is_weighed():
     truth = count * np.log(2) + np.logaddexp(0, 1)
     assert abs(answer.log_evidence - truth) <= Z * answer.log_evidence_stderr < 0.3
     assert "references" in answer.verdict.message
+
+
+@pytest.mark.slow
+def test_countless_light_modes_behind_a_hub_are_not_ignored():
+    """With the hub on, 40 pairs of spins freeze either way, and together hold most of the mass."""
+    count, spins = 40, np.arange(1, 81)
+    pairs = np.c_[np.zeros(count, int), spins.reshape(-1, 2)]
+    tables = np.array([[np.zeros((2, 2)), 12 * np.eye(2)]] * count)
+    price = count * np.log((1 + np.exp(12)) / 2)
+    batches = [(pairs, tables), ([[0]], [[0, 2 - price]])]
+    net = js.MarkovNet.from_arrays([2] * 81, batches, log=True)
+    answer = js.query(KEY, net, method="tempering", tolerance=0.05, allow_partial=True)
+    assert abs(answer.probabilities[1] - 1 / (1 + np.exp(-2))) <= Z * answer.stderrs[1] < 0.3
 
 
 @pytest.mark.slow

@@ -26,7 +26,7 @@ def tempered():
 
 
 RUNS = {"asia": tempered}
-DIGESTS = {"asia": "65aac34957a99410"}
+DIGESTS = {"asia": "20ce7c727572a8f4"}
 KERNELS = {
     "spins": lambda: audited(energy_draws.glass()),
     "tables": lambda: audited(energy_draws.tables()),

@@ -146,7 +146,7 @@ def _cost(plan: CauseUpdates, findings: Array, sums: Array) -> Array:
     return jnp.where(sums == 0, idle, take(plan.costs, magnitude))
 
 
-class _Finding(NamedTuple):
+class Finding(NamedTuple):
     causes: list[int]
     strengths: list[np.ndarray]
     leak: float
@@ -158,18 +158,19 @@ class Collapsed:
 
     def __init__(self, net: BayesNet, problem: Problem) -> None:
         self.original, fixed, tables = problem, problem.fixed.copy(), []
-        self._findings: list[_Finding] = []
+        self.findings: list[Finding] = []
         self.hidden, kept = np.zeros(len(fixed), bool), np.ones(len(fixed), bool)
         for node, rank in _present(net, problem):
             parents, (links, leak, ranks), hidden = net.noisy_nodes[node]
-            *at_most, _ = (row[..., ranks <= rank].sum(axis=-1) for row in (*links, leak))
+            *at_most, low = (row[..., ranks <= rank].sum(axis=-1) for row in (*links, leak))
             *strengths, rest = (_strengths(row, ranks, rank) for row in (*links, leak))
             tables += [Table((v,), log(table)) for v, table in zip(parents, at_most, strict=True)]
+            tables.append(Table((node,), log(np.full(len(ranks), low))))  # counts in P(e) alone
             own = dict(zip(parents, strengths, strict=True))
             rest += sum(own.pop(v)[fixed[v]] for v in parents if fixed[v] != FREE)
             own = {cause: strength for cause, strength in own.items() if strength.any()}
-            self._findings.append(
-                _Finding(list(own), list(own.values()), min(float(rest), _STRONGEST))
+            self.findings.append(
+                Finding(list(own), list(own.values()), min(float(rest), _STRONGEST))
             )
             self.hidden[hidden], kept[hidden], kept[node] = True, False, False
         fixed[self.hidden] = 0
@@ -179,9 +180,9 @@ class Collapsed:
         coupled = [*unary, *joint, *stack_tables(tables)]
         self.problem = dataclasses.replace(problem, coupled=coupled, fixed=fixed)
         self._logs, _ = self.problem.clamped()
-        self.scopes = [np.array([f.causes]) for f in self._findings if f.causes]
-        self.causes = np.unique([v for f in self._findings for v in f.causes]).astype(np.int64)
-        most = max((f.leak + sum(s.max() for s in f.strengths) for f in self._findings), default=0)
+        self.scopes = [np.array([f.causes]) for f in self.findings if f.causes]
+        self.causes = np.unique([v for f in self.findings for v in f.causes]).astype(np.int64)
+        most = max((f.leak + sum(s.max() for s in f.strengths) for f in self.findings), default=0)
         self._unit = 2.0 ** (math.ceil(math.log2(most + 1)) - 30)
 
     def is_sound(self) -> bool:
@@ -191,7 +192,7 @@ class Collapsed:
         on all such findings: every chain can then reach the state in which all of them act.
         """
         acting: dict[int, np.ndarray] = {}
-        for causes, strengths, leak in self._findings:
+        for causes, strengths, leak in self.findings:
             for cause, strength in zip(causes, strengths, strict=True):
                 if leak + strength[strength > 0].min() < _FEWEST_UNITS * self._unit:
                     return False
@@ -212,7 +213,7 @@ class Collapsed:
         return float(self.num_links @ (1 + self.problem.sizes / 2)) + 2 * len(self.causes)
 
     def lay_out(self, tiling: Tiling, lanes: int) -> CauseUpdates:
-        variables, sizes, findings = self.problem.variables, self.problem.sizes, self._findings
+        variables, sizes, findings = self.problem.variables, self.problem.sizes, self.findings
         leaks = np.array([finding.leak for finding in findings])
         leak_costs = to_costs(_log_likelihood(leaks))
         causes = np.hstack(self.scopes)[0]

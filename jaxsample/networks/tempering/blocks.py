@@ -24,7 +24,7 @@ _MOST_LUCK = 7.0
 """Nats by which one population's estimate of Z may be above the truth."""
 _MISSED = 0.1
 """A mode is missed if annealing from the uniform distribution finds under this share of it."""
-_MOST_DOUBT = 0.01
+_MOST_DOUBT, _FEW = 0.01, 3
 _SURELY_MORE = 5.0
 """Standard errors."""
 _ROUNDING = 1e-5
@@ -121,6 +121,8 @@ class Blocks:
     def doubt(self) -> str | None:
         """Why there may be modes that no path weighs. More populations would seldom help."""
         modes = self.strata.modes
+        if self.strata.num_unreached >= _FEW:
+            return "Chains reach many unlike states that far outweigh all that annealing reaches."
         missed = self._modes * (self._masses[:, 0].sum(axis=0) < _MISSED * self._modes)
         if len(missed) == 1 or missed.sum() < _MOST_DOUBT:
             return None

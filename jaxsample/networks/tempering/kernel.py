@@ -16,7 +16,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
-from jaxtyping import Float32, Int32, UInt, UInt32
+from jaxtyping import Bool, Float32, Int32, UInt, UInt32
 
 from jaxsample.core import categorical
 from jaxsample.core.bits import Purpose, derive, random_bits, uniform_below
@@ -40,6 +40,8 @@ class Plan(NamedTuple):
     """log p - log q, with the same structure."""
     thresholds: UInt32[ArrayLike, " cell"]
     """For drawing each variable from q."""
+    held: Bool[ArrayLike, " variable"]
+    """Those to which q leaves one state. They keep it, so the estimate is of that part of Z."""
     betas: Float32[ArrayLike, " step+1"]
     num_sweeps: Int32[ArrayLike, ""]
     """In each step."""
@@ -145,10 +147,12 @@ def _move(
     key: Any, plan: Plan, beta: Array, now: Array, lanes: Array, values: Array
 ) -> UInt[Array, "variable lane"]:
     model = jax.tree.map(lambda q, ratio: q + unfused(beta * ratio), plan.reference, plan.ratio)
-    sweep = gibbs.prepare(model, len(lanes))
-    if isinstance(model, Ising):
-        sweep = sweep.searching(jnp.float32(0))
+    sweep, count = gibbs.prepare(model, len(lanes)), jnp.asarray(plan.num_sweeps)
     chains = gibbs.init(key, model.structure, lanes, values)
-    chains = dataclasses.replace(chains, num_sweeps=now * jnp.asarray(plan.num_sweeps, np.uint32))
-    count = jnp.asarray(plan.num_sweeps)
-    return gibbs.repeated(key, sweep, chains, jnp.float32(1), None, count).by_variable
+    chains = dataclasses.replace(chains, num_sweeps=now * count.astype(np.uint32))
+    settings = jnp.float32(1), jnp.broadcast_to(jnp.asarray(plan.held)[:, None], values.shape)
+    if isinstance(model, Ising):
+        # Metropolis flips move further than redraws, but alone never randomise a free spin.
+        chains = gibbs.repeated(key, sweep.searching(jnp.float32(0)), chains, *settings, count - 1)
+        return gibbs.advance(key, sweep, chains, *settings).by_variable
+    return gibbs.repeated(key, sweep, chains, *settings, count).by_variable

@@ -8,17 +8,18 @@ and mini-buckets propose, and may find more. Their states serve here as *witness
 
 import copy
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int, UInt
+from jaxtyping import Float64, Int, UInt
 
 from jaxsample.core.errors import BudgetError
 from jaxsample.networks.arguments import NUM_CHAINS
 from jaxsample.networks.gibbs.planning import chain_layout
 from jaxsample.networks.gibbs.running import Chains
 from jaxsample.networks.request import Request
-from jaxsample.networks.tempering.running import Annealer
+from jaxsample.networks.tempering.running import Annealer, Path
 from jaxsample.networks.tempering.target import Target
 from jaxsample.runtime.groups import Groups
 from jaxsample.runtime.thinning import Thinning
@@ -28,8 +29,9 @@ _NUM_STARTS, _MOST_VALUES = 256, 2**24
 _GIBBS_SWEEPS = 256
 _STEPS = 12
 """For a witness to settle, and then for each half of its tally."""
-_MOST_REFERENCES = 36
-_UNITS_PER_NAT = 64
+_MOST_ALIKE, _MOST_HELD = 32, 8
+_RARE, _KEPT = 0.05, 0.75
+_UNITS_PER_NAT, _SURE = 64, 2**36
 _ALIKE = 3.0
 """Nats for each state by which another's reference may fit a witness worse than its own."""
 
@@ -48,6 +50,8 @@ class Modes(NamedTuple):
     """Their log probabilities, as integers, whose sums are the same on every machine."""
     finds: Int[np.ndarray, " mode"]
     """How many witnesses are in each."""
+    strays: Float64[np.ndarray, " stray"]
+    """The log weights of the witnesses that share no mode of their own with another."""
     complete: bool
 
 
@@ -75,39 +79,85 @@ def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -
 def find_modes(
     annealer: Annealer, starts: UInt[np.ndarray, "variable witness"], *, complete: bool
 ) -> Modes:
-    """Tally a short chain from each witness, and pool the tallies that are alike."""
-    target, counts = annealer.target, [np.ones(annealer.target.num_cells, np.int64)]
-
-    def scored(counts: np.ndarray) -> np.ndarray:
-        return np.rint(annealer.logs(counts) * _UNITS_PER_NAT).astype(np.int64)
-
-    scores, last = [scored(counts[0])], starts
-    if last.size:
+    """Tally a short chain from each witness, and pool the tallies into references."""
+    target, last, logs = annealer.target, starts, np.empty(0)
+    halves = np.zeros((2, starts.shape[1], target.num_cells), np.uint8)
+    counts, is_held = [_counts(halves[:0])], np.zeros(target.num_cells, bool)
+    if starts.size:
         states = itertools.islice(annealer.follow(starts), _STEPS, 3 * _STEPS)
-        halves = np.zeros((2, last.shape[1], target.num_cells), np.uint8)
-        for number, last in enumerate(states):
-            np.put_along_axis(seen := np.zeros_like(halves[0]), target.cells(last).T, 1, axis=1)
-            halves[number // _STEPS] += seen
-        tallies = [
-            (3 * first.astype(np.int64) + 1, second) for first, second in zip(*halves, strict=True)
-        ]
-        # Mean field's estimate of each one's mass, in case there are too many to weigh them all.
-        fits = np.array([scored(own) @ later for own, later in tallies])
-        masses = [target.model.log_weight(row) for row in last.T] - fits / _STEPS / _UNITS_PER_NAT
-        for witness in np.argsort(-masses.round(6), kind="stable"):
-            own, later = tallies[witness]
-            others = [score @ later for score in scores]
-            if max(others) >= fits[witness] - _ALIKE * _STEPS * _UNITS_PER_NAT:
-                if nearest := int(np.argmax(others)):
-                    counts[nearest] += own + 3 * later - 1
-                    scores[nearest] = scored(counts[nearest])
-            elif len(counts) <= _MOST_REFERENCES:
-                counts.append(own + 3 * later)
-                scores.append(scored(counts[-1]))
-            else:
-                complete = False
-    finds = np.bincount(classify(target, np.array(scores), last), minlength=len(scores))
-    return Modes(np.array(counts), np.array(scores), finds, complete)
+        for step, last in enumerate(states):
+            halves[step // _STEPS, np.arange(last.shape[1]), target.cells(last)] += 1
+        groups, has_room = _alike(annealer, halves, logs := target.log_weights(last))
+        counts += [_counts(halves[:, group]) for group in groups]
+        for cell, own in itertools.islice(_held(annealer, halves[0] + halves[1]), _MOST_HELD):
+            is_held[cell] = True
+            counts.append(own)
+        complete &= has_room
+    scores = _scores(annealer, np.array(counts))
+    # A state that is held divides the modes, however alike their other variables are.
+    scores += _SURE * (is_held & (scores > -_UNITS_PER_NAT / 2))
+    scores[np.array(counts) == 0] = -2 * _MOST_HELD * _SURE
+    finds = np.bincount(found := classify(target, scores, last), minlength=len(scores))
+    return Modes(np.array(counts), scores, finds, logs[(found == 0) | (finds[found] < 2)], complete)
+
+
+def _counts(tallies: UInt[np.ndarray, "... cell"]) -> Int[np.ndarray, " cell"]:
+    """A reference, which allows for states that the tallies lack."""
+    return 3 * tallies.sum(axis=tuple(range(tallies.ndim - 1)), dtype=np.int64) + 1
+
+
+def _scores(annealer: Annealer, counts: np.ndarray) -> np.ndarray:
+    return np.rint(annealer.logs(counts) * _UNITS_PER_NAT).astype(np.int64)
+
+
+def _alike(
+    annealer: Annealer, halves: UInt[np.ndarray, "2 witness cell"], log_weights: np.ndarray
+) -> tuple[list[list[int]], bool]:
+    """Group the witnesses by mode, and say whether there was room for all the groups.
+
+    A witness joins a group that predicts its second half about as well as its own first half does.
+    """
+    unit, (firsts, seconds) = _STEPS * _UNITS_PER_NAT, halves
+    own = np.array(
+        [_scores(annealer, _counts(a)) @ b for a, b in zip(firsts, seconds, strict=True)]
+    )
+    masses = log_weights - own / unit  # mean field's estimate, by which the heaviest come first
+    groups: list[list[int]] = [[]]
+    scores, has_room = [_scores(annealer, _counts(firsts[:0]))], True
+    for witness in np.argsort(-masses.round(6), kind="stable").tolist():
+        fits = [score @ seconds[witness] for score in scores]
+        if max(fits) >= own[witness] - _ALIKE * unit:
+            number = int(np.argmax(fits))
+        elif len(groups) <= _MOST_ALIKE:
+            number, groups, scores = len(groups), [*groups, []], [*scores, scores[0]]
+        else:
+            number, has_room = 0, False
+        if number:  # the uniform reference stays as it is
+            groups[number].append(witness)
+            scores[number] = _scores(annealer, _counts(halves[:, groups[number]]))
+    return groups[1:], has_room
+
+
+def _held(
+    annealer: Annealer, tallies: UInt[np.ndarray, "witness cell"]
+) -> Iterator[tuple[int, np.ndarray]]:
+    """States that witnesses keep and annealing hardly reaches, and references that hold them.
+
+    A hub may rest on correlations that no reference has, or hide countless light modes. A path on
+    which it cannot move weighs all that is behind it.
+    """
+    target = annealer.target
+    run = annealer.run(Path.of(_counts(tallies[:0])).in_steps(2 * _STEPS), 4)
+    cells, owners = target.cells(next(run.snapshots)), np.arange(len(target.sizes))
+    owners = owners.repeat(target.sizes)
+    is_rare = np.bincount(cells.ravel(), minlength=target.num_cells) < _RARE * cells.shape[1]
+    kept = tallies * (is_rare & (tallies >= _KEPT * 2 * _STEPS))
+    while kept.any():
+        cell = np.lexsort([target.model.structure.degrees[owners], kept.sum(axis=0)])[-1]
+        members = kept[:, cell] > 0
+        kept[members] = 0
+        is_allowed = (owners != owners[cell]) | (np.arange(len(owners)) == cell)
+        yield cell, _counts(tallies[members]) * is_allowed
 
 
 def classify(

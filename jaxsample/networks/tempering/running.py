@@ -35,7 +35,7 @@ class Path(NamedTuple):
     """A reference, and the way from it to the target."""
 
     counts: Int[np.ndarray, " cell"]
-    """Positive, and in proportion to each variable's probabilities in the reference."""
+    """In proportion to each variable's probabilities in the reference."""
     betas: Float64[np.ndarray, " step+1"]
     lengths: Float64[np.ndarray, " step"]
     """Each step's rise in beta times the spread of the costs there, as far as that is known."""
@@ -63,8 +63,9 @@ class Run(NamedTuple):
     """With the lengths that were measured."""
     log_totals: Float64[np.ndarray, " population"]
     """Each population's estimate of log Z."""
-    families: Int[np.ndarray, "population particle"]
-    snapshots: Iterator[UInt[np.ndarray, "variable population particle"]]
+    families: Int[np.ndarray, " particle"]
+    """Which of the first particles each descends from. They lie one population after another."""
+    snapshots: Iterator[UInt[np.ndarray, "variable particle"]]
     """The particles at the end of the path, and then after each further step there."""
 
 
@@ -84,9 +85,9 @@ class Annealer:
         return np.array(derive(self._key, Purpose.TEMPER, np.uint32(self._num_keys)))
 
     def logs(self, counts: Int[np.ndarray, "... cell"]) -> Float64[np.ndarray, "... cell"]:
-        """The log probabilities of references."""
+        """The log probabilities of references. No particle has a state that is not counted."""
         totals = np.add.reduceat(counts, self.target.first_cells, axis=-1)
-        return portable.log(counts / totals.repeat(self.target.sizes, axis=-1))
+        return portable.log(np.maximum(counts, 1) / totals.repeat(self.target.sizes, axis=-1))
 
     def run(self, path: Path, num_populations: int) -> Run:
         target, logs = self.target, self.logs(path.counts)
@@ -100,11 +101,12 @@ class Annealer:
         # The kernel knows p / q but for a constant, which any one state gives.
         ratio = target.log_origin - logs[target.first_cells].sum()
         constant = ratio - plan.ratio.on_host().log_weight(origin)
+        families = driver.state(lambda state: state.families)
         spreads = found.spread.mean(axis=1) * (kernel.SPREAD_UNIT / self.size)
         return Run(
             path._replace(lengths=spreads * rises[:, 0]),
             constant + np.cumsum(gains, axis=0)[-1],
-            driver.state(lambda state: state.families),
+            (families + self.size * np.arange(num_populations)[:, None]).ravel(),
             self._snapshots(driver),
         )
 
@@ -116,7 +118,7 @@ class Annealer:
         values = np.take(starts, np.arange(state.families.size), axis=1, mode="wrap")
         values = values.reshape(state.values.shape).astype(state.values.dtype)
         driver.restore(state._replace(values=values), 0)
-        return (values.reshape(len(starts), -1)[:, :count] for values in self._snapshots(driver))
+        return (values[:, :count] for values in self._snapshots(driver))
 
     def plan(self, counts: np.ndarray, betas: Any) -> Plan:
         target, below = self.target, np.cumsum(counts) - counts
@@ -129,6 +131,7 @@ class Annealer:
         return Plan(
             *jax.tree.map(lambda leaf: leaf.astype(np.float32), models),
             thresholds=thresholds.astype(np.uint32),
+            held=np.add.reduceat(counts > 0, target.first_cells) == 1,
             betas=padded,
             num_sweeps=np.int32(self.sweeps_per_step),
             particles=np.arange(self.size, dtype=np.uint32),
@@ -146,7 +149,8 @@ class Annealer:
 
     def _snapshots(self, driver: ChainDriver) -> Iterator[np.ndarray]:
         for _ in range(_MOST_RESTS):
-            yield driver.state(lambda state: state.values)
+            values = driver.state(lambda state: state.values)
+            yield values.reshape(len(values), -1)
             self._advance(driver, 1)
 
 

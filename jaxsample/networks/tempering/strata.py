@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float64, Int
+from jaxtyping import Float64, Int, UInt
 
 from jaxsample.core import portable
 from jaxsample.networks.tempering.modes import Modes, classify
@@ -22,7 +22,10 @@ _PILOT_POPULATIONS = 8
 _NEGLIGIBLE = 10.0
 """Nats below the total."""
 _HEAD_START = 1.5
-"""For the path from the uniform distribution, which leans towards no part of a mode."""
+"""For the plain path over the others, and for those over one that holds a variable. The less a
+path leans, the less of a mode it can leave out."""
+_NUM_WEIGHED, _REACH = 32, 5.0
+"""So many standard deviations above the log weights of so many particles, a path never gets."""
 _MOST_VARIANCE = 0.1
 """Of one population's estimate of Z, over Z squared. Beyond it, steps are doubled."""
 
@@ -37,6 +40,8 @@ class Strata(NamedTuple):
     """The path whose particles count in each mode."""
     log_peak: float
     """The highest estimate of Z by any population of a pilot run."""
+    num_unreached: int
+    """Stray witnesses that far outweigh the particles of every path."""
 
 
 class _Pilot(NamedTuple):
@@ -45,22 +50,20 @@ class _Pilot(NamedTuple):
     masses: Float64[np.ndarray, "population mode"]
     floors: Float64[np.ndarray, " mode"]
     """About two standard errors below the mean masses, going by the families in each mode."""
+    some: UInt[np.ndarray, "variable particle"]
 
     @classmethod
     def of(cls, annealer: Annealer, modes: Modes, path: Path, count: int) -> "_Pilot":
         run, target = annealer.run(path, count), annealer.target
-        values, log_unit = next(run.snapshots).reshape(len(target.sizes), -1), run.log_totals.max()
+        values, log_unit = next(run.snapshots), run.log_totals.max()
         weights = portable.exp(run.log_totals - log_unit).repeat(annealer.size) / annealer.size
         shape = count, annealer.size, len(modes.scores)
-        families = (run.families + np.arange(count)[:, None] * annealer.size).ravel()
-        places = families * shape[2] + classify(target, modes.scores, values)
+        places = run.families * shape[2] + classify(target, modes.scores, values)
         masses = np.bincount(places, weights * target.possible(values), math.prod(shape))
         totals, squares = (part.reshape(-1, shape[2]).sum(axis=0) for part in (masses, masses**2))
         floors = totals / count * portable.exp(-2 * np.sqrt(squares) / (totals + 1e-300))
-        return cls(run.path, log_unit, masses.reshape(shape).sum(axis=1), floors)
-
-    def scale(self, log_unit: float) -> float:
-        return float(portable.exp(np.array(self.log_unit - log_unit)))
+        some = values[:, :: max(1, len(weights) // _NUM_WEIGHED)]
+        return cls(run.path, log_unit, masses.reshape(shape).sum(axis=1), floors, some)
 
 
 def stratify(annealer: Annealer, modes: Modes, budget: float) -> Strata:
@@ -77,35 +80,44 @@ def stratify(annealer: Annealer, modes: Modes, budget: float) -> Strata:
         return found
 
     rough = [pilot(Path.of(counts), 1) for counts in modes.counts]
-    pilots = {0: pilot(pilot(rough[0].path, 1).path, _PILOT_POPULATIONS)}
-    for mode, (path, log_total, *_) in enumerate(rough[1:], start=1):
+    pilots = [pilot(pilot(rough[0].path, 1).path, _PILOT_POPULATIONS)]
+    for path, log_total, *_ in rough[1:]:
         shortfall = np.square(path.lengths).sum()  # of an estimate from such long steps
         if log_total + shortfall > max(peaks) - _NEGLIGIBLE:
-            pilots[mode] = pilot(path, 2)
+            pilots.append(pilot(path, 2))
+    while True:  # slower annealing may lose a mode or gain one, so the owners are chosen again
+        used, owners, shares, variances = _assign(pilots)
+        steps = np.array([pilots[number].path.num_steps for number in used])
+        variances *= 2 * steps * min(len(used), 4) <= most_steps
+        if variances.max() <= _MOST_VARIANCE:
+            break
+        worst = used[variances.argmax()]
+        pilots[worst] = pilot(pilots[worst].path, _PILOT_POPULATIONS, 2 * steps[variances.argmax()])
 
-    log_unit = max(found.log_unit for found in pilots.values())
-    floors = np.array([found.floors * found.scale(log_unit) for found in pilots.values()])
-    floors[0] = _HEAD_START * floors[0] + math.exp(-_NEGLIGIBLE) * floors.max(axis=0).sum()
-    used, owners = np.unique(np.append(0, floors.argmax(axis=0)), return_inverse=True)
-    chosen, owners = [list(pilots.values())[number] for number in used], owners[1:]
-
-    def owned(number: int) -> np.ndarray:
-        found = chosen[number]
-        return found.masses[:, owners == number].sum(axis=1) * found.scale(log_unit)
-
-    def shares() -> np.ndarray:
-        means = np.array([owned(number).mean() for number in range(len(chosen))])
-        return means / (means.sum() or 1)
-
-    most_steps = max(_FEWEST_STEPS, most_steps // min(len(chosen), 4))
-    for number in range(len(chosen)):
-        while 2 * (path := chosen[number].path).num_steps <= most_steps:
-            masses = owned(number)
-            if masses.var(ddof=1) * shares()[number] <= _MOST_VARIANCE * masses.mean() ** 2:
-                break
-            chosen[number] = pilot(path, _PILOT_POPULATIONS, 2 * path.num_steps)
-    copies = np.rint(shares() * min(len(chosen) + 1, 4) * (len(chosen) > 1)).clip(1).astype(int)
-    if len(chosen) == 1:
+    logs = [annealer.target.log_weights(pilots[number].some) for number in used]
+    reach = max(some.mean() + _REACH * (some.std() + 1) for some in logs)
+    if len(used) == 1:
         modes = modes._replace(counts=modes.counts[:1], scores=modes.scores[:1])
-    paths = [found.path.in_steps(found.path.num_steps) for found in chosen]
-    return Strata(modes, paths, copies.tolist(), owners[: len(modes.counts)], max(peaks))
+    return Strata(
+        modes=modes,
+        paths=[pilots[n].path.in_steps(count) for n, count in zip(used, steps, strict=True)],
+        copies=np.rint(shares * (1.5 * len(used) - 0.5)).clip(1).astype(int).tolist(),
+        owners=owners[: len(modes.counts)],
+        log_peak=max(peaks),
+        num_unreached=int((modes.strays > reach).sum()),
+    )
+
+
+def _assign(pilots: list[_Pilot]) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The pilots that are used, each mode's place among them, and their shares and variances."""
+    log_units = np.array([pilot.log_unit for pilot in pilots])
+    scales = portable.exp(log_units - log_units.max())
+    floors = np.array([pilot.floors for pilot in pilots]) * scales[:, None]
+    negligible = math.exp(-_NEGLIGIBLE) * floors.max(axis=0).sum()
+    floors[[not pilot.path.counts.all() for pilot in pilots]] /= _HEAD_START
+    floors[0] = _HEAD_START * floors[0] + negligible
+    floors[1:, 0] = 0  # the first mode is whatever no reference describes
+    used, places = np.unique(np.append(0, floors.argmax(axis=0)), return_inverse=True)
+    owned = [scales[n] * pilots[n].masses[:, places[1:] == at].sum(1) for at, n in enumerate(used)]
+    means, variances = np.array([(masses.mean(), masses.var(ddof=1)) for masses in owned]).T
+    return used, places[1:], means / (means.sum() or 1), variances / (means * means.sum() + 1e-300)

@@ -1,6 +1,5 @@
 """A posterior as the energy model that sweeps fastest, over its unknown variables alone."""
 
-import dataclasses
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +16,7 @@ from jaxsample.models.energy.binary import RBM, Ising
 from jaxsample.models.energy.factor_graph import FactorGraph
 from jaxsample.models.factors import Stack, merge_stacks
 from jaxsample.networks.energy.layout import sweep_order
-from jaxsample.networks.problem import FREE, Problem, with_zeros
+from jaxsample.networks.problem import Problem, with_zeros
 
 _PENALTY, _MOST_PENALTY = 12.0, 200.0
 _DENSE = 0.25
@@ -32,9 +31,7 @@ class Target:
     """
 
     def __init__(self, problem: Problem) -> None:
-        problem = problem.propagated()
-        self.problem = problem = problem if len(problem.unknown) else _with_coin(problem)
-        self.unknown = problem.unknown
+        self.problem, self.unknown = problem, problem.unknown
         stacks, constant = problem.clamped()
         self._zeros = with_zeros(stacks)
         stacks = _softened(stacks, len(problem.sizes))
@@ -93,6 +90,10 @@ class Target:
             own = [(logs[1::2] - logs[::2]) / 2]
         return kind.unflatten(leaves[: -len(own)] + own)
 
+    def log_weights(self, values: UInt[np.ndarray, "variable particle"]) -> np.ndarray:
+        """Up to a constant, for a few particles."""
+        return np.array([self.model.log_weight(column) for column in values.T])
+
     def possible(
         self, values: UInt[np.ndarray, "variable particle"]
     ) -> Bool[np.ndarray, " particle"]:
@@ -118,15 +119,6 @@ class Target:
         ]
         batches: list[Any] = [(stack.scopes, stack.values - _peaks(stack)) for stack in wide]
         return FactorGraph(self.sizes, batches + [(v, np.zeros((len(v), n))) for v, n in alone])
-
-
-def _with_coin(problem: Problem) -> Problem:
-    """One more variable, which changes nothing, so that there is something to anneal."""
-    coin = np.array([len(problem.sizes)])
-    arrays = {"sizes": 2, "kept": True, "fixed": FREE, "depths": 0, "sweep": coin}
-    longer = {name: np.append(getattr(problem, name), last) for name, last in arrays.items()}
-    fair = Stack(coin, coin[None], np.log([[0.5, 0.5]]))
-    return dataclasses.replace(problem, coupled=[*problem.coupled, fair], **longer)
 
 
 def _peaks(stack: Stack) -> np.ndarray:
