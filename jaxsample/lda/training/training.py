@@ -43,7 +43,7 @@ if TYPE_CHECKING:
 
 _SLOTS_AT_ONCE = 2**17  # temporaries of this size stay in cache
 _CHUNKS_PER_STRETCH = 256  # under a second
-_LEAST_ROUND = 2e5  # in table lookups: a core's share of a round must repay the meeting after it
+_LEAST_ROUND = 1e5  # in table lookups: a core's share of a round must repay the meeting after it
 
 _init, _restore = compiled(init), compiled(restore)
 
