@@ -180,6 +180,7 @@ def _whole(info: EnergyInfo) -> EnergyInfo:
 def _by_lane(rows: Any, chains: Array) -> Array | None:
     if rows is None:
         return None
+    rows = lax.optimization_barrier(rows)  # XLA would take seconds to fold a large constant
     return jnp.broadcast_to(rows, (*chains.shape, rows.shape[-1])).reshape(chains.size, -1).T
 
 

@@ -85,6 +85,8 @@ class Block:
     terms: Any
     """Arrays whose axes are (turn, depth, width, ...)."""
     num_states: int = static()
+    unrolled: tuple[int, ...] = static()
+    """The starts again, if the steps are so few that a GPU takes them without a loop."""
 
     def with_terms(self, *terms: Any) -> "Block":
         return dataclasses.replace(self, terms=terms)
@@ -112,20 +114,26 @@ class Block:
     def redraw(self, draw: Callable[..., Array], values: Array, clamped: Array | None) -> Array:
         """Put `draw(block, step, values)` in each step's own slots, but for the clamped."""
 
-        def update(step: Array, values: Array) -> Array:
+        def drawn(step: Array, values: Array) -> Array:
             free = at(self.own, step)[:, None]
             if clamped is not None:
                 free &= ~self.window(step, clamped)
             new = draw(self, step, values).astype(values.dtype)
-            new = jnp.where(free, new, self.window(step, values))
-            if self.turns is None:
-                # Were the draw fused with its write, XLA would first copy all the values.
-                new = lax.optimization_barrier(new)
+            return jnp.where(free, new, self.window(step, values))
+
+        def update(step: Array, values: Array) -> Array:
+            new = drawn(step, values)
+            # Were a GPU's draw fused with its write, XLA would first copy all the values.
+            new = lax.optimization_barrier(new) if self.turns is None else new
             return put(values, at(self.starts, step), new)
 
-        count = np.size(self.starts)
-        is_short = self.turns is None and count <= _MOST_UNROLLED_STEPS
-        return repeat(count, update, values, unroll_to=count if is_short else None)
+        if not self.unrolled:
+            return repeat(np.size(self.starts), update, values)
+        for step, start in enumerate(self.unrolled):  # each is then a single launch
+            new = drawn(jnp.int32(step), values)
+            parts = values[:start], new, values[start + len(new) :]
+            values = lax.optimization_barrier(jnp.concatenate(parts))
+        return values
 
 
 def blocks_of(structure: Structure, tiling: Tiling, lanes: int, depth: int) -> list[Block]:
@@ -166,6 +174,7 @@ def _blocks(structure: Structure, tiling: Tiling, lanes: int, most_depth: int) -
             None if tiling.unroll else turns.astype(np.int32),
             (terms,),
             int(structure.sizes[variables[begin:end]].max()),
+            tuple(starts.tolist()) if tiling.unroll and len(starts) <= _MOST_UNROLLED_STEPS else (),
         )
 
 

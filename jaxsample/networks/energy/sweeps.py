@@ -42,8 +42,8 @@ class Sweep(Protocol):
 def choose_unit(xp: Any, bounds: Iterable[Any], num_bits: int) -> tuple[Any, Any]:
     """The least power of two in which all `bounds` fit so many bits, and its reciprocal."""
     # As integers, the bits of floats keep their order, and put infinity and NaN last.
-    magnitudes = [(part.view(np.int32) & (2**31 - 1)).max(initial=0) for part in bounds]
-    exponent = xp.maximum((xp.stack(magnitudes).max() >> 23) - 126, -64) - num_bits
+    magnitudes = xp.concatenate([part.ravel() for part in bounds]).view(np.int32) & (2**31 - 1)
+    exponent = xp.maximum((magnitudes.max() >> 23) - 126, -64) - num_bits
     unit, scale = (((127 + e) << 23).view(np.float32) for e in (exponent, -exponent))
     return xp.where(exponent < 64, unit, np.float32(np.inf)), scale
 
