@@ -1,8 +1,11 @@
 """Models of any size, for scaling work. The same key gives the same model on any machine."""
 
+import functools
 import itertools
 import math
+from collections.abc import Callable
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -13,9 +16,11 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.factors import as_floats
 from jaxsample.models.markov import MarkovNet
+from jaxsample.models.network import Network
 
 _BYTES_PER_VARIABLE = 400  # names, graph and indices, while the model is built
 _BYTES_PER_SITE, _MOST_SIDES = 100, 16
+_BY_NUMPY: WeakKeyDictionary[Network, Callable[[], Network]] = WeakKeyDictionary()
 
 
 def random_dag(
@@ -55,11 +60,26 @@ def random_dag(
         distances[:, turn] = np.where((distances == pick[:, None]).any(axis=1), top, pick)
     parents = np.where(distances > 0, variables[:, None] - distances, -1)
 
-    gammas = -portable.log(host_uniforms(seed, 1, (count, *[num_states] * (num_parents + 1))))
+    uniforms = functools.partial(host_uniforms, seed, 1, (count, *[num_states] * (num_parents + 1)))
+    gammas = -portable.log(uniforms())
     # Multiples of 2^-52 add up exactly in any order, so the network has no cause to rescale them.
     tables = np.floor(portable.normalised(gammas) * 2**52) / 2**52
     tables[..., -1] += 1 - tables.sum(axis=-1)
-    return BayesNet.from_arrays(parents, tables)
+
+    def by_numpy() -> BayesNet:
+        gammas = -np.log(uniforms())
+        return BayesNet.from_arrays(parents, gammas / gammas.sum(axis=-1, keepdims=True))
+
+    _BY_NUMPY[net := BayesNet.from_arrays(parents, tables)] = by_numpy
+    return net
+
+
+def as_first_generated(net: Network) -> Network:
+    """A generated model with the last bits that NumPy gave it in 0.1.0; any other as it is.
+
+    That release's checkpoints know their model by a hash of those bits.
+    """
+    return _BY_NUMPY[net]() if net in _BY_NUMPY else net
 
 
 def ising_grid(
@@ -140,13 +160,15 @@ def _grid(
             raise ArgumentError(f"field does not fit a grid of {_by(sides)}.") from None
         factors.append((np.arange(count)[:, None], fields.reshape(count, -1)))
     places = itertools.product(*(map(str, range(side)) for side in sides))
-    return MarkovNet.from_arrays(
-        np.full(count, len(states)),
+    net = MarkovNet.from_arrays(
+        sizes := np.full(count, len(states)),
         factors,
         names=("s" + "_".join(place) for place in places),
         states=[states] * count,
         log=True,
     )
+    _BY_NUMPY[net] = lambda: MarkovNet.from_arrays(sizes, [(s, np.exp(t)) for s, t in factors])
+    return net
 
 
 def grid_edges(shape: int | tuple[int, ...], *, periodic: bool = True) -> np.ndarray:

@@ -22,7 +22,8 @@ CHECKPOINT_SECONDS = 60.0
 class Checkpoint:
     """One file that a run rewrites. The clock decides when, which cannot change a draw.
 
-    `run` holds whatever the draws depend on. Of several hosts the first writes, and all read.
+    `run` holds whatever the draws depend on, and `former_run()` the same as an earlier release
+    wrote it. Of several hosts the first writes, and all read.
     """
 
     def __init__(
@@ -32,11 +33,12 @@ class Checkpoint:
         file_format: ArchiveFormat,
         run: Mapping[str, Any],
         mesh: Mesh,
+        former_run: Callable[[], Mapping[str, Any]] | None = None,
     ) -> None:
         require_writable(expanded(path))
         self._path, self._format, self._run = expanded(path), file_format, run
         self._seconds, self._mesh = require_between("checkpoint_seconds", seconds), mesh
-        self._saved_at = time.monotonic()
+        self._former_run, self._saved_at = former_run, time.monotonic()
 
     def load(self, decode: Callable[[Mapping[str, np.ndarray]], State]) -> State | None:
         """The saved state, or None if there is no file yet."""
@@ -46,7 +48,9 @@ class Checkpoint:
         if not exists:
             return None
         with self._format.read(self._path) as (header, arrays):
-            require_same_run(self._path, header["run"], self._run)
+            run = header["run"]
+            if run != self._run and not (self._former_run and run == self._former_run()):
+                require_same_run(self._path, run, self._run)
             return decode(arrays)
 
     def is_due(self) -> bool:

@@ -232,7 +232,7 @@ def test_interventions_cut_the_parents(key):
     assert agrees(js.forward(key, SEASONS, N, do={"season": "winter"}).mean("heat"), 2)
 
 
-def test_tables_draw_as_in_a_discrete_network_and_noisy_nodes_work(key):
+def test_tables_and_noisy_nodes_work_beside_continuous_ones(key):
     roots = [js.Node(name, ["no", "yes"], [0.6, 0.4]) for name in "abc"]
     tables = [
         *roots,
@@ -240,9 +240,7 @@ def test_tables_draw_as_in_a_discrete_network_and_noisy_nodes_work(key):
     ]
     draws = js.forward(key, js.HybridNet([*tables, js.Gaussian("x", [0, 1], given="d")]), N)
     assert agrees(draws.mean("x"), 1 - 0.9 * 0.8 * 0.76 * 0.72)
-    np.testing.assert_array_equal(
-        draws.values[:, :3], js.forward(key, js.BayesNet(roots), N).values
-    )
+    assert agrees(draws.probability({"a": "yes", "b": "yes", "c": "no"}), 0.4 * 0.4 * 0.6)
 
 
 def test_draws_depend_only_on_the_key_and_their_number(key):

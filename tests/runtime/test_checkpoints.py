@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import jaxsample as js
+from jaxsample.models.generators import as_first_generated
 
 SETTINGS = {"num_chains": 7, "burn_in": 11, "thin": 3, "updates": "single-site"}
 
@@ -124,3 +125,15 @@ def test_a_users_kernel_goes_on_from_its_checkpoint_and_no_other_does(key, tmp_p
     assert resumed.acceptance_rate == unbroken.acceptance_rate
     with pytest.raises(js.FileError, match="differs in kernel"):
         js.mcmc.run(key, normal(1.01), start, 30, **options)
+
+
+@pytest.mark.parametrize("name", ["dag", "glass"])
+def test_the_first_releases_checkpoint_of_a_generated_model_goes_on(key, tmp_path, name):
+    """Its hash has the last bits of NumPy's exp and log, so the stored one is made again here."""
+    net = js.random_dag(key, 6)
+    if name == "glass":
+        net = js.ising_grid(4, 0.3, np.linspace(-1, 1, 16).reshape(4, 4), disorder=0.2, key=key)
+    former, path = as_first_generated(net), tmp_path / "run.npz"
+    before = js.gibbs(key, former, 10, checkpoint=path, **SETTINGS).values
+    after = js.gibbs(key, net, 12, checkpoint=path, **SETTINGS).values
+    np.testing.assert_array_equal(after[:, :10], before)

@@ -14,6 +14,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.evidence import Findings
+from jaxsample.models.generators import as_first_generated
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET, NUM_CHAINS, UPDATES
@@ -89,7 +90,10 @@ def gibbs(
                 key, request, num_chains=num_chains, burn_in=burn_in, thin=thin, updates=updates
             )
             run |= {} if start is None else {"start": fingerprint(start)}
-            saved = Checkpoint(checkpoint, checkpoint_seconds, CHECKPOINT_FORMAT, run, flat_mesh())
+            saved = Checkpoint(
+                checkpoint, checkpoint_seconds, CHECKPOINT_FORMAT, run, flat_mesh(),
+                lambda: run | {"model": fingerprint(*as_first_generated(request.net).arrays)},
+            )  # fmt: skip
         draws, traits = run_chains(key, request, thinning, updates, num_chains, saved, start)
     if traits.trap:
         warn_unreliable(traits.trap)
