@@ -13,6 +13,7 @@ from jaxtyping import Float32, UInt
 from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost
 from jaxsample.core.floats import unfused
 from jaxsample.core.indexing import repeat, take
+from jaxsample.core.tracing import numpy_promotion
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM, Ising
 from jaxsample.networks.energy.kernel import prepare
@@ -21,6 +22,7 @@ from jaxsample.runtime.tiling import current_tiling
 _FRACTIONS_PER_SUM = 2 ** (30 - FRACTION_BITS)
 
 
+@numpy_promotion()
 def cost(
     model: EnergyModel, values: UInt[Array, "variable lane"], batches: Sequence[int] | None = None
 ) -> Cost:
