@@ -60,6 +60,7 @@ def test_shifts_and_clusters_keep_the_distribution(key, size):
     assert not fits(with_bonds(breaks=jnp.full_like(plan.relabelling.bonds.breaks, 2**30)).T, truth)
 
 
+@pytest.mark.slow
 def test_a_cold_lattice_has_yangs_magnetisation_by_default(key):
     draws = js.gibbs(key, js.ising_grid(64, 0.6), 200)
     found = draws.expectation(lambda d: np.abs(2 * d.codes.mean(axis=-1) - 1))
@@ -79,6 +80,7 @@ def test_flips_do_not_hide_chains_that_are_stuck_apart():
     assert stuck.diagnostics()["rhat"].iloc[1] > 2
 
 
+@pytest.mark.slow
 def test_groups_that_only_flip_together_are_refused(key):
     """Tables of four spins rule out clusters, and no chain can turn one group against the other."""
     parity = np.exp(0.25 * (-1.0) ** np.indices([2] * 4).sum(axis=0))

@@ -132,7 +132,7 @@ def _nearest(plan: Jumps, inside: Array, values: Values) -> UInt32[Array, " lane
     return repeat(jnp.shape(plan.surprises)[0], compare, none)[0].astype(jnp.uint32)
 
 
-class JumpRecipe:
+class JumpTables:
     """Jumps before they are laid out for a device."""
 
     def __init__(

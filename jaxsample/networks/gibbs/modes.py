@@ -123,10 +123,7 @@ class _Region:
 
 class _Search:
     def __init__(
-        self,
-        graph: BeliefPropagation,
-        scopes: Sequence[np.ndarray],
-        num_runs: int,
+        self, graph: BeliefPropagation, scopes: Sequence[np.ndarray], num_runs: int
     ) -> None:
         self._graph, self._scopes, self._num_runs = graph, scopes, num_runs
         self._held: dict[bytes, Beliefs] = {}

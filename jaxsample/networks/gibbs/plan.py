@@ -14,7 +14,7 @@ from jaxsample.models.factors import Stack
 from jaxsample.networks.elimination.eliminator import BYTES_TO_DRAW
 from jaxsample.networks.gibbs.blankets import blanket_updates
 from jaxsample.networks.gibbs.blocks import Blocks, Ties, find_blocks, find_ties
-from jaxsample.networks.gibbs.jumps import JumpRecipe, Jumps
+from jaxsample.networks.gibbs.jumps import Jumps, JumpTables
 from jaxsample.networks.gibbs.noisy import CauseUpdates, Collapsed
 from jaxsample.networks.gibbs.symmetries import Relabelling, Symmetry
 from jaxsample.networks.gibbs.traps import find_trap
@@ -110,7 +110,7 @@ class LocalUpdates:
         return [stack for stack in kept if len(stack.ids)]
 
 
-class GibbsRecipe(NamedTuple):
+class GibbsTables(NamedTuple):
     """A Gibbs plan before it is laid out for a device."""
 
     updates: Updates
@@ -120,7 +120,7 @@ class GibbsRecipe(NamedTuple):
     """Whether the informed starts also serve as a global move."""
     symmetry: Symmetry | None = None
     ordered: Int[np.ndarray, "start variable"] | None = None
-    jumps: JumpRecipe | None = None
+    jumps: JumpTables | None = None
     findings: Collapsed | None = None
 
     @property

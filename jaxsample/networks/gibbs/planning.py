@@ -8,11 +8,11 @@ from jaxsample.models.network import Network
 from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
 from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.gibbs.beliefs import BeliefPropagation
-from jaxsample.networks.gibbs.jumps import JumpRecipe
+from jaxsample.networks.gibbs.jumps import JumpTables
 from jaxsample.networks.gibbs.modes import find_modes, hubs_of
 from jaxsample.networks.gibbs.noisy import Collapsed
 from jaxsample.networks.gibbs.ordered import is_potts_like, ordered_starts
-from jaxsample.networks.gibbs.plan import GibbsRecipe, LocalUpdates
+from jaxsample.networks.gibbs.plan import GibbsTables, LocalUpdates
 from jaxsample.networks.gibbs.running import ChainLayout
 from jaxsample.networks.gibbs.symmetries import Symmetry, can_relabel, partners
 from jaxsample.networks.independent import proposals, search
@@ -32,9 +32,9 @@ _MOST_ELIMINATED_FOR_STARTS = 3000
 def chain_layout(
     net: Network, evidence: Evidence, targets: Targets, budget: int, updates: str, num_chains: int
 ) -> tuple[ChainLayout, SweepTraits]:
-    recipe, traits = gibbs_recipe(Request(net, evidence, targets, budget), updates)
-    with using(mesh_for_steps(num_chains * recipe.work / recipe.updates.num_turns)):
-        return ChainLayout(recipe, num_chains), traits
+    tables, traits = gibbs_tables(Request(net, evidence, targets, budget), updates)
+    with using(mesh_for_steps(num_chains * tables.work / tables.updates.num_turns)):
+        return ChainLayout(tables, num_chains), traits
 
 
 def sums_out_findings(net: Network, evidence: Evidence, targets: Targets, budget: int) -> bool:
@@ -46,7 +46,7 @@ def sums_out_findings(net: Network, evidence: Evidence, targets: Targets, budget
     return not (cheap and cheap.is_good)
 
 
-def gibbs_recipe(request: Request, updates: str) -> tuple[GibbsRecipe, SweepTraits]:
+def gibbs_tables(request: Request, updates: str) -> tuple[GibbsTables, SweepTraits]:
     net, evidence, targets, budget = request
     problem, textbook = Problem.of(net, evidence, targets), updates == "single-site"
     candidate = None
@@ -63,7 +63,7 @@ def gibbs_recipe(request: Request, updates: str) -> tuple[GibbsRecipe, SweepTrai
         informed = candidate.tables if candidate else _informed_starts(request, problem, local)
     exact_starts = informed is not None and not informed.log_weights
     if informed and exact_starts and not textbook:
-        return GibbsRecipe(informed.updates, informed), SweepTraits("one exact block", exact=True)
+        return GibbsTables(informed.updates, informed), SweepTraits("one exact block", exact=True)
 
     proposes = candidate is not None and candidate.pilot is not None
     symmetry, compared, ordered, jumps = None, None, None, None
@@ -76,8 +76,15 @@ def gibbs_recipe(request: Request, updates: str) -> tuple[GibbsRecipe, SweepTrai
         if may_order and not (with_zeros(local.stacks) or local.findings):
             ordered = ordered_starts(local.stacks, problem.sizes, problem.unknown)
     flat = Eliminator(problem.support(), min(budget, CHEAP_BUDGET), hasty=True)
-    recipe = GibbsRecipe(
-        local.updates(), _recipe(flat), informed, proposes, symmetry, ordered, jumps, local.findings
+    tables = GibbsTables(
+        local.updates(),
+        _proposal(flat),
+        informed,
+        proposes,
+        symmetry,
+        ordered,
+        jumps,
+        local.findings,
     )
     moves = {
         "single-site updates" if textbook else "local updates": True,
@@ -86,7 +93,7 @@ def gibbs_recipe(request: Request, updates: str) -> tuple[GibbsRecipe, SweepTrai
     }
     description = " and ".join(move for move, made in moves.items() if made)
     trap = None if proposes else _trap(net, local)
-    return recipe, SweepTraits(description, trap, partners=compared)
+    return tables, SweepTraits(description, trap, partners=compared)
 
 
 @cached_plan
@@ -112,28 +119,25 @@ def _informed_starts(
             problem, budget, hasty=True, most_searched=_MOST_ELIMINATED_FOR_STARTS
         )
         if eliminator.within_reach:
-            return _recipe(eliminator)
+            return _proposal(eliminator)
     if isinstance(request.net, BayesNet):
-        return proposals.likelihood_weighting(request.net, problem.kept, request.evidence)
+        return proposals.likelihood_weighting(request.net, request.evidence, request.targets)
     return None
 
 
-def _recipe(eliminator: Eliminator) -> ProposalTables:
+def _proposal(eliminator: Eliminator) -> ProposalTables:
     return proposals.eliminated(eliminator.problem, eliminator.factorise())
 
 
-def _jumps(local: LocalUpdates, *, shifts: bool, enabled: bool) -> JumpRecipe | None:
-    scopes, logs, order = (
-        [stack.scopes for stack in local.stacks],
-        local.stacks,
-        local.problem.sweep,
-    )
+def _jumps(local: LocalUpdates, *, shifts: bool, enabled: bool) -> JumpTables | None:
+    logs, order = local.stacks, local.problem.sweep
+    scopes = [stack.scopes for stack in logs]
     if findings := local.findings:  # beliefs pass through the hidden variables, which are tables
         scopes, logs = scopes + findings.scopes, findings.original.clamped()[0]
         order = np.where(findings.hidden, np.inf, order)
     graph = BeliefPropagation(logs, local.problem.sizes, local.problem.unknown)
     modes = find_modes(graph, scopes, local.holds, shifts=shifts)
-    return JumpRecipe(modes, order, local.stacks, enabled=enabled) if modes else None
+    return JumpTables(modes, order, local.stacks, enabled=enabled) if modes else None
 
 
 def _trap(net: Network, local: LocalUpdates) -> str | None:

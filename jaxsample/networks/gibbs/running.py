@@ -12,7 +12,7 @@ from jaxsample.core.indexing import take
 from jaxsample.models.network import Network
 from jaxsample.networks.gibbs import kernel
 from jaxsample.networks.gibbs.kernel import GibbsInfo, GibbsState
-from jaxsample.networks.gibbs.plan import GibbsPlan, GibbsRecipe
+from jaxsample.networks.gibbs.plan import GibbsPlan, GibbsTables
 from jaxsample.networks.sweep.schedule import in_fours
 from jaxsample.networks.sweep.tally import Differences, Indicators
 from jaxsample.runtime.chains import ChainDriver
@@ -36,12 +36,12 @@ _START_WORK = 2**24
 class ChainLayout:
     """A Gibbs plan on the current mesh, laid out for its groups of chains."""
 
-    def __init__(self, recipe: GibbsRecipe, num_chains: int) -> None:
-        self.variables, self.sizes = recipe.starts.variables, recipe.starts.sizes
-        self.work = recipe.work + len(self.variables) / 8
-        self.start_work = sum(s.work for s in (recipe.starts, recipe.informed_starts) if s) + 1
+    def __init__(self, tables: GibbsTables, num_chains: int) -> None:
+        self.variables, self.sizes = tables.starts.variables, tables.starts.sizes
+        self.work = tables.work + len(self.variables) / 8
+        self.start_work = sum(s.work for s in (tables.starts, tables.informed_starts) if s) + 1
         self.groups = groups = Groups(num_chains, self.work)
-        plan = recipe.lay_out(current_tiling(), groups.lanes)
+        plan = tables.lay_out(current_tiling(), groups.lanes)
         self.plan: GibbsPlan = place(groups.mesh, plan if groups.lanes % 4 else in_fours(plan))
         self.nbytes = num_bytes(self.plan)
 

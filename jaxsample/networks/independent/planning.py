@@ -1,7 +1,5 @@
 """The proposals that a caller can name, each built once for a request."""
 
-import numpy as np
-
 from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import BudgetError, TooLargeError
 from jaxsample.models.bayes import BayesNet
@@ -40,7 +38,7 @@ def for_importance(request: Request, proposal: str) -> tuple[ProposalRunner, str
 
 @cached_plan
 def prior(net: BayesNet, targets: Targets) -> ProposalRunner:
-    return ProposalRunner(proposals.prior(net, _kept(net, Evidence(), targets)))
+    return ProposalRunner(proposals.prior(net, proposals.relevant(net, Evidence(), targets)))
 
 
 @cached_plan
@@ -68,8 +66,7 @@ def not_found(request: Request, what: str, setting: str) -> BudgetError:
 
 @cached_plan
 def _likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -> ProposalRunner:
-    kept = _kept(net, evidence, targets)
-    return ProposalRunner(proposals.likelihood_weighting(net, kept, evidence))
+    return ProposalRunner(proposals.likelihood_weighting(net, evidence, targets))
 
 
 @cached_plan
@@ -79,9 +76,3 @@ def _exact_posterior(
     eliminator = eliminator_for_draws(net, evidence, targets, budget)
     eliminator.require_fit()
     return ProposalRunner(proposals.eliminated(eliminator.problem, eliminator.factorise()))
-
-
-def _kept(net: BayesNet, evidence: Evidence, targets: Targets) -> np.ndarray:
-    if targets is None:
-        return np.ones(len(net.sizes), bool)
-    return net.ancestors([*targets, *evidence.variables])

@@ -21,8 +21,10 @@ from jaxsample.models.factors import (
 )
 from jaxsample.networks.elimination.factorisation import Factorisation
 from jaxsample.networks.problem import FREE, Problem, clamp, idle_chains, impossible
+from jaxsample.networks.request import Targets
 from jaxsample.networks.sweep.lookups import Lookups, pack_weights
 from jaxsample.networks.sweep.schedule import Schedule, Updates, build_schedule, slots_by_variable
+from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.tiling import Tiling
 
 _LARGEST_MERGED_WEIGHT = 2**12
@@ -63,6 +65,13 @@ class ProposalTables(NamedTuple):
         return Proposal(schedule, pack_weights(self.log_weights, slots, lanes=lanes, tiling=tiling))
 
 
+def relevant(net: BayesNet, evidence: Evidence, targets: Targets) -> np.ndarray:
+    """Which variables must be drawn."""
+    if targets is None:
+        return np.ones(len(net.sizes), bool)
+    return net.ancestors([*targets, *evidence.variables])
+
+
 def prior(net: BayesNet, kept: np.ndarray, test: Evidence = Evidence()) -> ProposalTables:  # noqa: B008
     """Draw from the prior, and weigh by the likelihood of what was drawn, as rejection does."""
     updates = Updates(net.depths, select_tables(net.stacks, kept))
@@ -71,12 +80,13 @@ def prior(net: BayesNet, kept: np.ndarray, test: Evidence = Evidence()) -> Propo
     )
 
 
-def likelihood_weighting(net: BayesNet, kept: np.ndarray, evidence: Evidence) -> ProposalTables:
+@cached_plan
+def likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -> ProposalTables:
     """Draw each variable given its parents and its own evidence, and weigh by P(that | parents)."""
     fixed, idle = np.full(len(net.sizes), FREE), idle_chains(net, evidence)
     observed = evidence.observed
     fixed[list(observed)] = list(observed.values())
-    kept, tilted = kept.copy(), []
+    kept, tilted = relevant(net, evidence, targets).copy(), []
     weights: list[Table] = []
     for variable, hidden in idle.items():
         fixed[hidden] = fixed[variable]

@@ -76,7 +76,7 @@ def best_proposal(
         most_entries = eliminator.most_entries if eliminator.fits else budget // BYTES_TO_SPLIT
         best = _enlarged(best, eliminator, most_entries)
     if isinstance(net, BayesNet) and not (best and best.is_good):
-        tables = proposals.likelihood_weighting(net, eliminator.problem.kept, evidence)
+        tables = proposals.likelihood_weighting(net, evidence, targets)
         best = min(
             filter(None, [best, _try(tables, "likelihood weighting")]), key=Candidate.draws_needed
         )
