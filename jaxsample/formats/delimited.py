@@ -19,6 +19,8 @@ from jaxsample.formats.parsing import ParseError, naming_errors, require_text, u
 from jaxsample.formats.rows import QUOTING, SEPARATORS, SPACES, Head, Row, find_head, split_rows
 
 _BLOCK_LENGTH = 2**24
+_COLUMNS_PER_BLOCK, _MOST_JOINED = 2**12, 4
+"""pandas spends a fixed time on each column of a batch, so a wide table's batches join blocks."""
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 _NETICA_MARK = "~->[CASE-1]->~"
@@ -54,7 +56,9 @@ def read_delimited(path: PathLike, is_name: Callable[[str], bool] | None = None)
         head = find_head(lines, is_name, SEPARATORS.replace("\t", "") if is_aligned else SEPARATORS)
         parser = _Parser(_with_row_names(head, lines), file)
         start = sum(map(len, lines[: head.header.last_line]))
+        num_joined = min(len(head.header.cells) // _COLUMNS_PER_BLOCK, _MOST_JOINED)
         for block in itertools.chain([text[start:]], blocks):
+            block = "".join([block, *itertools.islice(blocks, num_joined)])
             yield Batch(parser.parse(block), head.header.line)
 
 

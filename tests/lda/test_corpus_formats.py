@@ -257,3 +257,39 @@ def test_faults_are_named(write, name, text, cause):
 def test_mallets_own_sample(shared_data):
     corpus = read_corpus(shared_data / "wild" / "mallet_training.tsv.gz")
     assert (corpus.num_documents, corpus.metadata["label"].iloc[0]) == (200, "physics")
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        ("007 8", ["007", "8"]),
+        ("1.200 950", ["1.200", "950"]),
+        ("1.1 1.10", ["1.1", "1.10"]),
+        ("+441234567890 +15551234567", ["+441234567890", "+15551234567"]),
+        ("0.250 1.200", [0.25, 1.2]),
+        ("1.50 2.25", [1.5, 2.25]),
+        ("3.141 2.718", [3.141, 2.718]),
+        ("+1 -1", [1, -1]),
+    ],
+)
+def test_metadata_is_numbers_only_where_that_loses_nothing(write, cells, expected):
+    rows = "".join(f"rocket orbit,{cell}\n" for cell in cells.split())
+    assert read_corpus(write("x.csv", f"text,x\n{rows}")).metadata["x"].tolist() == expected
+
+
+def test_json_keeps_every_digit_of_a_hash(write):
+    hashes = [2**64 - 1, 2**64 - 2]
+    rows = (json.dumps({"id": n, "text": "orbit", "of": n, "mass": 1e30}) for n in hashes)
+    corpus = read_corpus(write("x.jsonl", "\n".join(rows)))
+    assert corpus.ids.tolist() == hashes
+    assert corpus.metadata.to_dict("list") == {"of": hashes, "mass": [1e30] * 2}
+
+
+def test_a_wide_table_of_counts_in_joined_blocks(write, monkeypatch):
+    monkeypatch.setattr("jaxsample.formats.delimited._BLOCK_LENGTH", 40)
+    monkeypatch.setattr("jaxsample.formats.delimited._COLUMNS_PER_BLOCK", 2)
+    counts = np.tile(COUNTS, (30, 1))
+    table = pd.DataFrame(counts, [f"a\n{n}" for n in range(120)], WORDS).rename_axis("doc")
+    corpus = read_corpus(write("x.csv", table.to_csv()))
+    assert corpus.counts.toarray().tolist() == counts.tolist()
+    assert corpus.ids.tolist() == table.index.tolist()

@@ -13,11 +13,14 @@ import pyarrow as pa
 
 from jaxsample.core.errors import FileError, unknown_name
 from jaxsample.formats.delimited import read_delimited
+from jaxsample.formats.matching import means_missing
 from jaxsample.formats.tables import concatenated, is_parquet, read_parquet, with_states
 from jaxsample.lda.corpus.labels import made_unique
 from jaxsample.lda.corpus.text_files import Texts
 
 NO_NAME = "Unnamed: 0"
+
+_IN_THOUSANDS = r"-?[1-9]\d{0,2}(?:\.\d{3})?"
 
 
 class Table(NamedTuple):
@@ -139,10 +142,18 @@ def _json_lines(text: str) -> pa.Table:
     blocks = pyarrow.json.ReadOptions(block_size=max(1, len(data)))  # a line may be of any length
     table = pyarrow.json.read_json(pa.BufferReader(data), blocks)
     # Arrow takes text that looks like a time for one, and drops its zone.
-    if times := [field.name for field in table.schema if pa.types.is_timestamp(field.type)]:
-        as_text = pyarrow.json.ParseOptions(pa.schema(dict.fromkeys(times, pa.string())))
-        again = pyarrow.json.read_json(pa.BufferReader(data), blocks, as_text)
-        return again.select(table.column_names)
+    kinds = {field.name: pa.string() for field in table.schema if pa.types.is_timestamp(field.type)}
+    # It also rounds whole numbers past an int64, such as hashes that serve as ids.
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.type == pa.float64() and (column.to_numpy() >= 2**63).any():
+            cells = (json.loads(line).get(name) for line in text.split("\n") if line.strip())
+            if all(cell is None or (isinstance(cell, int) and 0 <= cell < 2**64) for cell in cells):
+                kinds[name] = pa.uint64()
+    if kinds:
+        known = pyarrow.json.ParseOptions(pa.schema(kinds))
+        return pyarrow.json.read_json(pa.BufferReader(data), blocks, known).select(
+            table.column_names
+        )
     return table
 
 
@@ -171,6 +182,19 @@ def _parsed(column: "pd.Series[Any]") -> "pd.Series[Any]":
         values = values.astype("Int64" if has_gaps else "int64")
     elif len(values) and values.dtype.kind != "f" and set(values.str.lower()) <= {"true", "false"}:
         values = pd.Index(values.str.lower() == "true").astype("boolean" if has_gaps else "bool")
-    elif values.dtype.kind != "f":  # among words, NA may be Namibia
-        return column.astype(object).map(str.strip, na_action="ignore")
+    elif values.dtype.kind != "f" or _are_more_than_numbers(column):
+        return column.astype(object).map(str.strip, na_action="ignore")  # NA may be Namibia
     return pd.Series(values.array.take(cells.codes, allow_fill=True))
+
+
+def _are_more_than_numbers(column: "pd.Series[Any]") -> bool:
+    """Whether floats would lose a meaning: 1.200 among whole thousands, version 1.10 beside 1.1,
+    or the sign of a telephone number."""
+    texts = column.cat.categories.str.strip().unique()
+    texts = texts[~texts.map(means_missing).to_numpy(bool)]
+    padded = texts[texts.str.fullmatch(r"\d+\.\d*[1-9]0+")]
+    are_thousands = (
+        texts.str.fullmatch(_IN_THOUSANDS).all() and texts.str.contains(r"\.\d\d0").any()
+    )
+    are_versions = padded.str.rstrip("0").isin(texts).any()
+    return bool(are_thousands or are_versions or texts.str.fullmatch(r"\+\d{7,}").any())
