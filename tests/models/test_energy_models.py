@@ -126,3 +126,12 @@ def test_the_conveniences_take_energy_models(name, tmp_path):
     with pytest.warns(js.FileWarning):
         js.save(model, tmp_path / "model.uai")
     assert js.load(tmp_path / "model.uai").log_weight([0] * 6) == pytest.approx(logs.flat[0])
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+@pytest.mark.parametrize("convenience", [js.anneal, js.most_probable])
+def test_a_model_whose_training_diverged_is_refused(name, fault, convenience):
+    diverged = jax.tree.map(lambda leaf: np.full_like(leaf, fault), MODELS[name]()[0])
+    with pytest.raises(js.ModelError, match="must be finite"):
+        convenience(jax.random.key(0), diverged)

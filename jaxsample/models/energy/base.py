@@ -70,6 +70,7 @@ class EnergyModel(abc.ABC):
     structure: Structure
     _PARAMETERS: ClassVar[tuple[str, ...]]
     _STATES: ClassVar[tuple[State, ...] | None] = None
+    _TAKES_ZEROS: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         def flatten(model: Any) -> tuple[list[Any], Structure]:
@@ -127,13 +128,21 @@ class EnergyModel(abc.ABC):
         self.require_single()
         return jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), self)
 
+    def checked(self) -> Self:
+        """`on_host`, with the constructor's checks, which an update of the leaves goes round."""
+        model = self.on_host()
+        for name in self._PARAMETERS:
+            for leaf in jax.tree.leaves(getattr(model, name)):
+                parameter(name, leaf, zeros=self._TAKES_ZEROS)
+        return model
+
     def to_network(self) -> MarkovNet:
         """The same distribution, with the same weights."""
         return self._network
 
     @functools.cached_property
     def _network(self) -> MarkovNet:
-        batches = self.on_host().log_tables()
+        batches = self.checked().log_tables()
         labels: Any = {"names": self.domain.names, "states": self.domain.states}
         return MarkovNet.from_arrays(self.structure.sizes, batches, log=True, **labels)
 

@@ -28,6 +28,7 @@ class FactorGraph(EnergyModel):
 
     tables: tuple[Float[ArrayLike, "..."], ...]
     _PARAMETERS = ("tables",)
+    _TAKES_ZEROS = True
 
     def __init__(
         self,

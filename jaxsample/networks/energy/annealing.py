@@ -69,7 +69,7 @@ def anneal(
     num_sweeps = require_count("num_sweeps", num_sweeps, least=1, most=2**27)
     findings = Evidence()
     if isinstance(net, EnergyModel) and evidence is None and do is None:
-        expanded, model = None, net.on_host()
+        expanded, model = None, net.checked()
     else:
         net, findings, *_ = Request.of(net, evidence, do)
         expanded, model = _factor_graph(net, findings)
