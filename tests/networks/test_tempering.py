@@ -54,6 +54,7 @@ def test_first_causes_add_up_to_a_noisy_nodes_likelihood(seed):
     assert log_total(net, evidence) == pytest.approx(truth, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_zeros_and_every_kind_of_finding():
     model = tangle(zeros=0.3)
     options, truth = {"evidence": FINDINGS, "method": "tempering"}, model.posterior(FINDINGS)
@@ -103,6 +104,13 @@ def test_the_verdict_names_each_fault(fault, message):
     verdict = blocks(**fault).verdict
     assert not verdict
     assert message in verdict.message
+
+
+def test_a_mode_goes_back_to_the_plain_path_if_that_finds_more_of_it():
+    assert blocks(plain=(1, 0.2)).revised() is None
+    found = blocks(plain=(1, 2))
+    assert (found.revised().owners.tolist(), len(found.revised().paths)) == ([0, 0], 1)
+    assert found.marginals[1].min() > 0.2
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float64
 
-from jaxsample.networks.tempering.strata import Strata
+from jaxsample.networks.tempering.strata import FEWEST_BLOCKS, Strata
 from jaxsample.results.estimate import (
     Estimate,
     Verdict,
@@ -27,6 +27,7 @@ _MISSED = 0.1
 _MOST_DOUBT, _FEW = 0.01, 3
 _SURELY_MORE = 5.0
 """Standard errors."""
+_REACHED, _LIGHT = 0.6, 0.1
 _ROUNDING = 1e-5
 _LONGEST_STEP = 1.5
 
@@ -81,6 +82,7 @@ class Blocks:
         values = np.minimum(hits.sum(axis=0), 1)
         squares = np.square(hits - self._shares[:, None] * values).sum(axis=0)
         variances = squares / max(1 - self._shares @ self._shares, 1e-9)
+        variances += np.square(self._left_out * reach_of(values))
         return values, with_unseen(variances, 1 / self.num_families, reach_of(values))
 
     @property
@@ -105,9 +107,11 @@ class Blocks:
         if not self.verdict:  # steps that are too long bias every population alike
             lengths = self.strata.paths[int(self.strata.owners[self._modes.argmax()])].lengths
             shortfall += np.square(lengths[lengths > _LONGEST_STEP]).sum() + logs.std()
-            shortfall += max(0, self.strata.log_peak - self._log_total)
+            shortfall += max(0, self.strata.log_peak - self._log_total - _MOST_LUCK / 2)
         widening = student_quantile(0.02, count) / normal_quantile(0.04)
-        return Estimate(self._log_total, math.hypot(widening * error, shortfall, _ROUNDING))
+        return Estimate(
+            self._log_total, math.hypot(widening * error, shortfall, self._left_out, _ROUNDING)
+        )
 
     @functools.cached_property
     def _masses(self) -> Float64[np.ndarray, "block path mode"]:
@@ -116,6 +120,31 @@ class Blocks:
     @functools.cached_property
     def _modes(self) -> Float64[np.ndarray, " mode"]:
         return self._scales @ self._owned / self.total
+
+    @functools.cached_property
+    def _left_out(self) -> float:
+        """The share of the mass that the plain path finds in others' modes, and they do not."""
+        owned = self._owned * (self._scales / self.total)[:, None]
+        excess = (self._masses[:, 0] - owned).sum(axis=1)
+        return max(0.0, float(excess.sum() - excess.std(ddof=1) * math.sqrt(len(self))))
+
+    def revised(self) -> Strata | None:
+        """Better strata to start again with, if the plain path turns out to reach more modes.
+
+        A mode's own path leans towards its centre, and may leave out its edges. Pilots are too
+        small to show that the plain path reaches a light mode.
+        """
+        strata, plain = self.strata, self._masses[:, 0]
+        found, errors = plain.sum(axis=0), np.sqrt(np.square(plain).sum(axis=0))
+        is_reached = (found > _REACHED * self._modes) & (found > 2 * errors)
+        is_suspect = (self._modes < _LIGHT) | (found - self._modes > 2 * errors)
+        returned = (strata.owners > 0) & is_reached & is_suspect
+        is_due = len(self) == FEWEST_BLOCKS or self._left_out > 1 / self.num_families
+        if not is_due or found[returned].sum() < _MOST_DOUBT:
+            return None
+        used, owners = np.unique(strata.owners * ~returned, return_inverse=True)
+        paths, copies = ([some[n] for n in used] for some in (strata.paths, strata.copies))
+        return strata._replace(paths=paths, copies=copies, owners=owners)
 
     @property
     def doubt(self) -> str | None:

@@ -52,21 +52,26 @@ class Tempering:
     def rounds(
         self, targets: Int[np.ndarray, " target"], *, rests: bool = True
     ) -> Iterator[tuple[Blocks, list[Particles]]]:
-        """All the blocks so far and the new particles, for each round that the budget allows."""
+        """All the blocks so far, after each round; and without `rests`, their particles."""
         annealer, strata, tallies, done = self.annealer, self._strata, [], 0
-        width = annealer.size * sum(strata.copies) * len(annealer.target.problem.sizes)
+        particles: list[Particles] = []
         while True:
+            width = annealer.size * sum(strata.copies) * len(annealer.target.problem.sizes)
             count = max(FEWEST_BLOCKS, min(done // 4, _VALUES_PER_ROUND // width))
             count, before = 1 << (count.bit_length() - 1), annealer.num_draws
             numbers = range(done, done := done + count)
-            tally, particles = run_round(annealer, strata, numbers, targets, rests=rests)
+            tally, new = run_round(annealer, strata, numbers, targets, rests=rests)
             tallies.append(tally)
+            particles += [] if rests else new
             blocks = Blocks(strata, Tally(*map(np.concatenate, zip(*tallies, strict=True))))
             if not blocks.total:
                 raise BudgetError(
                     "Annealing found no state of positive probability. The evidence may be "
                     "impossible, or just hard to meet: raise memory_budget, or try another method."
                 )
+            if annealer.num_draws < self._budget // _PATIENCE and (revised := blocks.revised()):
+                strata, tallies, particles, done = revised, [], [], 0
+                continue
             yield blocks, particles
             budget = self._budget if blocks.verdict else self._budget // _PATIENCE
             if blocks.doubt or 2 * annealer.num_draws - before > budget:
@@ -74,9 +79,8 @@ class Tempering:
 
     def particles(self, count: int) -> tuple[Samples, float]:
         """Enough to resample `count` draws from, if the budget allows; and their worth."""
-        net, parts = self._request.net, []
-        for blocks, particles in self.rounds(np.arange(len(net)), rests=False):
-            parts += particles
+        net = self._request.net
+        for blocks, parts in self.rounds(np.arange(len(net)), rests=False):
             held = sum(len(part.blocks) for part in parts)
             is_enough = blocks.verdict and held >= count and blocks.ess >= count / 2
             if is_enough or held * len(net) > _MOST_STORED_VALUES:
