@@ -81,17 +81,18 @@ def test_flips_do_not_hide_chains_that_are_stuck_apart():
 
 
 @pytest.mark.slow
-def test_groups_that_only_flip_together_are_refused(key):
-    """Tables of four spins rule out clusters, and no chain can turn one group against the other."""
+def test_groups_that_only_flip_together_are_turned_by_jumps(key):
+    """Tables of four spins rule out clusters. Turning either group changes no weight."""
     parity = np.exp(0.25 * (-1.0) ** np.indices([2] * 4).sum(axis=0))
     agree = np.exp(0.3 * np.array([[1, -1], [-1, 1]]))
     pairs = np.array(list(itertools.combinations(range(30), 2)))
     factors = [(pairs, agree), (pairs + 30, agree), ([[0, 1, 30, 31]], parity)]
     net = js.MarkovNet.from_arrays([2] * 60, factors)
-    settings = {"memory_budget": 2**12}
-    assert "disagree" in js.gibbs(key, net, 200, **settings).verdict.message
-    with pytest.raises(js.UnreliableAnswerError, match="disagree"):
-        js.query(key, net, method="gibbs", max_draws=2**15, **settings)
+    draws = js.gibbs(key, net, 200, memory_budget=2**12)
+    aligned = draws.expectation(lambda d: d.codes[..., 0] == d.codes[..., 30])
+    assert draws.verdict
+    assert aligned.stderr < 0.02
+    assert aligned.value == pytest.approx(0.5, abs=Z * aligned.stderr)
 
 
 def star(num_leaves, swapped=False):
