@@ -41,7 +41,8 @@ def _spanning_tree(
 
     ends = np.concatenate([stack.scopes for stack in pairs])
     graph = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(sizes), len(sizes)))
-    _, parents = csgraph.breadth_first_order(graph, np.bincount(ends.ravel()).argmax(), False)
+    root = int(np.bincount(ends.ravel()).argmax())
+    _, parents = csgraph.breadth_first_order(graph, root, directed=False)
     parents = np.where(parents < 0, np.arange(len(sizes)), parents)
     states = np.arange(sizes.max(), dtype=np.min_scalar_type(sizes.max()))
     follows = np.tile(states, (len(sizes), 1))
