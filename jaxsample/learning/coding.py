@@ -4,7 +4,7 @@ import collections
 import os
 import re
 import warnings
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 from jaxtyping import Float64, Int
 
+from jaxsample.core.display import listed, shortened
 from jaxsample.core.errors import ArgumentError, unknown_name
 from jaxsample.core.files import PathLike
 from jaxsample.formats.cases import WEIGHT_COLUMN, as_weights
@@ -108,6 +109,19 @@ def weight_column(others: pd.DataFrame, weights: Any) -> pd.Series | None:
                 f"weights={name!r}. To count each row once, pass weights=1."
             )
     return None
+
+
+def count_blanks(domain: Variables, codes: Int[np.ndarray, "variable case"]) -> dict[str, int]:
+    """Of each variable that has any, the most first."""
+    counts = (int(np.count_nonzero(cells == BLANK)) for cells in codes)
+    pairs = sorted(zip(domain.names, counts, strict=True), key=lambda pair: -pair[1])
+    return {name: count for name, count in pairs if count}
+
+
+def describe_blanks(blanks: Mapping[str, int]) -> str:
+    """Named by column, since a state such as None may have been read as a blank."""
+    columns = [f"{shortened(name, 24)} ({count:,})" for name, count in blanks.items()]
+    return f"Blanks, taken as missing at random: {listed(columns)}."
 
 
 def _is_numeric(column: pd.Series) -> bool:

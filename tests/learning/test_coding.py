@@ -1,5 +1,6 @@
 """Variables and states from the cells of a table."""
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -62,3 +63,12 @@ def test_what_cannot_be_a_variable_is_refused_by_name(columns, variables, messag
 def test_states_that_differ_only_in_case_are_pointed_out():
     with pytest.warns(js.FileWarning, match="'Yes' and 'yes'"):
         code_cases(pd.DataFrame({"smoke": ["yes", "Yes", "no"]}))
+
+
+def test_a_state_that_pandas_read_as_a_blank_is_counted(tmp_path):
+    (path := tmp_path / "survey.csv").write_text("age,pain\nold,None\nold,Mild\nyoung,None\n")
+    key, arcs = jax.random.key(0), [("age", "pain")]
+    assert "at random: pain (2)." in str(js.learn(key, arcs, pd.read_csv(path)).verdict)
+    fit = js.learn(key, arcs, path)
+    assert "Blanks" not in str(fit.verdict)
+    assert fit.table("pain").columns.tolist() == ["Mild", "None"]

@@ -110,6 +110,7 @@ def test_results_keep_the_index_and_name_their_columns(key):
     assert js.impute(key, ASIA, CLINIC, 2).index.equals(CLINIC.index.repeat(2))
 
 
+@pytest.mark.slow
 def test_rows_over_the_budget_are_sampled_one_by_one(key):
     cases = CLINIC.iloc[:2]
     exact, sampled = (js.query_cases(key, ASIA, cases, memory_budget=b) for b in (2**31, 1))

@@ -90,7 +90,8 @@ def test_blanks_are_summed_over():
     codes[blanks] = -1
     found = js.learn_structure(KEY, pd.DataFrame(codes, columns=frame.columns).replace(-1, np.nan))
     assert found.verdict
-    assert "7 blanks" in repr(found)
+    assert found.blanks == {"e": 4, "a": 2, "c": 1}
+    assert "e (4), a (2), c (1)" in repr(found)
     exact = arc_probabilities(logsumexp(scores, axis=0), 3)
     np.testing.assert_allclose(matrix(found), exact, atol=0.03)
 

@@ -13,7 +13,7 @@ from jaxsample.core.checks import require_between, require_memory
 from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.core.files import PathLike
 from jaxsample.formats.matching import BLANK
-from jaxsample.learning.coding import CodedCases, code_cases
+from jaxsample.learning.coding import CodedCases, code_cases, count_blanks
 from jaxsample.learning.structure.blanks import augment
 from jaxsample.learning.structure.constraints import Arcs, Constraints, Tiers
 from jaxsample.learning.structure.counting import MOST_MEMBERS
@@ -70,7 +70,7 @@ def learn_structure(
     is_constant = np.array([(row[row != BLANK] == row.max()).all() for row in codes])
     problem = Problem(domain, constraints.without(is_constant), counts, ess, effort)
 
-    if num_blanks := sum(int((row == BLANK).sum()) for row in codes):
+    if blanks := count_blanks(domain, codes):
         posterior, tables = augment(next(subkeys), problem, codes)
     else:
         chains = GraphChains(next(subkeys), problem.search(next(subkeys), codes), reheats=2)
@@ -83,7 +83,7 @@ def learn_structure(
         states=domain.states,
     )
     directed = compelled(posterior.best, constraints.allowed)
-    return LearnedStructure(best, posterior, directed, float(counts.sum()), num_blanks, left_out)
+    return LearnedStructure(best, posterior, directed, float(counts.sum()), blanks, left_out)
 
 
 def _weighted_cases(coded: CodedCases) -> tuple[np.ndarray, np.ndarray]:

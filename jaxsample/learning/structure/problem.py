@@ -19,6 +19,8 @@ _PILOT_ROWS = 2**14
 _USUAL_SWEEPS, _LONGEST_SWEEPS = 2**7, 2**8
 _HARD_FROM = 24
 """Fewer variables than this need fewer sweeps."""
+_FIRST_EFFORT = 0.03
+"""The first way to fill the blanks is crude, and not worth a thorough search."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Problem:
 
     def follow(self, key: np.ndarray, codes: np.ndarray, lead: Lead | None) -> Search:
         """A short search, which builds on an earlier one."""
-        search = Search(key, self._families(codes), 1, lead)
+        search = Search(key, self._families(codes), 1 if lead else _FIRST_EFFORT, lead)
         sweeps = min(len(self.domain), 2**5)
         search.run(sweeps if lead else 4, sweeps, sweeps)
         return search

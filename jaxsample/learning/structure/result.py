@@ -8,6 +8,7 @@ import pandas as pd
 from jaxtyping import Bool
 
 from jaxsample.core.display import Bar, counted, first_of, html_table, listed, printable, shortened
+from jaxsample.learning.coding import describe_blanks
 from jaxsample.learning.structure.sampling import Posterior
 from jaxsample.models.bayes import BayesNet
 from jaxsample.results.estimate import Verdict, warn_unless
@@ -23,7 +24,8 @@ class LearnedStructure:
     compelled: Bool[np.ndarray, "parent child"]
     """The arcs of `best` that point the same way in every graph that is equivalent to it."""
     num_cases: float
-    num_blanks: int
+    blanks: dict[str, int]
+    """How many cases lack each variable, if any do. The most come first."""
     left_out: tuple[str, ...]
     """The columns that are no variables, such as IDs."""
 
@@ -55,7 +57,7 @@ class LearnedStructure:
             f"{self._arcs} is not identified: graphs that turn "
             "them round fit any data equally well.": reversible,
             "An arc is a dependence, and need not be a cause.": self.posterior.best.any(),
-            f"{counted(self.num_blanks, 'blank')} taken as missing at random.": self.num_blanks,
+            describe_blanks(self.blanks): self.blanks,
             f"Not taken as variables: {listed(self.left_out)}.": self.left_out,
             printable(f"{'Unreliable. ' * (not self.verdict)}{self.verdict}"): True,
         }

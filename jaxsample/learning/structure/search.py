@@ -26,6 +26,8 @@ _LEVELS_KEPT = [14, 13, 11, 9, 6, 3, 0]
 _EXHAUSTIVE_WORK, _COUNTING_WORK = 2e10, 1e12
 """A core counts about 1e10 in a second; see `Evidences.work_per_set`."""
 _WIDENINGS = 2
+_MANY_SETS = 2**19
+"""Beyond this many scored sets, more are scored only while the best graph improves."""
 _AGREEING, _CLOSE = NUM_CHAINS // 4, 4 * BIT
 
 
@@ -43,6 +45,7 @@ class Search:
         self, key: np.ndarray, families: Families, effort: float, lead: Lead | None = None
     ) -> None:
         self.families, self._keys = families, keys(key)
+        self._record = -np.inf
         per_set = families.evidences.work_per_set
         self._most_sets = effort * _COUNTING_WORK / per_set + 8 * len(families)
         families.exhaust(effort * _EXHAUSTIVE_WORK / per_set / (100 if lead else 1))
@@ -88,14 +91,19 @@ class Search:
         kept = chains.run(Thinning(orders.NUM_LEVELS, 0, sweeps), keep=_times).kept
         rivals = np.hstack([kept[-1], self.times[:, :NUM_CHAINS]])
         rankings = self.families.rank(rivals)
-        best = np.argsort(-self.scores(rankings), kind="stable")[:NUM_CHAINS]
+        scores = self.scores(rankings)
+        best = np.argsort(-scores, kind="stable")[:NUM_CHAINS]
         self.times = np.hstack([rivals[:, best], *kept[_LEVELS_KEPT]])
-        self._widen(self.families.graphs(rankings, rivals.shape[1])[..., best])
+        is_wide = sum(len(sets.scores) for sets in self.families.sets) > _MANY_SETS
+        is_stale = scores[best[0]] <= self._record
+        self._record = int(scores[best[0]])
+        graphs = self.families.graphs(rankings, rivals.shape[1])[..., best]
+        self._widen(graphs, 0 if is_wide and is_stale else _WIDENINGS)
 
-    def _widen(self, graphs: Graphs | None) -> None:
+    def _widen(self, graphs: Graphs | None, times: int = _WIDENINGS) -> None:
         families = self.families
         self.rankings = families.rank(self.times, graphs)
-        for _ in range(_WIDENINGS):
+        for _ in range(times):
             if not families.widen(self.rankings, (self._most_sets - len(families.evidences)) / 3):
                 break
             self.rankings = families.rank(self.times, graphs)

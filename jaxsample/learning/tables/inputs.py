@@ -9,12 +9,13 @@ import pandas as pd
 from jaxtyping import Float, Int
 
 from jaxsample.core.checks import require_between
+from jaxsample.core.display import listed
 from jaxsample.core.errors import ArgumentError
 from jaxsample.formats.cases import as_weights
 from jaxsample.formats.matching import BLANK, Names, means_missing
 from jaxsample.formats.parsing import FileWarning
 from jaxsample.learning.cases.table import Cases, CaseTable
-from jaxsample.learning.coding import code_cases, weight_column
+from jaxsample.learning.coding import code_cases, count_blanks, describe_blanks, weight_column
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import is_labelled
@@ -35,8 +36,8 @@ class TrainingSet(NamedTuple):
     codes: Int[np.ndarray, "variable case"]
     weights: Float[np.ndarray, " case"]
     labels: pd.Index
-    unused: list[str]
-    """The columns that are neither variables nor weights."""
+    remarks: tuple[str, ...]
+    """On columns that are not used, and on blanks where the states come from the cells."""
 
     @classmethod
     def of(cls, structure: BayesNet | Arcs, cases: Cases, weights: Any) -> Self:
@@ -45,19 +46,22 @@ class TrainingSet(NamedTuple):
             codes, others = np.full((len(structure), len(table)), BLANK, np.int32), table.others
             codes[list(table.variables)] = table.codes.T
             _doubt_latent(table)
+            blanks = {}
         else:
             parents = _parents(structure)
             coded = code_cases(cases, list(parents) or None, weights)  # type: ignore[arg-type]
             domain, codes, others = coded.domain, coded.codes.astype(np.int32), coded.others
             scopes = [domain.indices([*parents.get(v, ()), v]) for v in domain.names]
-            parameters = Parameters(domain, scopes)
+            parameters, blanks = Parameters(domain, scopes), count_blanks(domain, codes)
         column = weight_column(others, weights)
         counts = np.ones(len(others)) if column is None else as_weights(column)
         if counts.sum() > _MOST_CASES:
             raise ArgumentError(f"The weights may add up to at most {_MOST_CASES:.3g} cases.")
         unused = [str(name) for name in others if column is None or name != column.name]
+        notes = {f"Columns not used: {listed(unused)}.": unused, describe_blanks(blanks): blanks}
+        remarks = tuple(note for note, applies in notes.items() if applies)
         kept = slice(None) if counts.all() else counts > 0
-        return cls(parameters, codes[:, kept], counts[kept], others.index[kept], unused)
+        return cls(parameters, codes[:, kept], counts[kept], others.index[kept], remarks)
 
 
 def prior_counts(parameters: Parameters, prior: Prior, sample_size: float | None) -> np.ndarray:

@@ -77,7 +77,7 @@ def learn(
         _require_possible(data, alphas > 0, plan, budget)
     if not plan.stages:
         mixture = (alphas + plan.roots)[None, None]
-        return LearnedTables(key, parameters, mixture, shape, 0, data.unused)
+        return LearnedTables(key, parameters, mixture, shape, 0, data.remarks)
 
     require_room(parameters, num_chains * num_draws)
     needed, filled = (np.einsum("vc,c", cells, data.weights) for cells in (is_informed, is_filled))
@@ -94,7 +94,7 @@ def learn(
         if nameless:
             relabel(parameters, mixture.reshape(-1, len(parameters)), nameless)
         mixture += alphas
-        fit = LearnedTables(key, parameters, mixture, shape, chains.num_sweeps, data.unused)
+        fit = LearnedTables(key, parameters, mixture, shape, chains.num_sweeps, data.remarks)
         burn_in, thin = 0, 2 * thin
         if chains.num_sweeps + num_draws * thin > max_sweeps or fit.verdict:
             return fit

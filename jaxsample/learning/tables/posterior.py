@@ -12,7 +12,7 @@ from jaxtyping import Float
 
 from jaxsample.core.bits import Purpose
 from jaxsample.core.checks import require_memory
-from jaxsample.core.display import Bar, counted, first_of, html_table, listed, shortened
+from jaxsample.core.display import Bar, counted, first_of, html_table, shortened
 from jaxsample.core.errors import TooLargeError, UnreliableAnswerError
 from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.learning.tables.augmentation import draw_log_tables, generator
@@ -53,10 +53,10 @@ class LearnedTables:
         weights: Float[np.ndarray, "#chain #draw entry"],
         shape: tuple[int, int],
         num_sweeps: int,
-        unused_columns: Sequence[str],
+        remarks: Sequence[str],
     ) -> None:
         self._key, self._parameters, self._weights, self._shape = key, parameters, weights, shape
-        self._unused, self.num_sweeps = unused_columns, num_sweeps
+        self._remarks, self.num_sweeps = remarks, num_sweeps
         """How long each chain ran, or 0 for a closed form."""
 
     def __repr__(self) -> str:
@@ -83,8 +83,7 @@ class LearnedTables:
         verdict = Verdict(True, "The posterior over the tables has a closed form.")
         if self.num_sweeps:
             verdict = self._chains.judge(math.prod(self._shape))
-        unused = f" Columns not used: {listed(self._unused)}." * bool(self._unused)
-        return dataclasses.replace(verdict, message=verdict.message + unused)
+        return dataclasses.replace(verdict, message=" ".join([verdict.message, *self._remarks]))
 
     def mean(self) -> BayesNet:
         """The network whose tables are the posterior means."""
