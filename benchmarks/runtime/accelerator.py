@@ -58,8 +58,7 @@ def beside_thrml() -> None:
 
 def energy_models() -> None:
     if importlib.util.find_spec("thrml") is not None:
-        grids = [(32, 4 * SCALE), (32, 64 * SCALE), (256, 8 * SCALE)]
-        sweeps.main(grids, [(784, 128, 128), (784, 512, 128 * SCALE)], 2**24 * SCALE)
+        sweeps.main()
 
 
 def main() -> int:
