@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
@@ -38,7 +39,7 @@ def extended(
     count, fixed = len(sizes), [FREE if size > 1 else 0 for size in sizes]
     ends = {"sizes": sizes, "fixed": fixed, "kept": [True] * count}
     ends |= dict.fromkeys(("depths", "sweep"), [0] * count)
-    longer = {
+    longer: dict[str, Any] = {
         name: np.append(old := getattr(problem, name), np.array(end, old.dtype))
         for name, end in ends.items()
     }

@@ -143,7 +143,7 @@ class Blocks:
         if not is_due or found[returned].sum() < _MOST_DOUBT:
             return None
         used, owners = np.unique(strata.owners * ~returned, return_inverse=True)
-        paths, copies = ([some[n] for n in used] for some in (strata.paths, strata.copies))
+        paths, copies = [strata.paths[n] for n in used], [strata.copies[n] for n in used]
         return strata._replace(paths=paths, copies=copies, owners=owners)
 
     @property

@@ -73,7 +73,8 @@ def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -
         in_modes = found[0][1::4]
         shifts = 1 + np.arange(len(in_modes))[:, None] // int(np.max(jumps.num_modes))
         found.append((in_modes + shifts) % net.domain.sizes)
-    return Witnesses(np.vstack(found + [seen] * (seen is not None)), jumps is None or jumps.enabled)
+    found += [] if seen is None else [seen]
+    return Witnesses(np.vstack(found), jumps is None or jumps.enabled)
 
 
 def find_modes(

@@ -128,8 +128,10 @@ class Annealer:
         models = reference, jax.tree.map(np.subtract, target.model, reference)
         padded = np.ones(MOST_STEPS + _MOST_RESTS, np.float32)  # so that no length compiles anew
         padded[: len(betas)] = betas
+        reference, ratio = jax.tree.map(lambda leaf: leaf.astype(np.float32), models)
         return Plan(
-            *jax.tree.map(lambda leaf: leaf.astype(np.float32), models),
+            reference=reference,
+            ratio=ratio,
             thresholds=thresholds.astype(np.uint32),
             held=np.add.reduceat(counts > 0, target.first_cells) == 1,
             betas=padded,
@@ -143,7 +145,8 @@ class Annealer:
         groups = Groups(num_populations, work / 16, None if current_tiling().unroll else 1, 1)
         return ChainDriver(self.new_key(), self._kernel, plan, groups)
 
-    def _advance(self, driver: ChainDriver, num_steps: int) -> Weighing:
+    def _advance(self, driver: ChainDriver, num_steps: int) -> Any:
+        """Each step's `Weighing`, in NumPy."""
         self.num_draws += num_steps * self.sweeps_per_step * self.size * driver.groups.num_chains
         return driver.run(Thinning(num_steps, driver.num_steps, 1), keep=_weighing).kept
 

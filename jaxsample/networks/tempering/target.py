@@ -88,7 +88,7 @@ class Target:
             own = np.split(logs[1::2] - logs[::2], [self._like.num_visible])
         else:
             own = [(logs[1::2] - logs[::2]) / 2]
-        return kind.unflatten(leaves[: -len(own)] + own)
+        return jax.tree.unflatten(kind, leaves[: -len(own)] + own)
 
     def log_weights(self, values: UInt[np.ndarray, "variable particle"]) -> np.ndarray:
         """Up to a constant, for a few particles."""
