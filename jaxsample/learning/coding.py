@@ -62,7 +62,7 @@ def code_cases(
     if (repeated := frame.columns.duplicated()).any():
         raise ArgumentError(f"The table has two columns called {frame.columns[repeated][0]!r}.")
     if variables is None:
-        names = [name for name in frame if not _holds_weights(name, weights)]
+        names = [name for name in frame.columns if not _holds_weights(name, weights)]
     else:
         names = list(dict.fromkeys([variables] if isinstance(variables, str) else variables))
 
