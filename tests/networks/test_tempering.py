@@ -147,7 +147,7 @@ def test_chains_that_disagree_make_way_for_tempering():
     edges, rng = js.grid_edges((10, 10)), np.random.default_rng(0)
     glass = js.Ising(edges, rng.choice([-2.5, 2.5], len(edges)), rng.normal(0, 0.1, 100))
     truth = js.query(KEY, glass.to_network(), method="exact")
-    answer = js.query(KEY, glass, tolerance=0.05, max_draws=2**24, **NO_ROOM)
+    answer = js.query(KEY, glass, tolerance=0.05, max_draws=2**23, **NO_ROOM)
     assert answer.method == "tempering"
     assert (abs(answer.probabilities - truth.probabilities) <= Z * answer.stderrs).all()
     assert abs(answer.log_evidence - truth.log_evidence) <= Z * answer.log_evidence_stderr < 0.3

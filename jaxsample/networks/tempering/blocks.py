@@ -158,7 +158,10 @@ class Blocks:
         what = f"Annealing misses modes that hold {missed.sum():.0%} of the known mass"
         if not modes.complete:
             return f"{what}, and there are too many to list."
-        if missed[modes.finds < 2].sum() > _MOST_DOUBT:  # Good (1953)
+        # A lone witness may only be a second view of a mode that many found.
+        common = self._masses[:, np.unique(self.strata.owners[modes.finds > 1])].sum(axis=(0, 1))
+        is_lone = (modes.finds < 2) & (common < _MISSED * self._modes)
+        if missed[is_lone].sum() > _MOST_DOUBT * modes.coverage:  # Good (1953)
             return f"{what}. Some were found only once, so there may well be more."
         return None
 

@@ -29,8 +29,9 @@ _NUM_STARTS, _MOST_VALUES = 256, 2**24
 _GIBBS_SWEEPS = 256
 _STEPS = 12
 """For a witness to settle, and then for each half of its tally."""
-_MOST_ALIKE, _MOST_HELD = 32, 8
-_RARE, _KEPT = 0.05, 0.75
+_MOST_ALIKE, _FEWEST_LONE, _MOST_HELD = 48, 8, 8
+_RARE, _KEPT = 0.1, 0.75
+"""Of an even share of the particles, and of a witness's tally."""
 _UNITS_PER_NAT, _SURE = 64, 2**36
 _ALIKE = 3.0
 """Nats for each state by which another's reference may fit a witness worse than its own."""
@@ -53,6 +54,8 @@ class Modes(NamedTuple):
     strays: Float64[np.ndarray, " stray"]
     """The log weights of the witnesses that share no mode of their own with another."""
     complete: bool
+    coverage: float = 1.0
+    """The share of the modes that were found once for which there was room."""
 
 
 def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -> Witnesses:
@@ -82,24 +85,29 @@ def find_modes(
 ) -> Modes:
     """Tally a short chain from each witness, and pool the tallies into references."""
     target, last, logs = annealer.target, starts, np.empty(0)
+    coverage = 1.0
     halves = np.zeros((2, starts.shape[1], target.num_cells), np.uint8)
     counts, is_held = [_counts(halves[:0])], np.zeros(target.num_cells, bool)
     if starts.size:
         states = itertools.islice(annealer.follow(starts), _STEPS, 3 * _STEPS)
         for step, last in enumerate(states):
             halves[step // _STEPS, np.arange(last.shape[1]), target.cells(last)] += 1
-        groups, has_room = _alike(annealer, halves, logs := target.log_weights(last))
-        counts += [_counts(halves[:, group]) for group in groups]
+        groups = _alike(annealer, halves, logs := target.log_weights(last))
+        counts += [_counts(halves[:, group]) for group in groups[:_MOST_ALIKE]]
         for cell, own in itertools.islice(_held(annealer, halves[0] + halves[1]), _MOST_HELD):
             is_held[cell] = True
             counts.append(own)
-        complete &= has_room
+        if len(groups) > _MOST_ALIKE:  # the lone ones that are weighed stand for the rest
+            lone = np.array([len(group) == 1 for group in groups])
+            complete &= bool(lone[_MOST_ALIKE - _FEWEST_LONE])
+            coverage = lone[:_MOST_ALIKE].sum() / max(1, lone.sum())
     scores = _scores(annealer, np.array(counts))
     # A state that is held divides the modes, however alike their other variables are.
     scores += _SURE * (is_held & (scores > -_UNITS_PER_NAT / 2))
     scores[np.array(counts) == 0] = -2 * _MOST_HELD * _SURE
     finds = np.bincount(found := classify(target, scores, last), minlength=len(scores))
-    return Modes(np.array(counts), scores, finds, logs[(found == 0) | (finds[found] < 2)], complete)
+    strays = logs[(found == 0) | (finds[found] < 2)]
+    return Modes(np.array(counts), scores, finds, strays, complete, coverage)
 
 
 def _counts(tallies: UInt[np.ndarray, "... cell"]) -> Int[np.ndarray, " cell"]:
@@ -113,8 +121,8 @@ def _scores(annealer: Annealer, counts: np.ndarray) -> np.ndarray:
 
 def _alike(
     annealer: Annealer, halves: UInt[np.ndarray, "2 witness cell"], log_weights: np.ndarray
-) -> tuple[list[list[int]], bool]:
-    """Group the witnesses by mode, and say whether there was room for all the groups.
+) -> list[list[int]]:
+    """Group the witnesses by mode, heaviest first, but with the lone ones last.
 
     A witness joins a group that predicts its second half about as well as its own first half does.
     """
@@ -124,19 +132,16 @@ def _alike(
     )
     masses = log_weights - own / unit  # mean field's estimate, by which the heaviest come first
     groups: list[list[int]] = [[]]
-    scores, has_room = [_scores(annealer, _counts(firsts[:0]))], True
+    scores = [_scores(annealer, _counts(firsts[:0]))]
     for witness in np.argsort(-masses.round(6), kind="stable").tolist():
         fits = [score @ seconds[witness] for score in scores]
-        if max(fits) >= own[witness] - _ALIKE * unit:
-            number = int(np.argmax(fits))
-        elif len(groups) <= _MOST_ALIKE:
+        number = int(np.argmax(fits))
+        if fits[number] < own[witness] - _ALIKE * unit:
             number, groups, scores = len(groups), [*groups, []], [*scores, scores[0]]
-        else:
-            number, has_room = 0, False
         if number:  # the uniform reference stays as it is
             groups[number].append(witness)
             scores[number] = _scores(annealer, _counts(halves[:, groups[number]]))
-    return groups[1:], has_room
+    return sorted(groups[1:], key=lambda group: len(group) == 1)
 
 
 def _held(
@@ -151,7 +156,8 @@ def _held(
     run = annealer.run(Path.of(_counts(tallies[:0])).in_steps(2 * _STEPS), 4)
     cells, owners = target.cells(next(run.snapshots)), np.arange(len(target.sizes))
     owners = owners.repeat(target.sizes)
-    is_rare = np.bincount(cells.ravel(), minlength=target.num_cells) < _RARE * cells.shape[1]
+    even = cells.shape[1] / target.sizes[owners]
+    is_rare = np.bincount(cells.ravel(), minlength=target.num_cells) < _RARE * even
     kept = tallies * (is_rare & (tallies >= _KEPT * 2 * _STEPS))
     while kept.any():
         cell = np.lexsort([target.model.structure.degrees[owners], kept.sum(axis=0)])[-1]
