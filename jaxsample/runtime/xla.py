@@ -18,6 +18,7 @@ from jax.sharding import Mesh
 
 from jaxsample.runtime.cache import cached
 from jaxsample.runtime.devices import AXIS, cpu_device, current_device, has_cpu, own_settings
+from jaxsample.runtime.tiling import current_tiling
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -100,7 +101,9 @@ def as_one_kernel(
     @functools.wraps(function)
     def wrapper(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         call = functools.partial(function, *args, **kwargs)
-        return _in_routine(call, jax.tree.leaves(in_place)) if _makes_routines() else call()
+        if current_tiling().unroll or not _makes_routines():  # a GPU's plans may scatter
+            return call()
+        return _in_routine(call, jax.tree.leaves(in_place))
 
     return wrapper
 
