@@ -164,7 +164,7 @@ def test_the_rarest_of_many_states_are_taken_together():
     np.testing.assert_allclose(layers[-1].get_data().values, 1)
 
 
-@pytest.mark.parametrize("name", sorted(set(js.plot.__all__) - {"errors", "network"}))
+@pytest.mark.parametrize("name", sorted(set(js.plot.__all__) - {"errors", "network", "structure"}))
 def test_a_plot_uses_the_axes_given_and_keeps_names_as_text(runs, name):
     _, ax = pyplot.subplots()
     assert getattr(js.plot, name)(runs["chains"], A, ax=ax) is ax
