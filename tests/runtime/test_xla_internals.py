@@ -47,6 +47,7 @@ def test_a_cpu_gets_one_native_routine_and_its_own_options_alone(key, programs):
     options, text = programs[-1]
     entry = text[text.index("\nENTRY") :]
     assert 'xla_cpu_small_call="true"' in entry
+    assert "jit(routine)" in entry
     assert " while(" in text
     assert " while(" not in entry
     assert list(options) == ["xla_cpu_prefer_vector_width"]
@@ -60,4 +61,4 @@ def test_a_jax_that_drops_them_gives_the_same_draws(key, request, monkeypatch):
     np.testing.assert_array_equal(draws(key), expected)
     options, text = programs[-1]
     assert not options
-    assert " while(" in text[text.index("\nENTRY") :]
+    assert "jit(routine)" not in text

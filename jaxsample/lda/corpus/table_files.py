@@ -132,7 +132,9 @@ def plain(name: str) -> str:
 
 
 def _json_list(text: str) -> pa.Table:
-    return pa.Table.from_struct_array(pa.array(json.loads(text)))
+    table = pa.Table.from_struct_array(pa.array(rows := json.loads(text)))
+    in_order = dict.fromkeys(key for row in rows if row for key in row)  # pyarrow 22 sorts them
+    return table.select(list(in_order))
 
 
 def _json_lines(text: str) -> pa.Table:
