@@ -37,7 +37,7 @@ class ChainDriver:
         self, key: np.ndarray, kernel: Kernel, plan: Any, groups: Groups, *starts: Any
     ) -> None:
         self.kernel, self.groups, self.num_steps = kernel, groups, 0
-        self.plan, starts = place(groups.mesh, (plan, starts))
+        self.plan, starts = place(groups.mesh, plan), place(groups.mesh, starts)
         self._key, self._programs = key, programs(kernel)
         self._states: dict[range, Any] = {}  # of this host's groups
 

@@ -34,7 +34,7 @@ class Record:
         self._groups, self._thinning, (*fixed, state) = groups, thinning, inputs
         self._advance = functools.partial(advance, groups.mesh, *fixed)
         self._observers = [f if isinstance(f, Partial) else Partial(f) for f in (keep, count)]
-        row = jax.eval_shape(_apply, self._observers[0], fixed[-1], state)
+        row = _apply.eval_shape(self._observers[0], fixed[-1], state)
         size = num_bytes(row) // groups.mesh.size
         fitting = groups.bytes_per_call // size if size else 1
         self._capacity = int(np.clip(fitting, 1, _MOST_DRAWS_PER_CALL))
@@ -114,6 +114,7 @@ def num_bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
+@jax.jit  # never compiled: it only remembers shapes
 def _apply(function: Partial, *arguments: Any) -> Any:
     return function(*arguments)
 

@@ -60,6 +60,8 @@ def on_each_device(
 def place(mesh: Mesh, tree: Any, spec: Any = WHOLE) -> Any:
     """Put arrays that every host holds on the mesh."""
     sharding = NamedSharding(mesh, spec)
+    if all(getattr(leaf, "sharding", None) == sharding for leaf in jax.tree.leaves(tree)):
+        return tree
     if not mesh.is_multi_process:
         return jax.device_put(tree, sharding)
     return jax.tree.map(

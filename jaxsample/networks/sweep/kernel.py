@@ -15,6 +15,7 @@ axis is written out, rather than left to `vmap`, so that it is the last one: the
 writes whole rows, which vectorises on a CPU and coalesces on a GPU.
 """
 
+import functools
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -101,25 +102,15 @@ def step_bits(
     seed: Seed, schedule: Schedule, lanes: UInt32[Array, " lane"]
 ) -> Callable[[Array], UInt32[Array, "width lane"]]:
     """From a step to its variables' bits, by one call of the generator for four lanes if it can."""
-    fours, shape = lanes[::4] >> 2, (jnp.shape(schedule.streams)[1], len(lanes))
-    place = jnp.arange(len(lanes), dtype=jnp.uint32)
-    are_fours = (lanes == 4 * take(fours, place // 4) + place % 4).all()
-
-    def singly(step: Array) -> Array:
-        return draw_bits(seed, lanes, at(schedule.streams, step)[:, None])
-
-    def by_fours(step: Array) -> Array:
-        return draw_bits_in_fours(seed, fours, at(schedule.streams, step)[:, None])
+    fours = lanes[::4] >> 2
 
     def bits_of(step: Array) -> Array:
-        if len(lanes) % 4 or (schedule.lookups.unroll and not schedule.in_fours):
-            return singly(step)
-        if schedule.lookups.unroll:
-            return by_fours(step).reshape(shape)
-        if schedule.in_fours:
-            return stored(step >= 0, lambda: by_fours(step)).reshape(shape)
-        ways = by_fours, lambda step: singly(step).reshape(shape[0], -1, 4)
-        return lax.cond(are_fours, *ways, step).reshape(shape)  # a choice costs a CPU nothing
+        streams = at(schedule.streams, step)[:, None]
+        if not schedule.in_fours:
+            return draw_bits(seed, lanes, streams)
+        by_fours = functools.partial(draw_bits_in_fours, seed, fours, streams)
+        bits = by_fours() if schedule.lookups.unroll else stored(step >= 0, by_fours)
+        return bits.reshape(len(streams), -1)
 
     return bits_of
 
