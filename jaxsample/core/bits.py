@@ -1,6 +1,6 @@
 """Random bits as a pure function of a key and a counter.
 
-The generator is Threefry2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw 2011). It is written
+The generators are those of Salmon, Moraes, Dror and Shaw (2011), and are written
 out here for two reasons: JAX promises no stream across versions, and its own Threefry lowers to
 a loop that the CPU cannot vectorise. The functions take NumPy or JAX arrays and give the same
 words for both.
@@ -153,12 +153,16 @@ def draw_bits(seed: Seed, draw: Word, stream: Word) -> Word:
 
 
 def draw_bits_in_fours(seed: Seed, fours: Word, stream: Word) -> Word:
-    """The same at a quarter of the cost, for draws `4 * fours + [0, 1, 2, 3]` along a last axis.
+    """The same at a quarter of the cost, for draws `4 * fours + [0, 1, 2, 3]` along a last axis."""
+    return side_by_side(threefry4(seed, fours, stream))
+
+
+def side_by_side(words: Sequence[Word]) -> Word:
+    """The four words of a call, along a new last axis.
 
     XLA would compute each word of a stack on its own, but makes one call for words that are
     selected along a short last axis.
     """
-    words = threefry4(seed, fours, stream)
     return _word_of([word[..., None] for word in words], jax.lax.iota(np.uint32, 4))
 
 

@@ -118,12 +118,6 @@ def beside(others: pd.DataFrame, results: pd.DataFrame, repeats: int = 1) -> pd.
     return pd.concat([carried, results], axis=1)
 
 
-def row_weights(others: pd.DataFrame) -> Float64[np.ndarray, " case"] | None:
-    """How many cases each row stands for, if the table says."""
-    named = [name for name in others if str(name).casefold() == WEIGHT_COLUMN.casefold()]
-    return as_weights(others[named[0]]) if named else None
-
-
 def as_weights(column: pd.Series) -> Float64[np.ndarray, " case"]:
     weights = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
     if (wrong := ~((weights >= 0) & (weights < np.inf))).any():

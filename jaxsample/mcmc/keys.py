@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxsample.core.bits import Purpose, derive
-from jaxsample.core.categorical import uniform_below
+from jaxsample.core.bits import Purpose, derive, uniform_below
 
 
 def subkey(key: Array, purpose: Purpose, number: Any = 0) -> Array:

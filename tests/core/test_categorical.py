@@ -5,7 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxsample.core.categorical import pick, search, to_thresholds, uniform_below
+from jaxsample.core.bits import uniform_below
+from jaxsample.core.categorical import pick, search, to_thresholds
 
 pytestmark = pytest.mark.newest_jax
 

@@ -14,7 +14,14 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Float32, UInt, UInt32
 
-from jaxsample.core.bits import NUM_COUNTERS, Purpose, key_words, threefry4, uniform_below
+from jaxsample.core.bits import (
+    NUM_COUNTERS,
+    Purpose,
+    key_words,
+    side_by_side,
+    threefry4,
+    uniform_below,
+)
 from jaxsample.core.indexing import repeat, stored
 from jaxsample.models.codes import is_traced
 from jaxsample.models.energy.base import EnergyModel, Structure
@@ -126,9 +133,7 @@ def _random_bits(
         return threefry4((seed[0], seed[1]), lanes, calls, number, np.uint32(purpose))
 
     def interleaved() -> Array:
-        # XLA's CPU compiler makes all four words in one pass only if they lie side by side.
-        (a, b, c, d), which = words(calls[:, None, None], lanes[:, None]), lax.iota(np.uint32, 4)
-        return jnp.where(which < 2, jnp.where(which == 0, a, b), jnp.where(which == 2, c, d))
+        return side_by_side(words(calls[:, None], lanes))
 
     if current_tiling().unroll:
         bits = jnp.stack(lax.optimization_barrier(words(calls[:, None], lanes)), axis=1)

@@ -18,8 +18,7 @@ from jax import Array
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Int32, UInt, UInt32
 
-from jaxsample.core.bits import Seed, random_bits
-from jaxsample.core.categorical import uniform_below
+from jaxsample.core.bits import Seed, random_bits, uniform_below
 from jaxsample.core.fixed import Cost
 from jaxsample.core.indexing import at, repeat, take
 from jaxsample.models.factors import Stack, log, merge_stacks, rows_by_pattern

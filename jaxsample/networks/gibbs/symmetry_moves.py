@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Int32, UInt, UInt32
 
-from jaxsample.core.bits import Purpose, Seed, derive, random_bits
-from jaxsample.core.categorical import uniform_below
+from jaxsample.core.bits import Purpose, Seed, derive, random_bits, uniform_below
 from jaxsample.core.indexing import at, repeat, take
 from jaxsample.networks.gibbs.symmetries import SHIFT_EVERY, Bonds, Relabelling
 from jaxsample.networks.sweep.weights import total_cost
