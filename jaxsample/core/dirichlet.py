@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float64, UInt32
 
 from jaxsample.core import portable
-from jaxsample.core.bits import Seed, philox, to_uniforms
+from jaxsample.core.bits import Seed, threefry4, to_uniforms
 from jaxsample.core.portable import Floats
 
 
@@ -68,7 +68,7 @@ def _log_gammas(
     pending, attempt = np.arange(len(rows)), np.uint32(0)
     while len(pending):
         column = columns[pending]
-        words = philox(seed, rows[pending], column, attempt, np.uint32(0))
+        words = threefry4(seed, rows[pending], column, attempt)
         u1, u2, a = to_uniforms(words[0]), to_uniforms(words[1]), shapes[column]
         root = np.sqrt(2 * a - 1)
         v = portable.log(u1 / (1 - u1)) / root  # the proposal is a e^v

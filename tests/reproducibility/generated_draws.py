@@ -46,8 +46,8 @@ DIGESTS = {
     "random network": "ec93324ba754bd17",
     "Ising grid": "8962c5288dc97f0c",
     "Potts grid": "e885db0570183350",
-    "planted corpus": "7f4286e416badb75",
-    "held-out splits": "5eb31077f03d5343",
+    "planted corpus": "efb956a56c2806b7",
+    "held-out splits": "e27adbfa71fc9efa",
 }
 
 KERNELS = {}
