@@ -59,8 +59,6 @@ Cases = Annotated[Path | None, _CASES]
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 _WIDEST_COLUMN = 40
-_GRAPHS = "", ".txt", ".csv", ".tsv", ".edges", ".edgelist", ".gset"
-_EDGE_LISTS = dict.fromkeys(_GRAPHS, "gset") | {".qubo": "qubo", ".coo": "qubo"}
 
 
 @app.command()
@@ -246,7 +244,7 @@ def anneal(
 ) -> None:
     """Search for the likeliest joint state, the largest cut or a QUBO's minimum.
 
-    Variables count from 0, also where a file's first line makes its nodes count from 1.
+    The model may be an edge list, with lines of two nodes and a weight.
     With --output, write each chain's best state.
     """
     _require_one_output(as_json, output)
@@ -312,17 +310,12 @@ def _load(model: str, interventions: list[str] | None) -> tuple["Network", list[
 
 def _load_problem(model: str, kind: str | None) -> tuple[Any, Callable[[Any], dict[str, Any]]]:
     """A model, and what a log weight means for the problem that its file poses."""
-    from jaxsample.core.checks import require_choice
-    from jaxsample.core.files import format_suffix
+    from jaxsample.formats.edge_lists import load_edge_list
     from jaxsample.models.examples import EXAMPLES
 
-    symmetric = None if kind is None else kind == "symmetric-qubo"
-    if model in EXAMPLES or not (kind := kind or _EDGE_LISTS.get(format_suffix(model))):
+    if model in EXAMPLES or not (edges := load_edge_list(model, kind)):
         return js.load(model), lambda _: {}
-    require_choice("--format", kind, ("gset", "qubo", "symmetric-qubo"))
-    net = js.load_gset(model) if kind == "gset" else js.load_qubo(model, symmetric=symmetric)
-    zero = net.log_weight([0] * len(net))
-    return net, lambda logs: {"cut": (logs - zero) / 2} if kind == "gset" else {"qubo": zero - logs}
+    return edges.model, lambda logs: {edges.problem: edges.objective(logs)}
 
 
 def _evidence(

@@ -4,6 +4,7 @@ import pytest
 from energy_oracles import every_state
 
 import jaxsample as js
+from jaxsample.formats.edge_lists import load_edge_list
 
 X = every_state([2] * 4).T
 
@@ -29,6 +30,24 @@ def test_a_gset_file_weighs_cuts(saved, text):
     model = js.load_gset(saved(text))
     cuts = (model.log_weight(X.T) - model.couplings.sum()) / 2
     assert cuts == pytest.approx(3 * (X[0] != X[1]) - 1.5 * (X[1] != X[2]))
+    assert model.variables == ("1", "2", "3", "4")
+
+
+@pytest.mark.parametrize(
+    ("text", "last", "weight"),
+    [
+        ("a b 2\nc  b 1\nc d 1", "d", 2),
+        ("a b {'weight': 2.0}\nc b {}\nc d {}\n", "d", 2),
+        ('# roads\nstart;end;km\na; b; 2\n\nc;b;1\nc;"New; York";1\n;;\n', "New; York", 2),
+        ("Source,Target\na,b\nc,b\nc,New York", "New York", 1),
+        ("a\tb\nc\tb\nc\t7", "7", 1),
+    ],
+)
+def test_nodes_may_have_names(saved, text, last, weight):
+    edges = load_edge_list(saved(text))
+    assert edges.model.variables == ("a", "b", "c", last)
+    cuts = edges.objective(edges.model.log_weight(X.T))
+    assert cuts == pytest.approx(weight * (X[0] != X[1]) + (X[1] != X[2]) + (X[2] != X[3]))
 
 
 @pytest.mark.parametrize(
@@ -69,7 +88,10 @@ def test_a_qubo_that_may_be_symmetric_is_read_with_a_warning(saved):
         ("3 1\n2 2 1\n", "line 2: A node is joined to itself"),
         ("3 2\n1 2\n2 3\n", "may be an edge, or the numbers"),
         ("3 3\n0 1\n1 2\n", "may be an edge, or the numbers"),
-        ("from to\nann bob\n", "line 2: Expected a number"),
+        ("0 1 1\n1 x 1\n", "line 2: Expected a number"),
+        ("person,friend\nann,bob\n", "may be an edge, or titles"),
+        ("a b 1\nb c\n", "line 2: Expected two nodes and a weight"),
+        ("p edge 3 2\ne 1 2\ne 2 3\n", "line 1: Expected two nodes"),
         ("source,target\n", "no edges"),
         ("9999999999 0\n", "the limit is"),
     ],

@@ -105,7 +105,7 @@ def test_other_kinds_of_model_are_refused(gum, pgmpy):
 
 def test_an_absent_peer_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "pyagrum", None)
-    with pytest.raises(JaxsampleError, match=r"needs pyagrum.*`peers` extra"):
+    with pytest.raises(JaxsampleError, match=r"`peers` extra.*pyagrum"):
         to_pyagrum(ABC)
 
 

@@ -182,7 +182,8 @@ def _require_one_rule(pattern: Any, split: Any) -> None:
 def _named_stop_words(name: object) -> frozenset[str]:
     if name != "english":
         raise ArgumentError(f"stop_words must be 'english', a list of words or None, not {name!r}.")
-    return import_extra("sklearn.feature_extraction.text", "text").ENGLISH_STOP_WORDS
+    needed_by = "Unless you give stop words of your own, or none, raw text"
+    return import_extra("sklearn.feature_extraction.text", "text", needed_by).ENGLISH_STOP_WORDS
 
 
 def _strings(texts: Iterable[Any], what: str) -> Iterator[str]:

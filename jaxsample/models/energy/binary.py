@@ -1,5 +1,6 @@
 """Energy models of binary variables: Ising models and restricted Boltzmann machines."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ModelError
 from jaxsample.models.codes import is_traced, weigh
 from jaxsample.models.energy.base import EnergyModel, Structure, parameter, static_indices
+from jaxsample.models.variables import Variables
 
 _BYTES_PER_SPIN = 64
 
@@ -19,7 +21,7 @@ class Ising(EnergyModel):
         log_weight = sum_e couplings[e] s[edges[e, 0]] s[edges[e, 1]] + sum_i fields[i] s[i]
 
     One number serves for all couplings or all fields. There is a spin for each field, or else as
-    many as the edges name.
+    many as the edges name. Without `names`, the spins are called "0", "1" and so on.
 
     >>> print(Ising([[0, 1], [1, 2]], [1.0, -0.5], 0.25).log_weight([1, 1, 0]))
     1.75
@@ -30,15 +32,19 @@ class Ising(EnergyModel):
     _PARAMETERS = "couplings", "fields"
     _STATES = -1, 1
 
-    def __init__(self, edges: Any, couplings: Any, fields: Any = 0.0) -> None:
+    def __init__(
+        self, edges: Any, couplings: Any, fields: Any = 0.0, *, names: Iterable[str] | None = None
+    ) -> None:
         edges, fields = static_indices("The edges", edges), parameter("fields", fields)
         if edges.size and edges.shape[1:] != (2,):
             raise ModelError(f"The edges must have shape (E, 2), not {edges.shape}.")
         edges = edges.reshape(-1, 2)
         count = len(fields) if fields.ndim else int(edges.max(initial=-1)) + 1
         require_memory(count * _BYTES_PER_SPIN, f"{count:,} spins", "Number the spins from 0.")
+        sizes = np.full(count, 2)
+        domain = None if names is None else Variables.of_sizes(sizes, names, [self._STATES] * count)
         self._set(
-            Structure(np.full(count, 2), [edges]),
+            Structure(sizes, [edges], domain),
             parameter("couplings", couplings, (len(edges),)),
             parameter("fields", fields, (count,)),
         )
