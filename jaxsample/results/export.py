@@ -21,7 +21,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike, atomic_write, format_suffix
 from jaxsample.models.variables import State, Variables
 from jaxsample.results import frames
-from jaxsample.runtime.workers import in_order, spans
+from jaxsample.runtime.workers import in_threads, spans
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -176,7 +176,7 @@ class _Phrases:
 
     def lines(self, values: np.ndarray) -> Iterator[pa.Buffer]:
         batches = spans(0, len(values), self._rows_per_batch)
-        return in_order(self._text, (values[span.start : span.stop].T for span in batches))
+        return in_threads(self._text, (values[span.start : span.stop].T for span in batches))
 
     def _text(self, codes: np.ndarray) -> pa.Buffer:
         terms = zip(self._members, self._strides, strict=True)
@@ -242,7 +242,7 @@ def _csv(table: pa.Table, delimiter: str, has_header: bool) -> Iterator[pa.Buffe
         return sink.getvalue()
 
     rows = max(1024, _CELLS_PER_BATCH // max(1, table.num_columns))
-    return in_order(render, spans(0, max(1, len(table)), rows))
+    return in_threads(render, spans(0, max(1, len(table)), rows))
 
 
 def _column(column: pd.Series, as_text: bool) -> pa.Array:

@@ -11,7 +11,7 @@ import numpy as np
 from jaxsample.core.checks import require_memory
 from jaxsample.models.variables import State, Variables
 from jaxsample.results.columns import Columns
-from jaxsample.runtime.workers import in_order, spans
+from jaxsample.runtime.workers import in_threads, spans
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,7 +49,7 @@ def columns_frame(
             codes[v] = columns[v]
         return [(codes if domain.states[v] else columns)[v].ravel() for v in span]
 
-    batches = in_order(flattened, spans(0, len(domain), max(1, _BYTES_PER_COPY // max(1, size))))
+    batches = in_threads(flattened, spans(0, len(domain), max(1, _BYTES_PER_COPY // max(1, size))))
     dtypes = by_variable(domain, lambda states: pd.CategoricalDtype(state_index(states)))
     cells = zip(domain.names, itertools.chain.from_iterable(batches), dtypes, strict=True)
     named = {

@@ -4,7 +4,6 @@ Between stretches the host shows progress, hears Ctrl-C, and writes checkpoints.
 """
 
 import functools
-import time
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -13,17 +12,14 @@ import numpy as np
 
 from jaxsample.core.errors import JaxsampleError
 from jaxsample.runtime.checkpoints import Checkpoint
-from jaxsample.runtime.devices import own_settings, require_device_memory
+from jaxsample.runtime.devices import require_device_memory
 from jaxsample.runtime.groups import Groups
 from jaxsample.runtime.hosts import Arrays
 from jaxsample.runtime.kernel import Kernel, map_axes, programs
 from jaxsample.runtime.recording import Record, named, num_bytes
 from jaxsample.runtime.shards import fetch, place
+from jaxsample.runtime.stretches import stretches
 from jaxsample.runtime.thinning import Thinning
-from jaxsample.runtime.workers import progress_bar
-
-_SECONDS_PER_STRETCH = 0.2
-_FIRST_STRETCH, _LONGEST_STRETCH = 16, 2**20  # a float32 counts this many steps exactly
 
 
 def _nothing(*_: Any) -> None:
@@ -48,7 +44,7 @@ class ChainDriver:
             self._states[group] = jax.block_until_ready(self._programs.init(*arguments(group)))
             return ()
 
-        self._shapes = self._programs.init.trace(*arguments(groups.spans[0])).out_info
+        self._shapes = self._programs.init.eval_shape(*arguments(groups.spans[0]))
         copies = len(groups.spans) / groups.hosts.count + 2  # a step makes its new state beside it
         require_device_memory(
             groups.mesh,
@@ -70,7 +66,7 @@ class ChainDriver:
             return np.split(np.concatenate(pieces, axis), [self.groups.num_chains], axis)[0]
 
         structure = jax.tree.structure(part(self._shapes))
-        leaves = self.groups.hosts.map(of_group, self.groups.spans)
+        leaves = self.groups.hosts.map(of_group, self.groups.spans, is_quick=True)
         trees = (jax.tree.unflatten(structure, mine) for mine in leaves)
         return map_axes(join, part(self._axes), *trees)
 
@@ -102,23 +98,17 @@ class ChainDriver:
         `check(totals)` may raise an error; the chains are then left before the step that caused it.
         """
         inputs = self._key, self.plan, next(iter(self._states.values()), self._shapes)
-        with own_settings():
-            record = Record(self._programs.advance, inputs, self.groups, thinning, keep, count)
+        record = Record(self._programs.advance, inputs, self.groups, thinning, keep, count)
         if checkpoint:
             checkpoint.load(functools.partial(self._resume, record))
-        last, length = thinning.num_steps, self.groups.stretch or _FIRST_STRETCH
-        with progress_bar("Sampling", max(0, last - self.num_steps), "steps") as bar:
-            while self.num_steps < last:
-                end = thinning.burn_in if self.num_steps < thinning.burn_in else last
-                steps = range(self.num_steps, end)[: min(length, _LONGEST_STRETCH)]
-                began = time.perf_counter()
-                self._advance(record, steps, check)
-                length = self.groups.stretch or self._paced(len(steps), began)
-                if self.num_steps == thinning.burn_in:
-                    record.totals = jax.tree.map(np.zeros_like, record.totals)
-                if checkpoint and (checkpoint.is_due() or self.num_steps == last):
-                    checkpoint.save(self._snapshot(record))
-                bar.update(len(steps))
+        rest, groups = range(self.num_steps, thinning.num_steps), self.groups
+        pauses = [] if record.totals is None else [thinning.burn_in]
+        for steps in stretches("Sampling", rest, groups.stretch, pauses, groups.hosts):
+            self._advance(record, steps, check)
+            if self.num_steps == thinning.burn_in:
+                record.totals = jax.tree.map(np.zeros_like, record.totals)
+            if checkpoint and (checkpoint.is_due() or self.num_steps == rest.stop):
+                checkpoint.save(self._snapshot(record))
         return record
 
     def to_saved(self, state: Any) -> Any:
@@ -142,7 +132,8 @@ class ChainDriver:
         def task(group: range) -> None:
             states[group] = record.advance(self._states[group], group, steps)
 
-        list(self.groups.hosts.fill(task, lambda g: record.written(g, steps), self.groups.spans))
+        groups, written = self.groups, functools.partial(record.written, steps=steps)
+        list(groups.hosts.fill(task, written, groups.spans, is_quick=len(steps) < groups.few_steps))
         try:
             if check:
                 check(record.totals)
@@ -155,11 +146,6 @@ class ChainDriver:
         record.totals = totals  # bisection finds the step, and costs a healthy run nothing
         self._advance(record, steps[: len(steps) // 2], check)
         self._advance(record, steps[len(steps) // 2 :], check)
-
-    def _paced(self, num_steps: int, began: float) -> int:
-        """The length of the next stretch. A step's bits follow from its number, so any will do."""
-        pace = np.array(num_steps / (time.perf_counter() - began), np.float32)
-        return max(1, int(_SECONDS_PER_STRETCH * self.groups.hosts.gather(pace).min()))
 
     def _snapshot(self, record: Record) -> dict[str, np.ndarray]:
         state = named("values", self.to_saved(self.state()))

@@ -92,6 +92,10 @@ def is_chosen() -> bool:
     return (_chosen_mesh.get() or _jax_mesh() or _jax_default()) is not None
 
 
+def is_x64() -> bool:
+    return jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+
+
 def alone(device: Any) -> Mesh:
     """A mesh for work that is not shared. Of several hosts, each does all of it."""
     return Mesh([device], (AXIS,))

@@ -8,6 +8,7 @@ from jaxsample.runtime.tiling import current_tiling
 from jaxsample.runtime.workers import num_workers, spans
 
 _CHUNKS_PER_STRETCH = 16
+_LOOKUPS_TO_WAKE = 2**17
 _MOST_BYTES_PER_CALL = 2**25
 
 
@@ -39,6 +40,8 @@ class Groups:
         chunks = _CHUNKS_PER_STRETCH if hosts.count == 1 else CHUNKS_PER_EXCHANGE
         lookups = chunks * tiling.chunk_size / max(lanes, 16)
         self.stretch = max(1, int(lookups / work)) if work else None
+        self.few_steps = _LOOKUPS_TO_WAKE / max(lanes, 16) / work if work else 0
+        """Fewer take less time than waking a thread."""
         self.bytes_per_call = min(tiling.tile_size, _MOST_BYTES_PER_CALL)
 
     def numbers(self, group: range) -> np.ndarray:

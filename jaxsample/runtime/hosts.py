@@ -5,6 +5,7 @@ then many at once, since a collective costs as much time as a chunk.
 """
 
 import collections
+import functools
 import io
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -39,15 +40,21 @@ class Hosts:
         """This host's own devices."""
         self._speakers = Mesh(np.array([devices[0] for devices in by_process.values()]), (AXIS,))
 
-    def map(self, task: Callable[[Chunk], Arrays], chunks: Iterable[Chunk]) -> Iterator[Arrays]:
-        """`driver.in_order`, with each chunk computed once and its result known on every host."""
+    def map(
+        self, task: Callable[[Chunk], Arrays], chunks: Iterable[Chunk], *, is_quick: bool = False
+    ) -> Iterator[Arrays]:
+        """`in_order`, with each chunk computed once and its result known on every host.
+
+        A task that `is_quick` takes less time than waking a thread would.
+        """
+        run = functools.partial(in_order, task, device=self.mesh.devices[0], is_quick=is_quick)
         if self.count == 1:
-            yield from in_order(task, chunks, self.mesh.devices[0])
+            yield from run(chunks)
             return
         chunks = iter(chunks)
         while turn := list(itertools.islice(chunks, self.count * CHUNKS_PER_EXCHANGE)):
             mine = turn[self._number :: self.count]
-            by_host = self._exchange(in_order(task, mine, self.mesh.devices[0]))
+            by_host = self._exchange(run(mine))
             yield from (next(by_host[number % self.count]) for number in range(len(turn)))
 
     def fill(
@@ -55,6 +62,8 @@ class Hosts:
         task: Callable[[Chunk], object],
         views: Callable[[Chunk], Arrays],
         chunks: Iterable[Chunk],
+        *,
+        is_quick: bool = False,
     ) -> Iterator[Chunk]:
         """The same for a task that writes into `views(chunk)`. Yields each finished chunk."""
 
@@ -63,7 +72,7 @@ class Hosts:
             return views(chunk) if self.count > 1 else ()
 
         sent, received = itertools.tee(chunks)
-        for chunk, arrays in zip(received, self.map(written, sent), strict=True):
+        for chunk, arrays in zip(received, self.map(written, sent, is_quick=is_quick), strict=True):
             for view, array in zip(views(chunk), arrays, strict=False):
                 view[...] = array
             yield chunk

@@ -14,6 +14,7 @@ from jaxsample.runtime.hosts import Arrays
 from jaxsample.runtime.shards import fetch
 from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.workers import copy, spans
+from jaxsample.runtime.xla import compiled
 
 _MOST_DRAWS_PER_CALL = 2**12
 
@@ -43,7 +44,7 @@ class Record:
             f"{thinning.num_draws:,} draws from each of {groups.num_chains:,} chains",
             "Ask for fewer, thin them, or record less.",
         )
-        _, (_, totals) = advance.trace(groups.mesh, *inputs, *self._arguments(np.zeros(0))).out_info
+        _, (_, totals) = advance.eval_shape(groups.mesh, *inputs, *self._arguments(np.zeros(0)))
 
         def empty_rows(one: Any) -> np.ndarray:
             return np.empty((thinning.num_draws, *one.shape[:-1], groups.num_chains), one.dtype)
@@ -114,7 +115,7 @@ def num_bytes(tree: Any) -> int:
     return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-@jax.jit  # never compiled: it only remembers shapes
+@compiled  # only for its shapes
 def _apply(function: Partial, *arguments: Any) -> Any:
     return function(*arguments)
 

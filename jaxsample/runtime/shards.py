@@ -48,6 +48,10 @@ class OnEachDevice(Generic[Result]):
         with jax.default_device(mesh.local_devices[0]):
             return self._program.trace(*arrays, mesh=mesh, static=tuple(static.items()))
 
+    def eval_shape(self, mesh: Mesh, *arrays: Any, **static: Any) -> Any:
+        with jax.default_device(mesh.local_devices[0]):
+            return self._program.eval_shape(*arrays, mesh=mesh, static=tuple(static.items()))
+
 
 def on_each_device(
     inputs: tuple[Any, ...], outputs: Any, **options: Any

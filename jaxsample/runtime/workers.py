@@ -5,7 +5,6 @@ its own index, how the work is cut and shared out cannot change a result.
 """
 
 import collections
-import functools
 import itertools
 import os
 import sys
@@ -24,6 +23,7 @@ from jaxsample.runtime.devices import (
     flat_mesh,
     has_cpu,
     is_chosen,
+    is_x64,
     own_settings,
 )
 
@@ -38,6 +38,12 @@ _LOOKUPS_PER_LAUNCH = 10_000
 _MOST_RIVAL_CORES = 8
 _MOST_FEEDERS = 4
 _BYTES_PER_COPIER = 2**22
+
+_idle_pools = collections.defaultdict[int, list[ThreadPoolExecutor]](list)
+"""By size. Starting threads costs more than a small job, so they are kept. A pool serves one map at
+a time, so that a map within a task never waits for its own caller."""
+if hasattr(os, "register_at_fork"):  # a child has none of its parent's threads
+    os.register_at_fork(after_in_child=_idle_pools.clear)
 
 
 def num_cores() -> int:
@@ -61,36 +67,51 @@ def mesh_for_steps(lookups: float) -> Mesh:
 
 
 def in_order(
-    task: Callable[[Chunk], Result], chunks: Iterable[Chunk], device: Any = None
+    task: Callable[[Chunk], Result],
+    chunks: Iterable[Chunk],
+    device: Any = None,
+    *,
+    is_quick: bool = False,
 ) -> Iterator[Result]:
-    """`map(task, chunks)` on all of a device's workers, never far ahead of the consumer.
+    """`in_threads` on all of a device's workers, with that device as JAX's default.
 
     XLA's own threads do not help our kernels, but compiled calls release the interpreter lock,
     so Python threads scale. `task` must wait for its result, as `np.asarray` does.
     """
     with jax.default_device(device := device or current_device()):
-        chunks, workers = iter(chunks), num_workers()
-    is_x64 = jax.dtypes.canonicalize_dtype(np.float64) == np.float64
+        workers, x64 = num_workers(), is_x64()
 
     def work(chunk: Chunk) -> Result:
         # These settings are local to a thread, and a kernel is compiled anew for each value.
-        with own_settings(), jax.default_device(device), jax.enable_x64(is_x64):
+        with own_settings(), jax.default_device(device), jax.enable_x64(x64):
             return task(chunk)
 
-    first = list(itertools.islice(chunks, 2 * workers))
-    if len(first) < 2 or workers == 1:
-        yield from map(work, itertools.chain(first, chunks))
-        return
+    return in_threads(work, chunks, 1 if is_quick else workers)
 
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="jaxsample")
+
+def in_threads(
+    task: Callable[[Chunk], Result], chunks: Iterable[Chunk], count: int | None = None
+) -> Iterator[Result]:
+    """`map(task, chunks)` on `count` threads or all cores, never far ahead of the consumer."""
+    chunks, count = iter(chunks), count or num_cores()
+    first = list(itertools.islice(chunks, 2 * count))
+    if len(first) < 2 or count == 1:
+        yield from map(task, itertools.chain(first, chunks))
+        return
     try:
-        running = collections.deque(pool.submit(work, chunk) for chunk in first)
+        pool = _idle_pools[count].pop()
+    except IndexError:
+        pool = ThreadPoolExecutor(count, thread_name_prefix="jaxsample")
+    try:
+        running = collections.deque(pool.submit(task, chunk) for chunk in first)
         while running:
             result = running.popleft().result()
-            running.extend(pool.submit(work, chunk) for chunk in itertools.islice(chunks, 1))
+            running.extend(pool.submit(task, chunk) for chunk in itertools.islice(chunks, 1))
             yield result
-    finally:
+    except BaseException:  # such as Ctrl-C, or a consumer that has seen enough
         pool.shutdown(cancel_futures=True)
+        raise
+    _idle_pools[count].append(pool)
 
 
 def copy(source: np.ndarray, target: np.ndarray) -> None:
@@ -100,9 +121,8 @@ def copy(source: np.ndarray, target: np.ndarray) -> None:
         target[...] = source
         return
     axis = 0 if len(target) >= count else 1  # cores that share no page do not wait for its fault
-    pieces = (np.array_split(array, count, axis) for array in (target, source))
-    with ThreadPoolExecutor(count, thread_name_prefix="jaxsample") as pool:
-        list(pool.map(functools.partial(np.copyto, casting="unsafe"), *pieces))
+    pairs = zip(*(np.array_split(array, count, axis) for array in (target, source)), strict=True)
+    list(in_threads(lambda pair: np.copyto(*pair, casting="unsafe"), pairs))
 
 
 def spans(start: int, stop: int, size: int) -> Iterator[range]:

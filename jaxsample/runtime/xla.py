@@ -8,6 +8,7 @@ import functools
 import itertools
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
@@ -17,7 +18,14 @@ from jax import Array, lax
 from jax.sharding import Mesh
 
 from jaxsample.runtime.cache import cached
-from jaxsample.runtime.devices import AXIS, cpu_device, current_device, has_cpu, own_settings
+from jaxsample.runtime.devices import (
+    AXIS,
+    cpu_device,
+    current_device,
+    has_cpu,
+    is_x64,
+    own_settings,
+)
 from jaxsample.runtime.tiling import current_tiling
 
 Arguments = ParamSpec("Arguments")
@@ -34,6 +42,12 @@ _SHORT_TURN_OPTIONS: dict[str, dict[str, Any]] = {
 """In a CUDA graph, a loop's turn needs no word from the host."""
 _ROUTINE_MARKS = {"xla_cpu_small_call": "true", "inlineable": "false"}
 """The attributes that XLA sets on the small loops that it finds by itself."""
+
+
+@dataclass
+class _Program:
+    run: Any
+    shapes: Any = None
 
 
 class compiled(Generic[Result]):
@@ -57,21 +71,28 @@ class compiled(Generic[Result]):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         with own_settings():
-            return self._program(args, kwargs)(*args, **kwargs)
+            return self._program(args, kwargs).run(*args, **kwargs)
 
     def trace(self, *args: Any, **kwargs: Any) -> jax.stages.Traced:
         """The call before it is compiled. Making it later traces nothing again."""
         with own_settings():
-            return self._program(args, kwargs).trace(*args, **kwargs)
+            return self._program(args, kwargs).run.trace(*args, **kwargs)
 
-    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def eval_shape(self, *args: Any, **kwargs: Any) -> Any:
+        """The result's shapes. JAX takes as long to look them up as to make a small call."""
+        program = self._program(args, kwargs)
+        if program.shapes is None:
+            program.shapes = self.trace(*args, **kwargs).out_info
+        return program.shapes
+
+    def _program(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Program:
         static = tuple((name, kwargs[name]) for name in self._static if name in kwargs)
         traced = {name: value for name, value in kwargs.items() if name not in self._static}
         leaves, structure = jax.tree.flatten((args, traced))
-        shapes = tuple((getattr(x, "shape", None), getattr(x, "dtype", None)) for x in leaves)
+        shapes = tuple((getattr(x, "shape", None), getattr(x, "dtype", type(x))) for x in leaves)
         device = current_device()
-        name = self._function, static, structure, shapes, device.platform
-        return cached(name, functools.partial(self._jit, device))
+        name = self._function, static, structure, shapes, device.platform, is_x64()
+        return cached(name, lambda: _Program(self._jit(device)))
 
     def _jit(self, device: Any) -> Any:
         wanted = _OPTIONS.get(device.platform, {})

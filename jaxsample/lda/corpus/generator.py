@@ -4,7 +4,6 @@ A key gives the same corpus on any machine: tokens are chosen by comparing integ
 """
 
 import itertools
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,7 +19,7 @@ from jaxsample.core.portable import BLOCK
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.matrices import MAX_DOCUMENTS, MAX_TOKENS, MAX_WORDS
 from jaxsample.lda.training.arguments import require_prior
-from jaxsample.runtime.workers import num_cores, spans
+from jaxsample.runtime.workers import in_threads, spans
 
 
 class Generated(NamedTuple):
@@ -61,10 +60,9 @@ def generate(
     betas = np.full(num_words, require_prior("beta", beta))
 
     seeds = [derive(host_key(key), Purpose.GENERATE, np.uint32(step)) for step in range(3)]
-    with ThreadPoolExecutor(num_cores()) as pool:  # not `in_order`, which would start a device
-        topic_word = _dirichlet(pool, seeds[0], betas, num_topics)
-        doc_topic = _dirichlet(pool, seeds[1], alphas, num_documents)
-        counts = _draw_counts(pool, seeds[2], topic_word, doc_topic, lengths)
+    topic_word = _dirichlet(seeds[0], betas, num_topics)
+    doc_topic = _dirichlet(seeds[1], alphas, num_documents)
+    counts = _draw_counts(seeds[2], topic_word, doc_topic, lengths)
     return Generated(Corpus.from_counts(counts), topic_word, doc_topic)
 
 
@@ -79,18 +77,17 @@ def _lengths(document_length: ArrayLike, num_documents: int) -> np.ndarray:
     return np.broadcast_to(lengths.astype(np.int64), num_documents)
 
 
-def _dirichlet(pool: ThreadPoolExecutor, seed: Seed, prior: np.ndarray, size: int) -> np.ndarray:
+def _dirichlet(seed: Seed, prior: np.ndarray, size: int) -> np.ndarray:
     draws = np.empty((size, len(prior)))
 
     def fill(rows: range) -> None:
         draws[rows.start : rows.stop] = dirichlet.portable_draws(seed, rows, prior)
 
-    list(pool.map(fill, spans(0, size, 1 + 2 * BLOCK // len(prior))))
+    list(in_threads(fill, spans(0, size, 1 + 2 * BLOCK // len(prior))))
     return draws
 
 
 def _draw_counts(
-    pool: ThreadPoolExecutor,
     seed: Seed,
     topic_word: np.ndarray,
     doc_topic: np.ndarray,
@@ -115,7 +112,7 @@ def _draw_counts(
 
     blocks = (starts + num_topics * np.arange(len(lengths))) // (2 * BLOCK)  # of equal work
     cuts = [*np.flatnonzero(np.diff(blocks, prepend=-1)), len(lengths)]
-    return sparse.vstack(list(pool.map(count, itertools.pairwise(cuts))), format="csr")
+    return sparse.vstack(list(in_threads(count, itertools.pairwise(cuts))), format="csr")
 
 
 class _InverseCdf:

@@ -19,7 +19,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.extras import import_extra
 from jaxsample.lda.corpus.matrices import is_filled, with_columns
 from jaxsample.lda.corpus.tokens import count_tokens, is_blank
-from jaxsample.runtime.workers import in_order
+from jaxsample.runtime.workers import in_threads
 
 StopWords: TypeAlias = Literal["english"] | Iterable[str] | None
 Split: TypeAlias = Callable[[str], Iterable[str]]
@@ -88,7 +88,7 @@ class Tokenizer:
         if self.split or self.pattern:  # a user's function need not be safe in threads
             batches = list(map(self._count_by_own_rule, strings))
         else:
-            batches = list(in_order(self._count_batch, strings))
+            batches = list(in_threads(self._count_batch, strings))
         vocabulary = pa.concat_arrays([words for _, words in batches]).unique().sort()
 
         def widened(counts: sparse.csr_array, words: pa.Array) -> sparse.csr_array:

@@ -19,7 +19,7 @@ from jaxsample.networks.elimination.partition import partition
 from jaxsample.networks.elimination.tree import BucketTree
 from jaxsample.networks.problem import FREE, Problem, clamp
 from jaxsample.runtime.cache import cached_plan
-from jaxsample.runtime.workers import in_order, progress_bar, spans
+from jaxsample.runtime.workers import in_threads, progress_bar, spans
 
 _ENTRIES_AT_ONCE = 2**21
 _MOST_ROWS_AT_ONCE = 4096
@@ -71,7 +71,7 @@ class CaseEliminator:
             solve(rows[span.start : span.stop])
             return len(span)
 
-        run = in_order if self._is_small else map
+        run = in_threads if self._is_small else map
         with progress_bar("Solving", len(rows), "cases") as bar:
             for done in run(solve_span, spans(0, len(rows), self._rows_at_once)):
                 bar.update(done)

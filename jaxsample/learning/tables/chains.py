@@ -10,7 +10,9 @@ from jaxsample.learning.tables.augmentation import draw_counts, draw_log_tables,
 from jaxsample.learning.tables.completions import Completions
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.learning.tables.relabelling import LabelSwitch
-from jaxsample.runtime.workers import in_order, progress_bar, spans
+from jaxsample.runtime.stretches import stretches
+from jaxsample.runtime.thinning import Thinning
+from jaxsample.runtime.workers import in_threads, spans
 
 _LINKS_PER_STAGE = 2**13  # Python's overhead for a stage, in links
 _LINKS_PER_ENTRY = 8
@@ -47,26 +49,20 @@ class Augmenter:
         # The start is the families seen whole, and a count more so that no table begins extreme.
         self._counts = np.tile(plan.roots[: len(parameters)] + (prior > 0), (count, 1))
 
-    def record(
-        self, num_draws: int, burn_in: int, thin: int
-    ) -> Float[np.ndarray, "chain draw entry"]:
-        """After `burn_in` more sweeps, keep the counts of every `thin`-th."""
-        kept = np.empty((len(self._counts), num_draws, len(self._parameters)))
+    def record(self, thinning: Thinning) -> Float[np.ndarray, "chain draw entry"]:
+        """The counts at each draw of `thinning`, which counts from the chains' start."""
+        kept = np.empty((len(self._counts), thinning.num_draws, len(self._parameters)))
 
         def advance(sweeps: range, group: tuple[slice, np.random.RandomState]) -> None:
             chains, rng = group
             for sweep in sweeps:
-                log_tables = draw_log_tables(
-                    rng, self._parameters, self._prior + self._counts[chains]
-                )
-                self._counts[chains] = draw_counts(rng, self._plan, self._switch(rng, log_tables))
-                if sweep >= burn_in:  # the last sweep to write a draw is the one that is kept
-                    kept[chains, (sweep - burn_in) // thin] = self._counts[chains]
+                weights = self._prior + self._counts[chains]
+                log_tables = self._switch(rng, draw_log_tables(rng, self._parameters, weights))
+                self._counts[chains] = draw_counts(rng, self._plan, log_tables)
+                kept[chains, thinning.kept_by(sweep)] = self._counts[chains]  # the last one stays
 
-        total = burn_in + num_draws * thin
-        with progress_bar("Learning", total, "sweeps") as bar:
-            for sweeps in spans(0, total, max(1, _LINKS_PER_STRETCH // self.work)):
-                list(in_order(functools.partial(advance, sweeps), self._groups))
-                bar.update(len(sweeps))
-        self.num_sweeps += total
+        rest = range(self.num_sweeps, thinning.num_steps)
+        for sweeps in stretches("Learning", rest, max(1, _LINKS_PER_STRETCH // self.work)):
+            list(in_threads(functools.partial(advance, sweeps), self._groups))
+        self.num_sweeps = rest.stop
         return kept

@@ -18,6 +18,7 @@ from jaxsample.learning.tables.relabelling import LabelSwitch, interchangeable, 
 from jaxsample.models.bayes import BayesNet
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
+from jaxsample.runtime.thinning import Thinning
 
 _DEFAULT_WORK = 10**10
 """The links that all the chains together may visit by default, if they have not mixed sooner."""
@@ -90,12 +91,12 @@ def learn(
     if max_sweeps is None:
         max_sweeps = min(_DEFAULT_WORK // chains.work, _MOST_DEFAULT_SWEEPS)
     while True:
-        mixture = chains.record(num_draws, burn_in, thin)
+        mixture = chains.record(Thinning(num_draws, burn_in, thin))
         if nameless:
             relabel(parameters, mixture.reshape(-1, len(parameters)), nameless)
         mixture += alphas
         fit = LearnedTables(key, parameters, mixture, shape, chains.num_sweeps, data.remarks)
-        burn_in, thin = 0, 2 * thin
+        burn_in, thin = chains.num_sweeps, 2 * thin
         if chains.num_sweeps + num_draws * thin > max_sweeps or fit.verdict:
             return fit
 
