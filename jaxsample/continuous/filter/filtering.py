@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import numbers
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
@@ -88,7 +89,7 @@ def particle_filter(
             return run
         plan = _plan(net, is_auto)
         watch = Watch(net, seen, count, lifted=is_auto)
-        return _by_particles(net, plan, seen, watch, chunks(key, plan, *options, watch.num_alone))
+        return _by_particles(net, plan, seen, watch, functools.partial(chunks, key, plan, *options))
 
 
 def plan_filter(net: DynamicNet, *, proposal: str = "auto") -> FilterPlan:
@@ -145,16 +146,16 @@ def _exactly(
 
 
 def _by_particles(
-    net: DynamicNet, plan: FilterPlan, seen: Observations, watch: Watch, run: Run
+    net: DynamicNet, plan: FilterPlan, seen: Observations, watch: Watch, run: Callable[..., Run]
 ) -> Filtered:
     kept = []
-    for span, steps, state in run:
+    for span, steps, state in run(watch.pauses):
         if not np.isfinite(steps.info.log_likelihood[-1]):
             raise _failure(net, seen, jax.device_get(state))
         watch.add(span, steps, state)
         kept += [steps] if steps.summary else []
     state, (degeneracy, variance) = jax.tree.map(np.asarray, (state, _concluded(plan, state)))
-    verdict = watch.verdict(state._replace(degeneracy=degeneracy), seen.last)
+    verdict = watch.verdict(state._replace(degeneracy=degeneracy), lambda: next(run([1]))[2])
     values = np.array(state.values[: len(net)], np.float64).T
     estimator = Particles(state.masses, verdict, float(degeneracy.bias))
     history = None

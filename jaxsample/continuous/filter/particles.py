@@ -21,6 +21,7 @@ from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.indexing import at, put, take
 from jaxsample.core.tracing import numpy_promotion
+from jaxsample.runtime.xla import as_one_kernel
 
 MOST_PARTICLES = 2**24
 NUM_BLOCKS = 16
@@ -29,6 +30,8 @@ NUM_BLOCKS = 16
 _KEPT_ALIVE = 0.1
 """The share of the particles that resampling may spend on keeping unlikely states alive."""
 _PARTICLES_PREVIEWED = 2**11
+_MOST_FOR_ONE_CORE = 2**15
+"""With so few particles, handing each operation to a thread costs more than it saves."""
 _FULL_MASS = 2**30
 _SQUARE_SHIFT = 11  # so that the squares of `MOST_PARTICLES` masses sum within 63 bits
 
@@ -129,7 +132,8 @@ def step(
     uneven = state.ess < count * jnp.asarray(resample_below)
     previous, (log_weights, log_unit, *lineage) = lax.cond(uneven, resample, keep)
     is_first, num_nodes = state.time == 0, jnp.size(plan.slices.variables)
-    values, log_weights = visit(
+    is_brief = count <= _MOST_FOR_ONE_CORE and not plan.slices.is_custom
+    values, log_weights = (as_one_kernel(visit) if is_brief else visit)(
         derive(key, Purpose.FORWARD, time),
         plan.slices,
         (jnp.where(is_first, 0, plan.num_first), jnp.where(is_first, plan.num_first, num_nodes)),
@@ -155,15 +159,12 @@ def degeneracy(plan: FilterPlan, state: State) -> Degeneracy:
     """`state.degeneracy`, with what the weights have done since the last resampling."""
     if not plan.drifting:
         return state.degeneracy
-    rows, weights = state.values[np.array(plan.drifting)], _in_blocks(state.masses).astype(float)
-    preview = rows[:, :: -(-len(state.masses) // _PARTICLES_PREVIEWED)]
-    origin = preview.mean(axis=1, keepdims=True)
-    weighted = weights * (offsets := _in_blocks(rows - origin))
-    sums = _sums(weighted, weighted * offsets, jnp.broadcast_to(weights, offsets.shape))
-    shift, variance, error = _moments(sums[0], sums[1], sums[2][0])
+    variables = np.array(plan.drifting)
+    origin, spread = _preview(state.values, variables)
+    shift, variance, error = _moments(*_block_sums(state.values, state.masses, variables, origin))
     return state.degeneracy.updated(
         shift=shift,
-        variances=(jnp.square(preview - origin).mean(axis=1), variance),
+        variances=(spread, variance),
         between=error * (NUM_BLOCKS - 3),
         ess=state.ess,
         count=len(state.masses),
@@ -174,7 +175,10 @@ def degeneracy(plan: FilterPlan, state: State) -> Degeneracy:
 def summarise(plan: FilterPlan, state: State) -> Summary:
     """The filtered moments, and the squared errors of the means."""
     sizes, weights = np.array(plan.sizes), _in_blocks(state.masses).astype(float)
-    origin, sums, squares = _block_sums(state, weights, np.flatnonzero(sizes == 0))
+    continuous, numbers = np.flatnonzero(sizes == 0), jnp.arange(len(state.masses), dtype=jnp.int32)
+    heaviest = jnp.where(state.masses == _FULL_MASS, numbers, 0).max()
+    origin = state.values[continuous, heaviest].astype(float)
+    sums, squares, _ = _block_sums(state.values, state.masses, continuous, origin)
 
     codes = _in_blocks(take(state.values, jnp.asarray(np.flatnonzero(sizes))).astype(jnp.int32))
     states = codes + (np.cumsum(sizes) - sizes)[sizes > 0, None, None]
@@ -192,28 +196,36 @@ def _in_blocks(rows: Array) -> Array:
     return jnp.pad(rows, padding).reshape(*rows.shape[:-1], NUM_BLOCKS, length)
 
 
-def _block_sums(state: State, weights: Array, variables: np.ndarray) -> tuple[Array, Array, Array]:
-    """An origin for each variable, and each block's weighted sums of offsets and their squares.
+@as_one_kernel
+def _preview(values: Array, variables: np.ndarray) -> tuple[Array, Array]:
+    """Each variable's mean and variance before the weights, from evenly spaced particles."""
+    some = values[:, :: -(-values.shape[1] // _PARTICLES_PREVIEWED)][variables]
+    offsets = some - some[:, :1]
+    mean, square = (total / some.shape[1] for total in _sums(offsets, jnp.square(offsets)))
+    return some[:, 0] + mean, jnp.maximum(square - jnp.square(mean), 0)
 
-    The origin is one particle's value, which keeps the digits of a narrow law far from 0.
+
+@as_one_kernel
+def _block_sums(
+    values: Array, masses: Array, variables: np.ndarray, origins: Array
+) -> tuple[Array, Array, Array]:
+    """For each variable and block, the weighted sums of offsets, of their squares, and of 1.
+
+    Offsets from a nearby origin keep the digits of a narrow law far from 0.
     """
-    numbers = jnp.arange(len(state.masses), dtype=jnp.int32)
-    heaviest = jnp.where(state.masses == _FULL_MASS, numbers, 0).max()
 
-    def sums(variable: Array) -> tuple[Array, Array, Array]:
-        row = at(state.values, variable).astype(float)
-        offsets = _in_blocks(row - (origin := at(row, heaviest)))
-        weighted = weights * offsets
-        return origin, weighted.sum(axis=-1), (weighted * offsets).sum(axis=-1)
+    def sums(own: tuple[Array, Array]) -> tuple[Array, ...]:
+        weights, offsets = _in_blocks(masses).astype(float), _in_blocks(at(values, own[0]) - own[1])
+        return _sums(weights * offsets, weights * offsets * offsets, weights)
 
-    return lax.map(sums, variables)
+    return lax.map(sums, (variables, origins))
 
 
 def _moments(sums: Array, squares: Array, shares: Array) -> tuple[Array, Array, Array]:
     """Means, variances and the means' squared errors, from the blocks' sums and weights."""
-    total = shares.sum()
+    total = shares.sum(axis=-1)
     mean = sums.sum(axis=1) / total
-    deviations = (sums - mean[:, None] * shares) / total
+    deviations = (sums - mean[:, None] * shares) / total[..., None]
     error = jnp.square(deviations).sum(axis=1) * NUM_BLOCKS / (NUM_BLOCKS - 3)  # as in Student's t
     return mean, jnp.maximum(squares.sum(axis=1) / total - mean**2, 0), error
 
@@ -267,8 +279,12 @@ def _weigh(log_weights: Float64[Array, " particle"]) -> tuple[Array, Array, Arra
     peak = log_weights.max()
     ratios = jnp.exp((log_weights - peak).astype(jnp.float32))
     masses = (ratios * _FULL_MASS + 0.5).astype(jnp.int32)
-    wide, faults = masses.astype(jnp.int64), jnp.isnan(log_weights).astype(jnp.int64)
-    sums = _sums(wide, jnp.square(wide >> _SQUARE_SHIFT), faults)
+
+    def add_up() -> tuple[Array, ...]:
+        wide, faults = masses.astype(jnp.int64), jnp.isnan(log_weights).astype(jnp.int64)
+        return _sums(wide, jnp.square(wide >> _SQUARE_SHIFT), faults)
+
+    sums = as_one_kernel(add_up)()
     total, squares, num_faults = (part.astype(jnp.float64) for part in sums)
     ess = jnp.square(total / 2.0**_SQUARE_SHIFT) / squares
     log_mean = peak + jnp.log(total / float(len(masses) * _FULL_MASS))
@@ -276,6 +292,7 @@ def _weigh(log_weights: Float64[Array, " particle"]) -> tuple[Array, Array, Arra
 
 
 def _sums(*terms: Array) -> tuple[Array, ...]:
-    """Sums along the last axis. XLA makes them in one pass only if they are one reduction."""
+    """Sums along the last axis. XLA makes them in one pass only if they are one reduction, and
+    in a native routine that pass is vectorised, where a plain `sum` would call a library."""
     zeros = tuple(np.zeros((), term.dtype) for term in terms)
     return lax.reduce(terms, zeros, lambda a, b: tuple(map(jnp.add, a, b)), [terms[0].ndim - 1])

@@ -1,8 +1,7 @@
 """Run a filter's kernel over a sequence, a chunk of time steps at a time."""
 
 import functools
-import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -17,8 +16,8 @@ from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.continuous.plan import FilterPlan
 from jaxsample.core.indexing import at, put
+from jaxsample.runtime.stretches import stretches
 from jaxsample.runtime.tiling import current_tiling
-from jaxsample.runtime.workers import progress_bar, spans
 from jaxsample.runtime.xla import compiled
 
 _MOST_STEPS = 1024
@@ -41,28 +40,25 @@ def chunks(
     count: int,
     resample_below: float,
     summarise: bool,
-    num_alone: int = 0,
+    pauses: Sequence[int] = (),
 ) -> Iterator[tuple[range, Steps, Any]]:
     """Each chunk's steps and the state after it, up to a step whose likelihood is 0 or NaN.
 
-    The first `num_alone` steps are a chunk each. Only the latest state is held, however long the
-    sequence: the next chunk reuses its memory.
+    Only the latest state is held, however long the sequence: the next chunk reuses its memory.
     """
     work = plan.loadings.size if isinstance(plan, ExactPlan) else count * plan.slices.num_rows
     affordable = _CHUNKS_OF_DRAWS * current_tiling().chunk_size // (work + 1)
     size = int(np.clip(affordable, 1, _MOST_STEPS))
-    state, alone = _init(key, plan, count=count), min(num_alone, len(seen))
-    with progress_bar("Filtering", len(seen), "steps") as bar:
-        for span in itertools.chain(spans(0, alone, 1), spans(alone, len(seen), size)):
-            rows = np.zeros((size, len(plan.sizes)))
-            rows[: len(span)] = seen.rows(span)
-            inputs = key, plan, resample_below, state, rows, np.int32(len(span))
-            state, *record = _advance(*inputs, summarise=summarise)
-            taken, steps = jax.tree.map(np.asarray, record)
-            yield span, jax.tree.map(lambda part, taken=taken: part[:taken], steps), state
-            if not np.isfinite(steps.info.log_likelihood[taken - 1]):
-                return
-            bar.update(len(span))
+    state = _init(key, plan, count=count)
+    for span in stretches("Filtering", range(len(seen)), size, pauses):
+        rows = np.zeros((size, len(plan.sizes)))
+        rows[: len(span)] = seen.rows(span)
+        inputs = key, plan, resample_below, state, rows, np.int32(len(span))
+        state, *record = _advance(*inputs, summarise=summarise)
+        taken, steps = jax.tree.map(np.asarray, record)
+        yield span, jax.tree.map(lambda part, taken=taken: part[:taken], steps), state
+        if not np.isfinite(steps.info.log_likelihood[taken - 1]):
+            return
 
 
 @functools.partial(compiled, static_argnames=["count"])

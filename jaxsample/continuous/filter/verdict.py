@@ -1,6 +1,7 @@
 """Whether a run of particles can be trusted, and how far its errors must be widened."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -34,8 +35,6 @@ class Watch:
         self._lasting = [
             v for v, name in enumerate(net.variables) if name + PREVIOUS in net.later.parents(name)
         ]
-        self._spread: list[int] = []
-        """The lasting variables that start different in each particle."""
         switching = [
             node
             for node in net.later.conditionals
@@ -50,9 +49,9 @@ class Watch:
         self._trapping = {node.variable for node in switching if _has_rare_trap(net, node, count)}
 
     @property
-    def num_alone(self) -> int:
-        """How many of the first steps must each be a chunk, so that `add` sees their particles."""
-        return 2 if self._stuck else int(bool(self._lasting))
+    def pauses(self) -> tuple[int, ...]:
+        """The steps before which `add` must see the particles."""
+        return (2,) if self._stuck else ()
 
     def add(self, span: range, steps: Steps, state: State) -> None:
         ess = np.asarray(steps.info.ess)
@@ -60,24 +59,21 @@ class Watch:
         self._worst = min(self._worst, (float(ess.min()), span[int(ess.argmin())]))
         assert steps.degeneracy is not None
         self._note_loss(steps.degeneracy, span.start - 1)
-        if span.start == 0:
-            some = np.asarray(state.values)[:, :_VALUES_COMPARED]
-            self._spread = [v for v in self._lasting if len(set(some[v])) > 0.9 * some.shape[1]]
-        elif self._stuck:
+        if self._stuck and span.stop > 1:
             values = np.asarray(state.values)
             before = dict(zip(self._net.carried, values[len(self._net) :], strict=False))
             self._stuck = {
                 v for v in self._stuck if np.count_nonzero(values[v] != before[v]) < _FEWEST_CHANGES
             }
 
-    def verdict(self, last: State, observed: frozenset[int]) -> Verdict:
-        """`last` is on the host, with its degeneracy brought up to date."""
+    def verdict(self, last: State, first: Callable[[], State]) -> Verdict:
+        """`last` is on the host, with its degeneracy up to date. `first` repeats the first step."""
         (ess, time), names = self._worst, self._net.variables
         summary = f"{len(last.masses):,} particles were worth {ess:,.0f} independent ones at worst"
         self._note_loss(last.degeneracy, len(self._seen) - 1)
         if ess < _FEWEST_EFFECTIVE:
             fault = f"{summary}, {self._seen.place(time)}: too few. Look for an outlier there"
-        elif worn := [v for v in self._spread if v not in observed and _is_worn_down(last, v)]:
+        elif worn := self._worn_down(last, first):
             fault = (
                 f"Resampling has left only {len(set(last.values[worn[0]])):,} distinct value(s) "
                 f"of {names[worn[0]]!r}. Give it some noise from step to step"
@@ -96,6 +92,16 @@ class Watch:
         else:
             return Verdict(True, f"{summary}.")
         return Verdict(False, f"{fault}, or use more particles.")
+
+    def _worn_down(self, last: State, first: Callable[[], State]) -> list[int]:
+        """The lasting variables that began different in each particle, and now are not."""
+        least = 0.9 * min(_VALUES_COMPARED, len(last.masses))
+        sizes, observed = self._net.domain.sizes, self._seen.last
+        varied = [v for v in self._lasting if v not in observed and not 0 < sizes[v] <= least]
+        if not (worn := [v for v in varied if _has_few_values(last, v)]):
+            return []
+        some = np.asarray(first().values)[:, :_VALUES_COMPARED]
+        return [v for v in worn if len(set(some[v])) > least]
 
     def _note_loss(self, degeneracy: Degeneracy, first_step: int) -> None:
         if self._lost is None and (lost := np.atleast_2d(degeneracy.is_lost)).any():
@@ -122,7 +128,7 @@ def _has_rare_trap(net: DynamicNet, node: Conditional, count: int) -> bool:
     return bool((is_rare & (moves.diagonal() > 0.5)).any())
 
 
-def _is_worn_down(last: State, variable: int) -> bool:
+def _has_few_values(last: State, variable: int) -> bool:
     row = last.values[variable]
     starts = np.flatnonzero(np.append(True, row[1:] != row[:-1]))  # copies are neighbours
     if len(starts) > len(row) / 2:
@@ -150,8 +156,8 @@ class Particles(Populations):
     """The last particles, whose means may be off by `bias` standard deviations."""
 
     def __init__(self, masses: np.ndarray, verdict: Verdict, bias: float) -> None:
-        blocks = np.arange(len(masses)) // -(-len(masses) // NUM_BLOCKS)  # relatives are neighbours
-        super().__init__(blocks, masses / masses.sum(), verdict)
+        blocks = np.arange(NUM_BLOCKS).repeat(-(-len(masses) // NUM_BLOCKS))  # of neighbours
+        super().__init__(blocks[: len(masses)], masses / masses.sum(), verdict)
         self.bias = bias
 
     def moments(self, numbers: np.ndarray) -> tuple[float, float]:
