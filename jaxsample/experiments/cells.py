@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError
 from jaxsample.experiments.inputs import FILES, GENERATORS, Input
-from jaxsample.experiments.methods import METHODS, Method
+from jaxsample.experiments.methods import METHODS
+from jaxsample.experiments.methods.base import Method
 from jaxsample.experiments.schema import Settings
 
 _INPUTS = [*FILES.values(), *(kind for named in GENERATORS.values() for kind in named.values())]
@@ -32,11 +33,13 @@ class Cell(NamedTuple):
         if "method" not in settings:
             raise ArgumentError(f"No method is set. It must be one of {', '.join(METHODS)}.")
         require_choice("method", name := settings["method"], list(METHODS))
-        kind = METHODS[name].takes
-        if kind not in settings:
-            raise ArgumentError(f"The method {name!r} needs a {kind}: set {kind}.")
+        kinds = METHODS[name].takes
+        if not (kind := next((kind for kind in kinds if kind in settings), "")):
+            raise ArgumentError(
+                f"The method {name!r} needs a {kinds[-1]}: set {' or '.join(kinds)}."
+            )
         source = settings[kind]
-        given = GENERATORS[kind].get(str(source), FILES[kind]).parse(settings, repr(source))
+        given = GENERATORS.get(kind, {}).get(str(source), FILES[kind]).parse(settings, repr(source))
         method = METHODS[name].parse(settings, repr(name))
         taken = {"method": name, kind: source} | {
             key: value

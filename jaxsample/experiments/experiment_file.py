@@ -14,6 +14,7 @@ from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError, FileError, JaxsampleError
 from jaxsample.core.files import read_text
 from jaxsample.experiments.cells import SETTINGS, Cell, identity
+from jaxsample.experiments.inputs import FILES
 from jaxsample.experiments.measures import MEASURES
 from jaxsample.experiments.schema import Seed, Settings, Table, require_known
 
@@ -51,6 +52,13 @@ class _Outline(Table):
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     plot: list[dict[str, Any]] = Field(default_factory=list)
 
+    @field_validator("seeds", mode="before")
+    @classmethod
+    def _not_of_topics(cls, seeds: Any) -> Any:
+        if isinstance(seeds, dict):
+            raise ArgumentError("seeds lists the random seeds. For seeded topics, set seed_words.")
+        return seeds
+
     @field_validator("plot", mode="before")
     @classmethod
     def _in_double_brackets(cls, plot: Any) -> Any:
@@ -86,9 +94,7 @@ def _experiment(document: dict[str, Any], sha256: str) -> Experiment:
     settings = [cell.settings for cell in cells.values()]
     used = dict.fromkeys(itertools.chain(*settings))
     if unused := [key for key in (*fixed, *grid) if key not in used]:
-        names = (
-            each[key] for each in settings for key in ("model", "corpus", "method") if key in each
-        )
+        names = (each[key] for each in settings for key in (*FILES, "method") if key in each)
         takers = " or ".join(map(repr, dict.fromkeys(names)))
         raise ArgumentError(f"{unused[0]} would have no effect on {takers}.")
 

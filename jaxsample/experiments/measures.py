@@ -10,10 +10,10 @@ from typing import Any
 
 import jax
 import psutil
-from jax.sharding import Mesh
 
 from jaxsample.experiments.cells import Cell
 from jaxsample.experiments.schema import Measures
+from jaxsample.runtime.devices import flat_mesh
 
 MEASURES = {
     "devices": "devices",
@@ -27,24 +27,33 @@ MEASURES = {
     "tries_per_draw": "tries for each accepted draw",
     "evidence_probability": "P(e)",
     "error": "worst error of a marginal",
+    "log_evidence": "log P(e), or log Z",
+    "log_evidence_stderr": "standard error of log P(e), or of log Z",
     "best_log_weight": "best log weight",
     "mean_log_weight": "mean of the chains' best log weights",
+    "best_objective": "best cut, or value of the QUBO",
+    "mean_objective": "mean of the chains' cuts, or values of the QUBO",
+    "gap": "gap to the bound on the log weight",
+    "graph_score": "BDeu score of the best graph",
+    "wrong_edges": "missing and extra edges",
+    "accuracy": "share of right predictions",
     "perplexity": "held-out perplexity",
+    "agreement": "agreement of the chains' topics",
 }
 """The numeric columns of the results, and their labels in a plot."""
 
 _COMPILE_EVENTS = "/jax/core/compile/"
 
 
-def digests(cell: Cell, folder: Path, seeds: list[int], mesh: Mesh) -> list[str]:
-    draw = cell.method.bind(cell.input.load(folder), mesh)
+def digests(cell: Cell, folder: Path, seeds: list[int]) -> list[str]:
+    draw = cell.method.bind(cell.input.load(folder))
     return [cell.method.digest(draw(seed)) for seed in seeds]
 
 
-def measure(cell: Cell, folder: Path, seeds: list[int], mesh: Mesh) -> list[Measures]:
+def measure(cell: Cell, folder: Path, seeds: list[int]) -> list[Measures]:
     """One call that plans and compiles, and then a timed call for each seed."""
-    method, given = cell.method, cell.input.load(folder)
-    draw = method.bind(given, mesh)
+    method, given, mesh = cell.method, cell.input.load(folder), flat_mesh()
+    draw = method.bind(given)
     with stopwatch() as first:
         draw(seeds[0])
     shared = {
@@ -56,14 +65,16 @@ def measure(cell: Cell, folder: Path, seeds: list[int], mesh: Mesh) -> list[Meas
     }
     if all(statistics := [device.memory_stats() for device in mesh.local_devices]):
         shared["peak_device_memory_mib"] = max(s["peak_bytes_in_use"] for s in statistics) / 2**20
-    scores = method.scorer(given)
+    scores, objectives = method.scorer(given), cell.input.objectives(folder)
 
     def timed(seed: int) -> Measures:
         with stopwatch() as clock:
             result = draw(seed)
         seconds = clock["total"] - clock["compile"]
-        speed = {"run_seconds": seconds, "values_per_second": method.num_values(result) / seconds}
-        return shared | speed | scores(result) | {"digest": method.digest(result)}
+        count, quality = method.num_values(result), scores(result)
+        speed = {"run_seconds": seconds, "values_per_second": count and count / seconds}
+        found = shared | speed | quality | objectives(quality) | {"digest": method.digest(result)}
+        return {name: value for name, value in found.items() if value is not None}
 
     return [timed(seed) for seed in seeds]
 

@@ -25,6 +25,8 @@ TABLE_NAME = "results.csv"
 
 _MARKERS = "osD^vP"
 _MOST_TICKS = 8
+_FAR_FROM_ZERO = [name for name in MEASURES if name.startswith(("best_", "mean_", "log_"))]
+"""Measures whose differences an axis from 0 would hide."""
 _SPAN_FOR_LOGS = 10
 """An axis is logarithmic if its largest value is at least so many times its smallest."""
 
@@ -96,7 +98,7 @@ def draw(runs: list[Run], plot: Plot, title: str) -> "Figure":
     if 0 < len(counts) <= _MOST_TICKS:
         axes.set_xticks(list(counts), [f"{count:,}" for count in counts])
         axes.set_xticks([], minor=True)
-    if axes.get_yscale() == "linear":
+    if axes.get_yscale() == "linear" and points["y"].min() >= 0 and plot.y not in _FAR_FROM_ZERO:
         axes.set_ylim(0, 1.08 * points["y"].max() or None)
     axes.set_title(title, loc="left", parse_math=False)
     axes.grid(color="0.9")

@@ -37,6 +37,7 @@ Size = Annotated[int, checked_by(require_count, least=1)]
 Seed = Annotated[int, BeforeValidator(lambda seed: require_count("A seed", seed, most=2**32 - 1))]
 Number = Annotated[float, checked_by(require_between, low=-math.inf)]
 Positive = Annotated[float, checked_by(require_between)]
+Share = Annotated[float, checked_by(require_between, high=1)]
 
 Settings: TypeAlias = dict[str, Any]
 Measures: TypeAlias = dict[str, Any]

@@ -25,7 +25,7 @@ from jaxsample.core.errors import JaxsampleError
 from jaxsample.experiments import measures
 from jaxsample.experiments.cells import Cell
 from jaxsample.experiments.schema import Measures, Settings
-from jaxsample.runtime.devices import AXIS
+from jaxsample.runtime.devices import AXIS, using
 from jaxsample.runtime.workers import num_cores
 
 _LIBRARIES = ("jax", "jaxlib", "numpy", "scipy")
@@ -85,9 +85,9 @@ def _answer(task: str, **request: Any) -> Any:
     cell = Cell.of(request["cell"])
     if count := cell.method.devices:
         jax.config.update("jax_num_cpu_devices", count)
-    mesh = Mesh(np.array(jax.local_devices()[:count]), (AXIS,))
     run = measures.measure if task == "measure" else measures.digests
-    return run(cell, Path(request["folder"]), request["seeds"], mesh)
+    with using(Mesh(np.array(jax.local_devices()[:count]), (AXIS,))):
+        return run(cell, Path(request["folder"]), request["seeds"])
 
 
 def _machine() -> dict[str, dict[str, Any]]:

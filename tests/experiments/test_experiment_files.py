@@ -16,6 +16,8 @@ from jaxsample.experiments.methods import METHODS
 
 ROOT = Path(__file__).parents[2]
 PLAIN = 'model = "asia"\nmethod = "forward"\nnum_draws = 10\n'
+PLANTED = """corpus = "planted"\nmethod = "lda"\nnum_topics = 2
+num_documents = 5\nnum_words = 9\nplanted_topics = 2\n"""
 
 
 @pytest.fixture
@@ -75,6 +77,13 @@ def test_a_file_saved_on_windows_means_the_same(config):
         (PLAIN + "num_chains = 4", "num_chains would have no effect"),
         (PLAIN + "total_draws = 4", "not both"),
         (PLAIN + "seeds = [-1]", "A seed must be"),
+        (PLAIN + "seeds = {space = ['orbit']}", "set seed_words"),
+        (PLANTED + "seed_words = {space = ['orbit']}", "none of the seed words"),
+        (PLANTED + "seed_words = {space = 'orbit'}", "seed_words.space must be a list"),
+        ('method = "learn_structure"', "set cases or model"),
+        ('method = "learn_structure"\ncases = "no.csv"', "no file"),
+        ('method = "learn_structure"\nmodel = "asia"', "needs the setting num_cases"),
+        ('method = "predict"\nmodel = "asia"\nnum_cases = 9\ntarget = "lungs"', "first: 'lung'"),
         (PLAIN + "seeds = []", "at least one"),
         (PLAIN + "[grid]\nnum_draws = [1]", "both above"),
         (PLAIN + "[grid]\nseeds = [1]", "belongs above"),
