@@ -1,10 +1,10 @@
 """What `--cases` does for any command: read, solve and write a table, a piece at a time."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -20,10 +20,13 @@ from jaxsample.learning.cases.table import CaseTable
 from jaxsample.models.network import Network
 from jaxsample.results.export import write_pieces
 
+if TYPE_CHECKING:
+    from jaxsample.cli.networks import Job
+
 _CELLS_PER_PIECE = 2**22
 
-Solver = Callable[[np.ndarray, CaseTable], tuple[pd.DataFrame, pd.Series, bool]]
-"""From a key and a piece: its results, their `status` column, and whether they are exact."""
+_Solved = tuple[pd.DataFrame, pd.Series, bool]
+"""A piece's results, their `status` column, and whether they are exact."""
 
 
 @dataclass
@@ -34,22 +37,50 @@ class _Tally:
     is_exact: bool = True
 
 
-def solve_cases(
-    solve: Solver,
-    net: Network,
+def query(job: "Job", path: Path, targets: list[str] | None, **options: Any) -> None:
+    def solve(key: np.ndarray, table: CaseTable) -> _Solved:
+        answers = js.query_cases(key, job.net, table, targets, memory_budget=job.budget, **options)
+        return answers.to_pandas(), answers.status, bool((answers.basis == "exact").all())
+
+    _solve_pieces(solve, job, path)
+
+
+def impute(job: "Job", path: Path, num_draws: int, **options: Any) -> None:
+    def solve(key: np.ndarray, table: CaseTable) -> _Solved:
+        frame = js.impute(key, job.net, table, num_draws, memory_budget=job.budget, **options)
+        return frame, frame.iloc[:, -1], False
+
+    _solve_pieces(solve, job, path, repeats=num_draws)
+
+
+def explain(job: "Job", path: Path, targets: list[str] | None) -> None:
+    def solve(key: np.ndarray, table: CaseTable) -> _Solved:
+        frame = js.most_probable(key, job.net, targets, cases=table, memory_budget=job.budget)
+        return frame, frame.iloc[:, -1], bool((frame.iloc[:, -3] == frame.iloc[:, -2]).all())
+
+    _solve_pieces(solve, job, path)
+
+
+def predict(job: "Job", path: Path, target: str, **options: Any) -> None:
+    def solve(key: np.ndarray, table: CaseTable) -> _Solved:
+        frame = js.predict(
+            key, job.net, table, target, probability=True, memory_budget=job.budget, **options
+        )
+        basis = frame.iloc[:, table.others.shape[1] + 2 : -1]  # no column, if all must be exact
+        return frame, frame.iloc[:, -1], bool((basis == "exact").all(axis=None))
+
+    _solve_pieces(solve, job, path, unread=[target])
+
+
+def _solve_pieces(
+    solve: Callable[[np.ndarray, CaseTable], _Solved],
+    job: "Job",
     path: Path,
-    output: Path | None,
-    *,
-    do: Sequence[str],
-    seed: int | None,
-    allow_partial: bool,
     repeats: int = 1,
     unread: Iterable[str] = (),
 ) -> None:
-    """Write `repeats` rows for each case. If some have no answer, the exit status says so.
-
-    `net` is the model after the interventions on the variables `do`.
-    """
+    """Write `repeats` rows for each case. If some have no answer, the exit status says so."""
+    net, output, do = job.net, job.output, list(job.forced)
     most_rows = max(1, _CELLS_PER_PIECE // (max(1, repeats) * int(net.domain.sizes.sum())))
     types, tally = _column_types(net, path, output), _Tally()
 
@@ -68,7 +99,9 @@ def solve_cases(
             tally.is_exact &= is_exact
             yield beside(_labels(table), frame, repeats)
 
-    solve_with_seed(seed, lambda key: write_pieces(results(key), output), lambda _: tally.is_exact)
+    solve_with_seed(
+        job.seed, lambda key: write_pieces(results(key), output), lambda _: tally.is_exact
+    )
     if not tally.num_failed:
         return
     message = (
@@ -77,42 +110,9 @@ def solve_cases(
     )
     if do:
         message += f" Cells are taken as seen after the intervention on {listed(do)}."
-    if not allow_partial:
+    if not job.allow_partial:
         raise UnreliableAnswerError(message)
     warnings.warn(message, UnreliableWarning, stacklevel=1)
-
-
-def marginals(targets: list[str] | None, **options: Any) -> Solver:
-    def solve(key: np.ndarray, table: CaseTable) -> tuple[pd.DataFrame, pd.Series, bool]:
-        answers = js.query_cases(key, table.net, table, targets, **options)
-        return answers.to_pandas(), answers.status, bool((answers.basis == "exact").all())
-
-    return solve
-
-
-def completions(num_draws: int, **options: Any) -> Solver:
-    def solve(key: np.ndarray, table: CaseTable) -> tuple[pd.DataFrame, pd.Series, bool]:
-        frame = js.impute(key, table.net, table, num_draws, **options)
-        return frame, frame.iloc[:, -1], False
-
-    return solve
-
-
-def explanations(targets: list[str] | None, **options: Any) -> Solver:
-    def solve(key: np.ndarray, table: CaseTable) -> tuple[pd.DataFrame, pd.Series, bool]:
-        frame = js.most_probable(key, table.net, targets, cases=table, **options)
-        return frame, frame.iloc[:, -1], bool((frame.iloc[:, -3] == frame.iloc[:, -2]).all())
-
-    return solve
-
-
-def predictions(target: str, **options: Any) -> Solver:
-    def solve(key: np.ndarray, table: CaseTable) -> tuple[pd.DataFrame, pd.Series, bool]:
-        frame = js.predict(key, table.net, table, target, probability=True, **options)
-        basis = frame.iloc[:, table.others.shape[1] + 2 : -1]  # no column, if all must be exact
-        return frame, frame.iloc[:, -1], bool((basis == "exact").all(axis=None))
-
-    return solve
 
 
 def _column_types(net: Network, path: Path, output: Path | None) -> dict[Any, Any]:

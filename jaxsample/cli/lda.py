@@ -1,4 +1,4 @@
-"""The `jaxsample lda` commands. The options that they share are read from their `context`."""
+"""The `jaxsample lda` commands."""
 
 import re
 from collections.abc import Callable
@@ -6,149 +6,118 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from typer import Context, Option
+from typer import Argument, Option
 
-from jaxsample.cli import lda_options as shared
+import jaxsample as js
+from jaxsample.cli.lda_options import Reading, Sampling, Saving, Words
 from jaxsample.cli.options import (
-    Checkpoint,
     Output,
     Seed,
+    as_input,
     count_option,
+    given,
     key_from_seed,
     output_option,
+    with_groups,
+    write_table,
 )
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.files import atomic_write, expanded
+from jaxsample.core.files import expanded
 from jaxsample.core.outputs import reserve
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
-
-    from jaxsample.lda import TopicModel
 
 app = typer.Typer(help="Topic models: latent Dirichlet allocation.", no_args_is_help=True)
 
+Source = Annotated[
+    Path, Argument(help="Texts or counts, in a file or a folder; see --format.", callback=as_input)
+]
+SavedModel = Annotated[Path, Argument(help="A file that `lda fit -o` wrote.")]
+Plot = Annotated[Path | None, output_option(help="Also draw it, in a .png, .pdf or .svg file.")]
+Sweeps = Annotated[int, count_option(help="Passes over the corpus.")]
+Chains = Annotated[
+    int, count_option(help="Independent chains. Several show which topics are stable.")
+]
+
 
 @app.command()
+@with_groups
 def fit(
-    context: Context,
-    corpus: shared.Source,
+    *,
+    corpus: Source,
     num_topics: Annotated[int, count_option("--topics", "-k", help="The number of topics.")],
-    sweeps: shared.Sweeps = 200,
-    chains: shared.Chains = None,
+    sweeps: Sweeps = 200,
+    chains: Chains = 1,
     seed: Seed = None,
     output: Annotated[
         Path | None, output_option("--output", "-o", help="Save the model to this file.")
     ] = None,
-    format: shared.Format = None,
-    vocabulary: shared.Vocabulary = None,
-    column: shared.Column = None,
-    id_column: shared.IdColumn = None,
-    metadata_columns: shared.MetadataColumns = None,
-    rows: shared.Rows = None,
-    layer: shared.Layer = None,
-    metadata: shared.Metadata = None,
-    token_pattern: shared.TokenPattern = None,
-    stop_words: shared.StopWords = "auto",
-    extra_stop_words: shared.ExtraStopWords = None,
-    min_length: shared.MinLength = None,
-    min_documents: shared.MinDocuments = None,
-    max_share: shared.MaxShare = None,
-    seeds: shared.Seeds = None,
-    seed_strength: shared.SeedStrength = None,
-    alpha: shared.Alpha = None,
-    beta: shared.Beta = None,
-    learn_priors: shared.LearnPriors = None,
-    sampler: shared.Sampler = None,
-    warm_up: shared.WarmUp = None,
-    burn_in: shared.BurnIn = None,
-    thin: shared.Thin = None,
+    words: Words,
+    sampling: Sampling,
     stop_after: Annotated[int | None, count_option(help="Pause here, for `lda resume`.")] = None,
-    checkpoint: Checkpoint = None,
-    checkpoint_seconds: shared.CheckpointSeconds = None,
+    saving: Saving,
 ) -> None:
     """Fit a topic model, and print its topics."""
-    from jaxsample import lda
-
-    options = shared.fit_arguments(context)
-    typer.echo(documents := shared.read_corpus(context), err=True)
-    _finish(lda.fit(key_from_seed(seed), documents, num_topics, sweeps, **options), output)
+    options = (
+        sampling.arguments() | given(saving) | {"num_chains": chains, "stop_after": stop_after}
+    )
+    typer.echo(documents := js.lda.read_corpus(corpus, **words.arguments()), err=True)
+    _finish(js.lda.fit(key_from_seed(seed), documents, num_topics, sweeps, **options), output)
 
 
 @app.command()
+@with_groups
 def choose(
-    context: Context,
-    corpus: shared.Source,
+    *,
+    corpus: Source,
     num_topics: Annotated[
         list[str], Option("--topics", "-k", metavar="N,N,...", help="Numbers of topics to try.")
     ],
-    sweeps: shared.Sweeps = 200,
-    chains: shared.Chains = 3,
+    sweeps: Sweeps = 200,
+    chains: Chains = 3,
     held_out: Annotated[float, Option(help="The share of documents that is scored.")] = 0.1,
     seed: Seed = None,
     output: Output = None,
-    format: shared.Format = None,
-    vocabulary: shared.Vocabulary = None,
-    column: shared.Column = None,
-    id_column: shared.IdColumn = None,
-    metadata_columns: shared.MetadataColumns = None,
-    rows: shared.Rows = None,
-    layer: shared.Layer = None,
-    metadata: shared.Metadata = None,
-    token_pattern: shared.TokenPattern = None,
-    stop_words: shared.StopWords = "auto",
-    extra_stop_words: shared.ExtraStopWords = None,
-    min_length: shared.MinLength = None,
-    min_documents: shared.MinDocuments = None,
-    max_share: shared.MaxShare = None,
-    seeds: shared.Seeds = None,
-    seed_strength: shared.SeedStrength = None,
-    alpha: shared.Alpha = None,
-    beta: shared.Beta = None,
-    learn_priors: shared.LearnPriors = None,
-    sampler: shared.Sampler = None,
-    warm_up: shared.WarmUp = None,
-    burn_in: shared.BurnIn = None,
-    thin: shared.Thin = None,
+    words: Words,
+    sampling: Sampling,
 ) -> None:
     """Compare numbers of topics by held-out perplexity, coherence and stability."""
-    from jaxsample import lda
-
     listed = re.findall(r"[^\s,]+", ",".join(num_topics))
     if not all(map(str.isdecimal, listed)):
         raise ArgumentError(f"-k takes whole numbers such as 10,20,40, not {','.join(listed)!r}.")
-    options = shared.fit_arguments(context) | {"num_sweeps": sweeps, "held_out": held_out}
-    typer.echo(documents := shared.read_corpus(context), err=True)
-    scores = lda.sweep_num_topics(key_from_seed(seed), documents, map(int, listed), **options)
-    _write(scores.reset_index(), output)
+    options = sampling.arguments() | {
+        "num_sweeps": sweeps,
+        "num_chains": chains,
+        "held_out": held_out,
+    }
+    typer.echo(documents := js.lda.read_corpus(corpus, **words.arguments()), err=True)
+    scores = js.lda.sweep_num_topics(key_from_seed(seed), documents, map(int, listed), **options)
+    write_table(scores.reset_index(), output)
 
 
 @app.command()
+@with_groups
 def resume(
-    context: Context,
-    model: shared.SavedModel,
+    *,
+    model: SavedModel,
     sweeps: Annotated[
         int | None, count_option(help="Sweeps in all. By default, as planned.")
     ] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Save the model here. It may be MODEL itself.")
     ] = None,
-    checkpoint: Checkpoint = None,
-    checkpoint_seconds: shared.CheckpointSeconds = None,
+    saving: Saving,
 ) -> None:
     """Carry on with a saved fit, exactly as if it had not stopped."""
-    from jaxsample import lda
-
     if output:
         reserve(expanded(output), updated=True)  # the new model holds all that the old one did
-    saving = shared.saving_arguments(context)
-    _finish(lda.resume(lda.load(model), sweeps, **saving), output)
+    _finish(js.lda.resume(js.lda.load(model), sweeps, **given(saving)), output)
 
 
 @app.command()
 def topics(
-    model: shared.SavedModel,
+    model: SavedModel,
     top: Annotated[int, count_option("--top", "-n", help="How many to show for each topic.")] = 10,
     relevance: Annotated[
         float, Option(help="1 ranks words by probability. Try 0.6 for distinctive ones.")
@@ -156,83 +125,67 @@ def topics(
     documents: Annotated[
         bool, Option("--documents", help="List top documents instead of top words.")
     ] = False,
-    plot: shared.Plot = None,
+    plot: Plot = None,
     output: Output = None,
 ) -> None:
     """List each topic's share of the tokens, its stability and its top words."""
-    from jaxsample import lda
-
     if documents and (relevance != 1 or plot):
         raise ArgumentError("--relevance and --plot are for words, not for --documents.")
-    fitted = lda.load(model)
+    fitted = js.lda.load(model)
     if documents:
-        _write(fitted.top_documents(top), output)
+        write_table(fitted.top_documents(top), output)
     else:
         _draw(lambda: fitted.plot_topics(None, top, relevance=relevance), plot)
-        _write(fitted.topics(top, relevance=relevance).reset_index(), output)
+        write_table(fitted.topics(top, relevance=relevance).reset_index(), output)
 
 
 @app.command()
-def documents(model: shared.SavedModel, output: Output = None) -> None:
+def documents(model: SavedModel, output: Output = None) -> None:
     """Give each training document's metadata and topic proportions."""
-    from jaxsample import lda
-
-    _write(lda.load(model).to_pandas().reset_index(), output)
+    write_table(js.lda.load(model).to_pandas().reset_index(), output)
 
 
 @app.command()
-def tokens(model: shared.SavedModel, output: Output = None) -> None:
+def tokens(model: SavedModel, output: Output = None) -> None:
     """Give the document, the word and the topic of each training token."""
-    from jaxsample import lda
-
-    _write(lda.load(model).token_topics(), output)
+    write_table(js.lda.load(model).token_topics(), output)
 
 
 @app.command()
 def prevalence(
-    model: shared.SavedModel,
+    model: SavedModel,
     by: Annotated[str, Option(help="The column of the metadata that groups the documents.")],
     bins: Annotated[int | None, count_option(help="Cut numbers or dates into ranges.")] = None,
     level: Annotated[float, Option(help="The confidence of the intervals.")] = 0.95,
-    plot: shared.Plot = None,
+    plot: Plot = None,
     output: Output = None,
 ) -> None:
     """Give each topic's mean proportion in each group of documents, with an interval."""
-    from jaxsample import lda
-
-    fitted = lda.load(model)
+    fitted = js.lda.load(model)
     _draw(lambda: fitted.plot_prevalence(by, bins=bins, level=level), plot)
-    _write(fitted.prevalence(by, bins=bins, level=level), output)
+    write_table(fitted.prevalence(by, bins=bins, level=level), output)
 
 
 @app.command()
+@with_groups
 def infer(
-    context: Context,
-    model: shared.SavedModel,
-    corpus: shared.Source,
+    *,
+    model: SavedModel,
+    corpus: Source,
     sweeps: Annotated[int | None, count_option(help="Passes over each document.")] = None,
     seed: Seed = None,
     output: Output = None,
-    format: shared.Format = None,
-    vocabulary: shared.Vocabulary = None,
-    column: shared.Column = None,
-    id_column: shared.IdColumn = None,
-    metadata_columns: shared.MetadataColumns = None,
-    rows: shared.Rows = None,
-    layer: shared.Layer = None,
-    metadata: shared.Metadata = None,
+    reading: Reading,
 ) -> None:
     """Estimate the topic proportions of new documents."""
-    from jaxsample import lda
-
-    fitted = lda.load(model)
-    documents = lda.read_documents(corpus, fitted, **shared.file_arguments(context))
+    fitted = js.lda.load(model)
+    documents = js.lda.read_documents(corpus, fitted, **given(reading))
     inferred = fitted.infer(key_from_seed(seed), documents, num_sweeps=sweeps)
     typer.echo(inferred, err=True)
-    _write(inferred.to_pandas().reset_index(), output)
+    write_table(inferred.to_pandas().reset_index(), output)
 
 
-def _finish(model: "TopicModel", output: Path | None) -> None:
+def _finish(model: "js.lda.TopicModel", output: Path | None) -> None:
     if output is not None:
         model.save(output)
     typer.echo(f"{model}, " + (f"saved to {output}" if output else "not saved (use -o)"), err=True)
@@ -241,13 +194,7 @@ def _finish(model: "TopicModel", output: Path | None) -> None:
         f"alpha {model.alpha.min():.3g} to {model.alpha.max():.3g}, beta {model.beta:.3g}",
         err=True,
     )
-    _write(model.topics().reset_index(), None)
-
-
-def _write(table: "pd.DataFrame", output: Path | None) -> None:
-    from jaxsample.results.export import write_table
-
-    write_table(table, output)
+    write_table(model.topics().reset_index(), None)
 
 
 def _draw(picture: Callable[[], "Figure"], path: Path | None) -> None:

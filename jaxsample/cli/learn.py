@@ -3,7 +3,7 @@
 import contextlib
 import csv
 import sys
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,16 +16,81 @@ from jaxsample.cli.options import (
     as_input,
     budget_from_text,
     count_option,
+    given,
     key_from_seed,
     output_option,
+    with_groups,
+    write_table,
 )
 from jaxsample.core.errors import ArgumentError, UnreliableAnswerError
 
 app = typer.Typer()
 
 
+@dataclass
+class _Tables:
+    prior: Annotated[
+        str | None,
+        typer.Option(help="With a model: the count of each table entry, by default 1, or bdeu."),
+    ] = None
+    num_draws: Annotated[
+        int | None, count_option("--num-draws", "-n", help="With a model: for each chain (250).")
+    ] = None
+    num_chains: Annotated[
+        int | None, count_option(help="With a model: independent chains (4).")
+    ] = None
+    max_sweeps: Annotated[
+        int | None, count_option(help="With a model: how far to lengthen chains that disagree.")
+    ] = None
+    memory_budget: Annotated[
+        str | None, typer.Option(metavar="BYTES", help="With a model: such as 500M or 4G (3G).")
+    ] = None
+    confidence: Annotated[
+        float | None, typer.Option(help="The level of the credible intervals. By default, 0.95.")
+    ] = None
+    intervals: Annotated[
+        Path | None,
+        output_option(
+            help="With a model: write each entry's mean and interval as a .csv, .tsv or .parquet "
+            "table. Without this or --output, that table goes to stdout.",
+            table=True,
+        ),
+    ] = None
+
+
+@dataclass
+class _Structure:
+    arcs: Annotated[
+        Path | None,
+        output_option(
+            help="Without a model: write each arc's probability as such a table. Without this or "
+            "--output, that table goes to stdout.",
+            table=True,
+        ),
+    ] = None
+    variables: Annotated[
+        str | None, typer.Option(metavar="A,B,...", help="The columns to learn a structure of.")
+    ] = None
+    require: Annotated[
+        list[str] | None, typer.Option(metavar="PARENT,CHILD", help="An arc that it must have.")
+    ] = None
+    forbid: Annotated[
+        list[str] | None, typer.Option(metavar="PARENT,CHILD", help="An arc that it must not have.")
+    ] = None
+    tier: Annotated[
+        list[str] | None,
+        typer.Option(metavar="A,B,...", help="Variables with no parent in a later --tier."),
+    ] = None
+    max_parents: Annotated[int | None, count_option(help="Of each variable, at most 8.")] = None
+    effort: Annotated[
+        float | None, typer.Option(help="Scales the limits on the search for a structure (1).")
+    ] = None
+
+
 @app.command()
+@with_groups
 def learn(
+    *,
     files: Annotated[
         list[str],
         typer.Argument(
@@ -47,58 +112,8 @@ def learn(
     ] = None,
     allow_partial: AllowPartial = False,
     seed: Seed = None,
-    prior: Annotated[
-        str | None,
-        typer.Option(help="With a model: the count of each table entry, by default 1, or bdeu."),
-    ] = None,
-    num_draws: Annotated[
-        int | None, count_option("--num-draws", "-n", help="With a model: for each chain (250).")
-    ] = None,
-    num_chains: Annotated[
-        int | None, count_option(help="With a model: independent chains (4).")
-    ] = None,
-    max_sweeps: Annotated[
-        int | None, count_option(help="With a model: how far to lengthen chains that disagree.")
-    ] = None,
-    memory_budget: Annotated[
-        str | None, typer.Option(metavar="BYTES", help="With a model: such as 500M or 4G (3G).")
-    ] = None,
-    confidence: Annotated[
-        float | None, typer.Option(help="The level of the credible intervals. By default, 0.95.")
-    ] = None,
-    intervals: Annotated[
-        Path | None,
-        output_option(
-            help="With a model: write each entry's mean and interval as a .csv, .tsv or .parquet "
-            "table. Without this or --output, that table goes to stdout.",
-            table=True,
-        ),
-    ] = None,
-    arcs: Annotated[
-        Path | None,
-        output_option(
-            help="Without a model: write each arc's probability as such a table. Without this or "
-            "--output, that table goes to stdout.",
-            table=True,
-        ),
-    ] = None,
-    variables: Annotated[
-        str | None, typer.Option(metavar="A,B,...", help="The columns to learn a structure of.")
-    ] = None,
-    require: Annotated[
-        list[str] | None, typer.Option(metavar="PARENT,CHILD", help="An arc that it must have.")
-    ] = None,
-    forbid: Annotated[
-        list[str] | None, typer.Option(metavar="PARENT,CHILD", help="An arc that it must not have.")
-    ] = None,
-    tier: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A,B,...", help="Variables with no parent in a later --tier."),
-    ] = None,
-    max_parents: Annotated[int | None, count_option(help="Of each variable, at most 8.")] = None,
-    effort: Annotated[
-        float | None, typer.Option(help="Scales the limits on the search for a structure (1).")
-    ] = None,
+    tables: _Tables,
+    structure: _Structure,
 ) -> None:
     """Learn a Bayesian network from cases, or only the tables of a given one."""
     from jaxsample.formats.model_files import format_of
@@ -106,15 +121,7 @@ def learn(
     if len(files) > 2:
         raise ArgumentError("Give a file of cases, or a model and a file of cases.")
     *model, cases = files
-    of_tables = _given(
-        prior=prior, num_draws=num_draws, num_chains=num_chains, max_sweeps=max_sweeps,
-        memory_budget=memory_budget, confidence=confidence, intervals=intervals,
-    )  # fmt: skip
-    of_structure = _given(
-        arcs=arcs, variables=variables, require=require, forbid=forbid, tier=tier,
-        max_parents=max_parents, effort=effort,
-    )  # fmt: skip
-    if misplaced := next(iter(of_structure if model else of_tables), None):
+    if misplaced := next(iter(given(structure if model else tables)), None):
         raise ArgumentError(
             f"--{misplaced.replace('_', '-')} is for learning "
             + ("a structure: give no model." if model else "a model's tables: give MODEL CASES.")
@@ -122,31 +129,26 @@ def learn(
     if output:
         format_of(output)
     as_input(Path(cases))
-    shared = _given(
-        weights=1 if weights == "1" else weights, equivalent_sample_size=equivalent_sample_size
-    )
+    shared = {
+        "weights": 1 if weights == "1" else weights,
+        "equivalent_sample_size": equivalent_sample_size,
+    }
+    options = {name: value for name, value in shared.items() if value is not None}
     if model:
-        _learn_tables(seed, model[0], cases, output, allow_partial, **of_tables, **shared)
+        _learn_tables(seed, model[0], cases, output, allow_partial, given(tables) | options)
     else:
-        _learn_structure(seed, cases, output, allow_partial, **of_structure, **shared)
+        _learn_structure(seed, cases, output, allow_partial, given(structure) | options)
 
 
 def _learn_tables(
-    seed: int | None,
-    model: str,
-    cases: str,
-    output: Path | None,
-    allow_partial: bool,
-    intervals: Path | None = None,
-    confidence: float | None = None,
-    **options: Any,
+    seed: int | None, model: str, cases: str, output: Path | None, allow_partial: bool, options: Any
 ) -> None:
     from jaxsample.core.checks import require_between
-    from jaxsample.results.export import write_table
 
-    if confidence is not None and output and not intervals:
+    if "confidence" in options and output and "intervals" not in options:
         raise ArgumentError("--confidence is the level of the intervals: add --intervals FILE.")
-    confidence = require_between("--confidence", 0.95 if confidence is None else confidence, 0, 1)
+    intervals = options.pop("intervals", None)
+    confidence = require_between("--confidence", options.pop("confidence", 0.95), 0, 1)
     if "memory_budget" in options:
         options["memory_budget"] = budget_from_text(options["memory_budget"])
     with contextlib.suppress(KeyError, ValueError):  # it may be a name
@@ -166,22 +168,12 @@ def _learn_tables(
 
 
 def _learn_structure(
-    seed: int | None,
-    cases: str,
-    output: Path | None,
-    allow_partial: bool,
-    arcs: Path | None = None,
-    variables: str | None = None,
-    require: Sequence[str] = (),
-    forbid: Sequence[str] = (),
-    tier: Sequence[str] = (),
-    **options: Any,
+    seed: int | None, cases: str, output: Path | None, allow_partial: bool, options: Any
 ) -> None:
     """The verdict is on the probabilities. The best graph found is that in any case."""
-    from jaxsample.results.export import write_table
-
-    lists: Any = {"required": require, "forbidden": forbid, "tiers": tier}
-    options |= {name: list(map(_names, texts)) for name, texts in lists.items()}
+    arcs, variables = options.pop("arcs", None), options.pop("variables", None)
+    for option, name in ("require", "required"), ("forbid", "forbidden"), ("tier", "tiers"):
+        options[name] = list(map(_names, options.pop(option, ())))
     found = js.learn_structure(
         key_from_seed(seed), cases, variables=variables and _names(variables), **options
     )
@@ -196,10 +188,6 @@ def _learn_structure(
         js.save(found.best, output)
     if wants_arcs:
         write_table(found.arcs(), arcs)
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value not in (None, [])}
 
 
 def _names(text: str) -> list[str]:

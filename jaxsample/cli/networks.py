@@ -1,47 +1,44 @@
 """The commands for Bayesian and Markov networks."""
 
+import functools
 import json
 import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import jaxsample as js
 from jaxsample.cli.options import (
-    DEFAULT_BUDGET,
     AllowPartial,
-    MemoryBudget,
-    Model,
     Output,
     Seed,
     as_input,
     budget_from_text,
     count_option,
+    given,
     key_from_seed,
     solve_with_seed,
+    with_groups,
+    write_table,
 )
 from jaxsample.core.display import counted, printable
 from jaxsample.core.errors import ArgumentError, UnreliableWarning
 
 if TYPE_CHECKING:
     import numpy as np
-    import pandas as pd
 
     from jaxsample.models.network import Network
 
 app = typer.Typer()
 
-Findings = Annotated[
-    list[str] | None,
-    typer.Option("--evidence", "-e", metavar="VAR=STATE", help="An observation. May be repeated."),
-]
-EvidenceFiles = Annotated[
-    list[Path] | None,
-    typer.Option(help="Observations, as JSON, CSV or UAI .evid. May be repeated."),
+Model = Annotated[
+    str, typer.Argument(help="A model file, or an example: asia, burglary, sprinkler or student.")
 ]
 Interventions = Annotated[
     list[str] | None,
@@ -61,176 +58,168 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 _WIDEST_COLUMN = 40
 
 
+@dataclass
+class _Findings:
+    evidence: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--evidence", "-e", metavar="VAR=STATE", help="An observation. May be repeated."
+        ),
+    ] = None
+    evidence_file: Annotated[
+        list[Path] | None,
+        typer.Option(help="Observations, as JSON, CSV or UAI .evid. May be repeated."),
+    ] = None
+
+    def read(self, net: "Network", forced: Iterable[str] = ()) -> dict[str, Any]:
+        from jaxsample.networks.request import evidence_under
+
+        findings: dict[str, Any] = {}
+        for file in self.evidence_file or []:
+            for name, finding in js.load_evidence(file, net).items():
+                _add_finding(findings, name, finding)
+        _assignments(net, self.evidence or [], findings)
+        evidence_under(net, findings, forced)  # a misspelt name is refused before a seed is printed
+        return findings
+
+
+@dataclass
+class Job:
+    """A model after any interventions, and how its results are made and written."""
+
+    model: Model
+    do: Interventions = None
+    memory_budget: Annotated[
+        str,
+        typer.Option(metavar="BYTES", help="For tables built from the model, such as 500M or 4G."),
+    ] = "3G"
+    allow_partial: AllowPartial = False
+    seed: Seed = None
+    output: Output = None
+
+    def __post_init__(self) -> None:
+        self.net, self.budget = js.load(self.model), budget_from_text(self.memory_budget)
+        self.forced = _assignments(self.net, self.do or [], {})
+        if self.forced:
+            if not isinstance(self.net, js.BayesNet):
+                raise ArgumentError("--do needs a Bayesian network.")
+            self.net = self.net.intervene(self.forced)
+
+
 @app.command()
+@with_groups
 def sample(
-    model: Model,
+    job: Job,
     num_draws: Annotated[
         int, count_option("--num-draws", "-n", help="Rows to write; with --cases, for each case.")
     ],
-    evidence: Findings = None,
-    evidence_file: EvidenceFiles = None,
+    seen: _Findings,
     cases: Cases = None,
-    do: Interventions = None,
     method: Method = "auto",
-    memory_budget: MemoryBudget = DEFAULT_BUDGET,
     max_draws: MaxDraws = None,
-    allow_partial: AllowPartial = False,
-    seed: Seed = None,
-    output: Output = None,
 ) -> None:
     """Write unweighted draws from a model, given any evidence."""
     from jaxsample.results.export import write_draws
 
-    (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
-    findings = _evidence(net, evidence, evidence_file, forced)
+    findings = seen.read(job.net, job.forced)
     if cases:
-        from jaxsample.cli.cases import completions, solve_cases
-
-        _require_only_cases(findings, method)
-        solve_cases(
-            completions(num_draws, memory_budget=budget, max_draws=max_draws), net, cases, output,
-            do=forced, seed=seed, allow_partial=allow_partial, repeats=num_draws,
-        )  # fmt: skip
+        _for_cases(findings, method).impute(job, cases, num_draws, max_draws=max_draws)
         return
     chunks = js.stream(
-        key_from_seed(seed), net, num_draws, evidence=findings, method=method,
-        memory_budget=budget, max_draws=max_draws, allow_partial=allow_partial,
+        key_from_seed(job.seed), job.net, num_draws, evidence=findings, method=method,
+        memory_budget=job.budget, max_draws=max_draws, allow_partial=job.allow_partial,
     )  # fmt: skip
-    write_draws(net.domain, _values(chunks, num_draws, announce=method == "auto"), output)
+    write_draws(job.net.domain, _values(chunks, num_draws, announce=method == "auto"), job.output)
 
 
 @app.command()
+@with_groups
 def query(
-    model: Model,
+    job: Job,
+    seen: _Findings,
     targets: Annotated[
         list[str] | None,
         typer.Option("--target", "-t", metavar="VAR", help="By default, all unobserved variables."),
     ] = None,
-    evidence: Findings = None,
-    evidence_file: EvidenceFiles = None,
     cases: Cases = None,
-    do: Interventions = None,
     method: Method = "auto",
     tolerance: Annotated[float, typer.Option(help="The worst error over all marginals.")] = 0.01,
-    memory_budget: MemoryBudget = DEFAULT_BUDGET,
     max_draws: MaxDraws = None,
-    allow_partial: AllowPartial = False,
-    seed: Seed = None,
     as_json: AsJson = False,
-    output: Output = None,
 ) -> None:
     """Print posterior marginals with their errors."""
-    _require_one_output(as_json, cases or output)
-    (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
-    findings = _evidence(net, evidence, evidence_file, forced)
-    limits: dict[str, Any] = {
-        "tolerance": tolerance,
-        "memory_budget": budget,
-        "max_draws": max_draws,
-    }
+    _require_one_output(as_json, cases or job.output)
+    findings = seen.read(job.net, job.forced)
     if cases:
-        from jaxsample.cli.cases import marginals, solve_cases
-
-        _require_only_cases(findings, method)
-        solve = marginals(targets, **limits)
-        solve_cases(solve, net, cases, output, do=forced, seed=seed, allow_partial=allow_partial)
+        _for_cases(findings, method).query(
+            job, cases, targets, tolerance=tolerance, max_draws=max_draws
+        )
         return
-    answer = solve_with_seed(
-        seed,
-        lambda key: js.query(
-            key,
-            net,
-            targets,
-            evidence=findings,
-            method=method,
-            allow_partial=allow_partial,
-            **limits,
-        ),
-        is_exact=lambda found: found.method == "exact",
-    )
+    solve = functools.partial(
+        js.query, net=job.net, targets=targets, evidence=findings, method=method,
+        tolerance=tolerance, memory_budget=job.budget, max_draws=max_draws,
+        allow_partial=job.allow_partial,
+    )  # fmt: skip
+    answer = solve_with_seed(job.seed, solve, lambda found: found.method == "exact")
     if not answer.verdict:
         warnings.warn(str(answer.verdict), UnreliableWarning, stacklevel=1)
-    if output:
-        _write_table(answer.to_pandas(), output)
-    else:
-        typer.echo(json.dumps(answer.to_dict()) if as_json else "\n".join(answer.lines()))
+    _show(answer, as_json, job.output)
 
 
 @app.command()
+@with_groups
 def explain(
-    model: Model,
+    job: Job,
+    seen: _Findings,
     targets: Annotated[
         list[str] | None,
         typer.Option("--target", "-t", metavar="VAR", help="The others are then summed out."),
     ] = None,
-    evidence: Findings = None,
-    evidence_file: EvidenceFiles = None,
     cases: Cases = None,
-    do: Interventions = None,
-    memory_budget: MemoryBudget = DEFAULT_BUDGET,
-    allow_partial: AllowPartial = False,
-    seed: Seed = None,
     as_json: AsJson = False,
-    output: Output = None,
 ) -> None:
     """Print the likeliest joint state, given any evidence."""
-    _require_one_output(as_json, cases or output)
-    (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
-    findings = _evidence(net, evidence, evidence_file, forced)
+    _require_one_output(as_json, cases or job.output)
+    findings = seen.read(job.net, job.forced)
     if cases:
-        from jaxsample.cli.cases import explanations, solve_cases
-
-        _require_only_cases(findings, "auto")
-        solve = explanations(targets, memory_budget=budget)
-        solve_cases(solve, net, cases, output, do=forced, seed=seed, allow_partial=allow_partial)
+        _for_cases(findings).explain(job, cases, targets)
         return
     best = solve_with_seed(
-        seed,
-        lambda key: js.most_probable(key, net, targets, evidence=findings, memory_budget=budget),
+        job.seed,
+        lambda key: js.most_probable(
+            key, job.net, targets, evidence=findings, memory_budget=job.budget
+        ),
         is_exact=lambda found: found.method == "exact",
     )
-    if output:
-        _write_table(best.to_pandas(), output)
-    else:
-        typer.echo(json.dumps(best.to_dict()) if as_json else "\n".join(best.lines()))
+    _show(best, as_json, job.output)
 
 
 @app.command()
+@with_groups
 def predict(
-    model: Model,
+    job: Job,
     cases: Annotated[Path, _CASES],
     target: Annotated[
         str, typer.Option("--target", "-t", metavar="VAR", help="Its own column is not read.")
     ],
-    do: Interventions = None,
     tolerance: Annotated[float, typer.Option(help="For cases that must be sampled.")] = 0.01,
-    memory_budget: MemoryBudget = DEFAULT_BUDGET,
     max_draws: MaxDraws = None,
-    allow_partial: AllowPartial = False,
-    seed: Seed = None,
-    output: Output = None,
 ) -> None:
     """Write a variable's likeliest state, and its probability, for each case."""
-    from jaxsample.cli.cases import predictions, solve_cases
-
-    (net, forced), budget = _load(model, do), budget_from_text(memory_budget)
-    solve_cases(
-        predictions(target, tolerance=tolerance, memory_budget=budget, max_draws=max_draws), net,
-        cases, output, do=forced, seed=seed, allow_partial=allow_partial, unread=[target],
-    )  # fmt: skip
+    _for_cases({}).predict(job, cases, target, tolerance=tolerance, max_draws=max_draws)
 
 
 @app.command()
+@with_groups
 def anneal(
     model: Model,
+    seen: _Findings,
     edge_list: Annotated[
         str | None,
         typer.Option(
             "--format", help="For an edge list: gset (a max-cut), qubo or symmetric-qubo."
         ),
     ] = None,
-    evidence: Findings = None,
-    evidence_file: EvidenceFiles = None,
     do: Interventions = None,
     num_chains: Annotated[int, count_option(help="Independent searches.")] = 16,
     num_sweeps: Annotated[int, count_option(help="For each of them.")] = 1000,
@@ -249,7 +238,7 @@ def anneal(
     """
     _require_one_output(as_json, output)
     net, objective = _load_problem(model, edge_list)
-    findings = _evidence(net, evidence, evidence_file) if evidence or evidence_file else None
+    findings = seen.read(net) if given(seen) else None
     found = js.anneal(
         key_from_seed(seed), net, num_chains=num_chains, num_sweeps=num_sweeps, beta=beta,
         evidence=findings, do=_assignments(net, do, {}) if do else None,
@@ -260,7 +249,7 @@ def anneal(
         return
     lines = [f"{name}: {value:.12g}" for name, value in totals.items()]
     if output:
-        _write_table(found.to_pandas().assign(**objective(found.log_weights)), output)
+        write_table(found.to_pandas().assign(**objective(found.log_weights)), output)
     else:
         lines += (printable(f"{name} = {state}") for name, state in found.states.items())
     typer.echo("\n".join(lines))
@@ -297,17 +286,6 @@ def _values(
             bar.update(len(chunk))
 
 
-def _load(model: str, interventions: list[str] | None) -> tuple["Network", list[str]]:
-    """A model after any interventions, and the variables that they set."""
-    net = js.load(model)
-    if not interventions:
-        return net, []
-    if not isinstance(net, js.BayesNet):
-        raise ArgumentError("--do needs a Bayesian network.")
-    do = _assignments(net, interventions, {})
-    return net.intervene(do), list(do)
-
-
 def _load_problem(model: str, kind: str | None) -> tuple[Any, Callable[[Any], dict[str, Any]]]:
     """A model, and what a log weight means for the problem that its file poses."""
     from jaxsample.formats.edge_lists import load_edge_list
@@ -316,20 +294,6 @@ def _load_problem(model: str, kind: str | None) -> tuple[Any, Callable[[Any], di
     if model in EXAMPLES or not (edges := load_edge_list(model, kind)):
         return js.load(model), lambda _: {}
     return edges.model, lambda logs: {edges.problem: edges.objective(logs)}
-
-
-def _evidence(
-    net: "Network", pairs: list[str] | None, files: list[Path] | None, forced: Iterable[str] = ()
-) -> dict[str, Any]:
-    from jaxsample.networks.request import evidence_under
-
-    findings: dict[str, Any] = {}
-    for file in files or []:
-        for name, finding in js.load_evidence(file, net).items():
-            _add_finding(findings, name, finding)
-    _assignments(net, pairs or [], findings)
-    evidence_under(net, findings, forced)  # a misspelt name is refused before a seed is printed
-    return findings
 
 
 def _assignments(net: "Network", pairs: list[str], known: dict[str, Any]) -> dict[str, Any]:
@@ -349,10 +313,11 @@ def _add_finding(known: dict[str, Any], name: str, finding: Any) -> None:
         raise ArgumentError(f"{name!r} is given as both {known[name]!r} and {finding!r}.")
 
 
-def _write_table(frame: "pd.DataFrame", output: Path | None) -> None:
-    from jaxsample.results.export import write_table
-
-    write_table(frame, output)
+def _show(result: "js.Answer | js.Explanation", as_json: bool, output: Path | None) -> None:
+    if output:
+        write_table(result.to_pandas(), output)
+    else:
+        typer.echo(json.dumps(result.to_dict()) if as_json else "\n".join(result.lines()))
 
 
 def _require_one_output(as_json: bool, table: Path | None) -> None:
@@ -360,6 +325,10 @@ def _require_one_output(as_json: bool, table: Path | None) -> None:
         raise ArgumentError("--json cannot be combined with --cases or --output.")
 
 
-def _require_only_cases(findings: dict[str, Any], method: str) -> None:
+def _for_cases(findings: dict[str, Any], method: str = "auto") -> ModuleType:
+    """The commands for a table of cases, which import pandas."""
+    from jaxsample.cli import cases
+
     if findings or method != "auto":
         raise ArgumentError("--cases cannot be combined with other evidence or with --method.")
+    return cases

@@ -1,9 +1,12 @@
 """Options that several commands share.
 
-Declare a whole number with `count_option` and a file to write with `output_option`.
+Declare a whole number with `count_option`, a file to write with `output_option`, and options that
+go together as a dataclass, for `with_groups`.
 """
 
+import dataclasses
 import functools
+import inspect
 import re
 import secrets
 import sys
@@ -20,13 +23,48 @@ from jaxsample.core.outputs import note_input, reserve
 
 if TYPE_CHECKING:
     import numpy as np
+    import pandas as pd
 
 Result = TypeVar("Result")
 
-DEFAULT_BUDGET = "3G"
 
 _UNITS = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 _NUMBER = r"[-+]?(\d+(_\d+)*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d\d?)?"
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Let a command's parameter whose type is a dataclass stand for the options in its fields."""
+    own = inspect.signature(command).parameters.values()
+    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def run(**options: Any) -> None:
+        made = {
+            name: group(**{field: options.pop(field) for field in fields[name]})
+            for name, group in groups.items()
+        }
+        command(**options, **made)
+
+    flat = [
+        option.replace(kind=option.KEYWORD_ONLY)
+        for parameter in own
+        for option in fields.get(parameter.name, {parameter.name: parameter}).values()
+    ]
+    run.__signature__ = inspect.Signature(flat)  # type: ignore[attr-defined]
+    run.__annotations__ = {option.name: option.annotation for option in flat}
+    return run
+
+
+def given(group: Any) -> dict[str, Any]:
+    """The options of a group that were set, so that the others keep the library's defaults."""
+    return {name: value for name, value in vars(group).items() if value not in (None, [])}
+
+
+def write_table(frame: "pd.DataFrame", output: Path | None) -> None:
+    from jaxsample.results import export
+
+    export.write_table(frame, output)
 
 
 def _whole_number(given: str | int) -> int:
@@ -73,17 +111,6 @@ Output = Annotated[
     output_option(
         "--output", "-o", help="A .csv, .tsv or .parquet file, in place of stdout.", table=True
     ),
-]
-Checkpoint = Annotated[
-    Path | None,
-    output_option(help="Save the run here as it goes. The same command carries on.", updated=True),
-]
-Model = Annotated[
-    str,
-    typer.Argument(help="A model file, or an example: asia, burglary, sprinkler or student."),
-]
-MemoryBudget = Annotated[
-    str, typer.Option(metavar="BYTES", help="For tables built from the model, such as 500M or 4G.")
 ]
 AllowPartial = Annotated[
     bool, typer.Option("--allow-partial", help="Give a result even if it cannot be trusted.")
