@@ -22,7 +22,7 @@ from jaxsample.cli.options import (
     write_table,
 )
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.files import expanded
+from jaxsample.core.files import atomic_write, expanded
 from jaxsample.core.outputs import reserve
 
 if TYPE_CHECKING:
