@@ -156,6 +156,7 @@ def peak_bytes(run):
 def test_a_budget_that_just_fits_covers_the_peak_of_an_exact_query(count, states):
     net = clique(count, states)
     budget = BYTES_TO_SOLVE * sum(states**power for power in range(1, count + 1))
+    js.query(KEY, clique(2, 2))  # imports would count too
     assert peak_bytes(lambda: js.query(KEY, net, method="exact", memory_budget=budget)) < budget
 
 

@@ -23,15 +23,12 @@ BYTES_TO_SOLVE = 12
 """For each table entry: itself in float64, and its share of the messages."""
 
 BYTES_TO_DRAW = 24
-"""The same, with its thresholds as they are computed, packed and put on the device."""
-
-BYTES_TO_SPLIT = 48
-"""The same for mini-buckets, whose entries give both masses and weights, and which are kept while
-a further pass or a larger proposal tries to do better."""
+"""The same, with its thresholds as they are computed, packed and put on the device. An entry of a
+split bucket counts twice, since it gives both a mass and a weight."""
 
 CHEAP_ENTRIES = 2**21
 """So many entries are eliminated in less time than a kernel takes to compile."""
-CHEAP_BUDGET = CHEAP_ENTRIES * BYTES_TO_SPLIT
+CHEAP_BUDGET = CHEAP_ENTRIES * BYTES_TO_DRAW
 
 _TIGHTENING_WORK, _MOST_PASSES = 2**25, 4
 _ENTRIES_PER_BUCKET = 2**11  # Python's overhead for a bucket that is split, in entries
@@ -112,8 +109,8 @@ class Eliminator:
     def factorise(self, most_entries: float = math.inf, *, tighten: bool = False) -> Factorisation:
         """The closest conditionals within the budget and `most_entries`, or else the smallest."""
         parts = self._partition(most_entries)
-        bytes_per_entry = self._bytes_per_entry if parts.exact else BYTES_TO_SPLIT
-        require_memory(parts.num_entries * bytes_per_entry, "Elimination", "Lower memory_budget.")
+        needed = parts.num_entries * self._bytes_per_entry if parts.exact else _bytes_to_draw(parts)
+        require_memory(needed, "Elimination", "Lower memory_budget.")
         work = parts.num_entries + _ENTRIES_PER_BUCKET * (len(parts.order) - 1) + 1
         passes = int(np.clip(_TIGHTENING_WORK // work, 1, _MOST_PASSES)) if tighten else 1
         found = eliminate(self.logs, BucketTree(parts, self.problem.sizes, self.maximised), passes)
@@ -140,11 +137,20 @@ class Eliminator:
         within = functools.partial(partition, scopes, self.order.variables, self.problem.sizes)
         if self.fits and self.order.num_entries <= max(most_entries, self._cheap):
             return within()
-        most_entries = min(most_entries, self._budget // BYTES_TO_SPLIT)
+        most_entries = min(most_entries, self._budget // BYTES_TO_DRAW)
         limit = most_entries / (4 if self._searched else len(self.order.variables))
-        while (parts := within(limit=limit)).num_entries > most_entries and limit > 1:
-            limit /= max(2, math.sqrt(parts.num_entries / most_entries))
-        return parts
+        while True:
+            parts = within(limit=limit)
+            excess = max(
+                parts.num_entries / max(most_entries, 1), _bytes_to_draw(parts) / self._budget
+            )
+            if excess <= 1 or limit <= 1:
+                return parts
+            limit /= max(2, math.sqrt(excess))
+
+
+def _bytes_to_draw(parts: Partition) -> float:
+    return BYTES_TO_DRAW * (parts.num_entries + parts.num_split)
 
 
 def exact_joint(problem: Problem, variables: Sequence[int], memory_budget: int) -> np.ndarray:

@@ -35,6 +35,8 @@ class Partition(NamedTuple):
     """The turn of each part."""
     num_entries: float
     """In all the parts' tables. Infinite if the work was given up, and then the rest is empty."""
+    num_split: float
+    """Of those entries, the ones in buckets of several parts."""
 
     @property
     def exact(self) -> bool:
@@ -70,7 +72,8 @@ def partition(
     turns, starts, buckets, receivers = array("q"), array("q", [0]), array("q"), array("q")
     waiting: dict[int, list[int]] = collections.defaultdict(list)
     message_ranks: dict[int, int] = {}
-    heights, table_ranks, total = [0] * (root + 1), np.zeros(len(homes), np.int64), 0.0
+    heights, table_ranks = [0] * (root + 1), np.zeros(len(homes), np.int64)
+    total = split = 0.0
 
     def entries(scope: Iterable[int]) -> float:
         return math.prod(map(size_of, scope))
@@ -85,6 +88,7 @@ def partition(
             members = [set(table_turns[table_starts[t] : table_starts[t + 1]]) for t in own]
             members += [set(turns[starts[s] + 1 : starts[s + 1]]) for s in senders]
             parts, ranks = _split(members, entries, limit)
+            split += sum(map(entries, parts)) * (len(parts) > 1)
             table_ranks[tables[own]] = ranks[: len(own)]
             message_ranks.update(zip(senders, ranks[len(own) :], strict=True))
         for part in parts:
@@ -99,7 +103,7 @@ def partition(
             receivers.append(receiver)
             total += math.prod(map(size_of, scope))
         if total > give_up:
-            return Partition._make([*[order[:0]] * 7, math.inf])
+            return Partition._make([*[order[:0]] * 7, math.inf, 0])
 
     turns.extend([root] * bool(order[root] >= 0))
     starts.append(len(turns))
@@ -116,6 +120,7 @@ def partition(
         heights=np.array(heights)[turn_of_part],
         buckets=turn_of_part,
         num_entries=total,
+        num_split=split,
     )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
-from jaxsample.networks.elimination.eliminator import BYTES_TO_SPLIT, CHEAP_ENTRIES, Eliminator
+from jaxsample.networks.elimination.eliminator import CHEAP_ENTRIES, Eliminator
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
 from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.independent import proposals
@@ -73,8 +73,7 @@ def best_proposal(
     """From ever larger tables until one is good, or likelihood weighting if that is better."""
     eliminator = eliminator_for_draws(net, evidence, targets, budget)
     if best := cheap_proposal(net, evidence, targets, budget):
-        most_entries = eliminator.most_entries if eliminator.fits else budget // BYTES_TO_SPLIT
-        best = _enlarged(best, eliminator, most_entries)
+        best = _enlarged(best, eliminator)
     if isinstance(net, BayesNet) and not (best and best.is_good):
         tables = proposals.likelihood_weighting(net, evidence, targets)
         best = min(
@@ -83,7 +82,8 @@ def best_proposal(
     return best
 
 
-def _enlarged(best: Candidate, eliminator: Eliminator, most_entries: int) -> Candidate:
+def _enlarged(best: Candidate, eliminator: Eliminator) -> Candidate:
+    most_entries = eliminator.most_entries
     size, promising = CHEAP_ENTRIES, not _HOPELESS_GAP < best.gap < math.inf
     while size < most_entries and not best.is_good and (promising or eliminator.fits):
         size, before = size * _GROWTH if promising else most_entries, best.gap
