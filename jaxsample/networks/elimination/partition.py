@@ -129,13 +129,15 @@ def _split(
 ) -> tuple[list[set[int]], list[int]]:
     """The scopes of a bucket's mini-buckets, and which takes each member: first fit, by size."""
     parts: list[set[int]] = []
-    ranks = [0] * len(members)
+    ranks, rooms = [0] * len(members), list[float]()
     for number, member in sorted(enumerate(members), key=lambda item: -entries(item[1])):
-        fits = (member <= part or entries(part | member) <= limit for part in parts)
+        fits = (entries(member - part) <= room for part, room in zip(parts, rooms, strict=True))
         ranks[number] = rank = next((rank for rank, fit in enumerate(fits) if fit), len(parts))
         if rank == len(parts):
             parts.append(set())
+            rooms.append(0)
         parts[rank] |= member
+        rooms[rank] = max(1, limit / entries(parts[rank]))
     return parts, ranks
 
 

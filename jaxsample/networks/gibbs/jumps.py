@@ -29,7 +29,7 @@ from jaxsample.networks.gibbs.noisy import CauseUpdates, findings_cost
 from jaxsample.networks.sweep.kernel import by_slot, by_variable, sweep
 from jaxsample.networks.sweep.lookups import Lookups, pack_weights, static
 from jaxsample.networks.sweep.schedule import Schedule, Updates, build_schedule, slots_by_variable
-from jaxsample.networks.sweep.weights import proposal_cost, total_cost
+from jaxsample.networks.sweep.weights import cost_of_move, proposal_cost, total_cost
 from jaxsample.runtime.tiling import Tiling
 
 Values: TypeAlias = UInt[Array, "variable lane"]
@@ -85,19 +85,19 @@ def jump(seed: Seed, plan: Jumps, lanes: Array, old: Values, causes: CauseUpdate
     inside = _inside(plan, region)
     new = _redraw(seed, plan, lanes, inside, mode, old)
 
-    # Both states go through as one batch, which halves what there is to compile.
-    both, inside = jnp.hstack([old, new]), jnp.tile(inside, 2)
-    nearest = _nearest(plan, inside, both)
-    slots, counted = _with_mode(plan, both, nearest), by_slot(plan.schedule, _padded(inside, False))
-    cost = total_cost(plan.tables, slots)
-    if causes is not None:
-        cost = cost.plus(findings_cost(causes, both))
-    cost = cost.minus(proposal_cost(plan.schedule, slots, counted))
-    before, after = (Cost(*half) for half in zip(*(jnp.split(c, 2) for c in cost), strict=True))
-    reversible = nearest[len(lanes) :] == mode
-    return jnp.where(
-        reversible & after.minus(before).accepts(random_bits(seed, lanes, _TEST)), new, old
-    )
+    inside = jnp.tile(inside, 2)
+    nearest = _nearest(plan, inside, jnp.hstack([old, new]))
+
+    def cost(both: Values) -> Cost:
+        slots = _with_mode(plan, both, nearest)
+        target = total_cost(plan.tables, slots)
+        if causes is not None:
+            target = target.plus(findings_cost(causes, both))
+        counted = by_slot(plan.schedule, _padded(inside, False))
+        return target.minus(proposal_cost(plan.schedule, slots, counted))
+
+    accepted = cost_of_move(cost, old, new).accepts(random_bits(seed, lanes, _TEST))
+    return jnp.where(accepted & (nearest[len(lanes) :] == mode), new, old)
 
 
 def _inside(plan: Jumps, region: Array) -> Bool[Array, "variable lane"]:

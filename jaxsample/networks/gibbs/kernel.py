@@ -26,7 +26,7 @@ from jaxsample.networks.gibbs.symmetry_moves import relabel
 from jaxsample.networks.independent.forward import as_draws, as_lanes
 from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.sweep.kernel import by_slot, by_variable, sweep
-from jaxsample.networks.sweep.weights import importance_cost, total_cost
+from jaxsample.networks.sweep.weights import cost_of_move, importance_cost, total_cost
 
 _FLAT_ATTEMPTS = 8
 _TEST = np.uint32(2**32 - 2)
@@ -154,6 +154,6 @@ def _propose(seed: Seed, proposal: Proposal, lanes: Array, values: Array) -> Arr
     """Draw a whole new state, and move to it with probability min(1, new weight / old weight)."""
     old = by_slot(proposal.schedule, values)
     new = sweep(seed, proposal.schedule, lanes, old)
-    ratio = importance_cost(proposal, new).minus(importance_cost(proposal, old))
+    ratio = cost_of_move(functools.partial(importance_cost, proposal), old, new)
     accepted = ratio.accepts(random_bits(seed, lanes, _TEST))
     return by_variable(proposal.schedule, jnp.where(accepted, new, old))

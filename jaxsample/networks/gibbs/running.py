@@ -27,7 +27,8 @@ from jaxsample.runtime.xla import as_one_kernel
 
 CHECKPOINT_FORMAT = ArchiveFormat("jaxsample.gibbs", 1, "Gibbs checkpoint")
 
-_KERNEL = Kernel(kernel.init, kernel.step, GibbsState(1, 0, None, 0))  # type: ignore[arg-type]
+_AXES = GibbsState(1, 0, None, 0)  # type: ignore[arg-type]
+_KERNEL = Kernel(as_one_kernel(kernel.init), kernel.step, _AXES)
 _OBSERVED = _KERNEL._replace(step=as_one_kernel(kernel.step), is_plain=False)
 _START_WORK = 2**24
 """Table lookups for each chain, at most, in search of its start."""

@@ -12,7 +12,7 @@ from jaxtyping import Bool, Int32, UInt, UInt32
 from jaxsample.core.bits import Purpose, Seed, derive, random_bits, uniform_below
 from jaxsample.core.indexing import at, repeat, take
 from jaxsample.networks.gibbs.symmetries import SHIFT_EVERY, Bonds, Relabelling
-from jaxsample.networks.sweep.weights import total_cost
+from jaxsample.networks.sweep.weights import cost_of_move, total_cost
 
 # Streams for a chain's own choices, above those of any bond.
 _AMOUNT, _TEST, _ROOT = (np.uint32(2**32 - number) for number in (1, 2, 3))
@@ -27,7 +27,7 @@ def relabel(
     def attempt(propose: Callable[..., Array], purpose: Purpose, old: Array) -> Array:
         seed = derive(key, purpose, now)
         new = propose(seed, plan, lanes, old.astype(jnp.int32)).astype(old.dtype)
-        ratio = total_cost(plan.asymmetric, new).minus(total_cost(plan.asymmetric, old))
+        ratio = cost_of_move(functools.partial(total_cost, plan.asymmetric), old, new)
         return jnp.where(ratio.accepts(random_bits(seed, lanes, _TEST)), new, old)
 
     moves: list[tuple[Any, Callable[..., Array], Purpose]] = [

@@ -1,5 +1,7 @@
 """Evaluate a product of tables, or a proposal's weight, in fixed point."""
 
+from collections.abc import Callable
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -63,6 +65,13 @@ def proposal_cost(
         return lax.cond(at(schedule.summed, step), add_step, lambda _, same: same, step, total)
 
     return sum_rows(repeat(num_steps, visit, _zero(width, values.shape[1])))
+
+
+def cost_of_move(cost: Callable[[Array], Cost], old: Array, new: Array) -> Cost:
+    """`cost(new) - cost(old)`. Both go through as one batch, which halves the compiling."""
+    halves = (jnp.split(part, 2) for part in cost(jnp.hstack([old, new])))
+    before, after = map(Cost, *halves)
+    return after.minus(before)
 
 
 def _zero(*shape: int) -> Cost:
