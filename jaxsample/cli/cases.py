@@ -13,9 +13,8 @@ import jaxsample as js
 from jaxsample.cli.options import solve_with_seed
 from jaxsample.core.display import listed
 from jaxsample.core.errors import UnreliableAnswerError, UnreliableWarning
-from jaxsample.core.files import expanded, format_suffix
+from jaxsample.core.files import expanded, format_suffix, is_parquet
 from jaxsample.formats.cases import beside, numeric_columns
-from jaxsample.formats.tables import is_parquet
 from jaxsample.learning.cases.table import CaseTable
 from jaxsample.models.network import Network
 from jaxsample.results.export import write_pieces

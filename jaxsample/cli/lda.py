@@ -60,7 +60,8 @@ def fit(
 ) -> None:
     """Fit a topic model, and print its topics."""
     options = (
-        sampling.arguments() | given(saving) | {"num_chains": chains, "stop_after": stop_after}
+        sampling.arguments() | given(saving)
+    options |= {"num_chains": chains, "stop_after": stop_after}
     )
     typer.echo(documents := js.lda.read_corpus(corpus, **words.arguments()), err=True)
     _finish(js.lda.fit(key_from_seed(seed), documents, num_topics, sweeps, **options), output)

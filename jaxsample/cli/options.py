@@ -19,12 +19,11 @@ import typer
 
 from jaxsample.core.errors import ArgumentError, BudgetError, UnreliableAnswerError
 from jaxsample.core.files import expanded
+from jaxsample.core.imports import pd
 from jaxsample.core.outputs import note_input, reserve
 
 if TYPE_CHECKING:
     import numpy as np
-    import pandas as pd
-
 Result = TypeVar("Result")
 
 
@@ -35,7 +34,9 @@ _NUMBER = r"[-+]?(\d+(_\d+)*|[1-9]\d{0,2}(,\d{3})+)(\.\d*)?([eE][-+]?\d\d?)?"
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Let a command's parameter whose type is a dataclass stand for the options in its fields."""
     own = inspect.signature(command).parameters.values()
-    groups = {p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        p.name: p.annotation for p in own if dataclasses.is_dataclass(p.annotation)
+    }
     fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
 
     @functools.wraps(command)
@@ -85,9 +86,9 @@ def as_input(path: Path | None) -> Path | None:
 
 def _as_output(path: Path | None, *, table: bool, updated: bool) -> Path | None:
     if path and table:
-        from jaxsample.results.export import check_table_path
+        from jaxsample.results.export import delimiter_of
 
-        check_table_path(path)
+        delimiter_of(path)
     if path:
         reserve(expanded(path), updated=updated)
     return path

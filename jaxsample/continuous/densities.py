@@ -47,10 +47,10 @@ def log_table(
     return log_densities(node, values, codes[: len(node.inputs)]).reshape(shape)
 
 
-def simulate(rng: np.random.Generator, node: Conditional, parents: Parents) -> np.ndarray:
+def simulate(rng: np.random.RandomState, node: Conditional, parents: Parents) -> np.ndarray:
     count = parents.shape[1]
     if isinstance(node.form, Functions):
-        words = rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+        words = rng.randint(2**32, size=(count, 2), dtype=np.uint32)
         keys = jax.random.wrap_key_data(jax.device_put(words), impl="threefry2x32")
         return _call(node.form.sample, keys, *_arguments(node.form, parents))
     if node.form == "table":

@@ -1,7 +1,6 @@
 """Dynamic Bayesian networks: a first slice, and one for every later time step."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,7 +19,7 @@ from jaxsample.core.errors import ModelError
 from jaxsample.models.bayes import BayesNet, Node
 from jaxsample.models.factors import Stack
 from jaxsample.models.noisy import NoisyMax, NoisyOr
-from jaxsample.models.variables import State, Variables
+from jaxsample.models.variables import Model, State, Variables
 
 PREVIOUS = "[t-1]"
 """The ending of a parent's name that refers to the step before."""
@@ -28,8 +27,7 @@ PREVIOUS = "[t-1]"
 MOST_UNROLLED = 10**7
 
 
-@dataclass(frozen=True, eq=False, init=False, repr=False)
-class DynamicNet:
+class DynamicNet(Model):
     """P(x_0) prod_t P(x_t | x_{t-1}), from the nodes of time 0 and those of all later times.
 
     In `transition`, the parent `"x[t-1]"` is x at the step before. A variable with no such parent
@@ -68,24 +66,10 @@ class DynamicNet:
                     f"{name!r} must have the same states in both slices, but has "
                     f"{first.states(name) or 'none'} and then {states or 'none'}."
                 )
-        vars(self).update(first=first, later=later, carried=carried)
-
-    def __len__(self) -> int:
-        return len(self.first)
+        vars(self).update(domain=first.domain, first=first, later=later, carried=carried)
 
     def __repr__(self) -> str:
         return f"<DynamicNet of {len(self):,} variables a step>"
-
-    @property
-    def domain(self) -> Variables:
-        return self.first.domain
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.first.variables
-
-    def states(self, variable: str) -> tuple[State, ...]:
-        return self.first.states(variable)
 
     def intervene(self, interventions: Mapping[str, Any]) -> "DynamicNet":
         """The network after do(...) at every step, as `HybridNet.intervene` takes it."""

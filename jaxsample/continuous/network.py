@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -24,13 +23,12 @@ from jaxsample.models.evidence import Evidence, Findings, is_labelled, parse_evi
 from jaxsample.models.findings import Finding, Likelihood, continuous_finding, require_number
 from jaxsample.models.graphs import topological_depths
 from jaxsample.models.network import names_in_order
-from jaxsample.models.variables import State, Variables
+from jaxsample.models.variables import Model, State, Variables
 
 AnyNode: TypeAlias = Node | Gaussian | Custom
 
 
-@dataclass(frozen=True, eq=False, init=False, repr=False)
-class HybridNet:
+class HybridNet(Model):
     """A Bayesian network of `Node`, `Gaussian` and `Custom` nodes, in any order.
 
     >>> net = HybridNet([
@@ -48,8 +46,6 @@ class HybridNet:
     )
 
     nodes: tuple[AnyNode, ...]
-    domain: Variables
-    """A continuous variable has no states."""
     conditionals: tuple[Conditional, ...]
     """Parents before children. Those of hidden variables (see `noisy`) are among them."""
 
@@ -59,20 +55,9 @@ class HybridNet:
         vars(self).update(nodes=nodes, domain=domain)
         vars(self).update(conditionals=_parents_first(domain, _conditionals(domain, nodes)))
 
-    def __len__(self) -> int:
-        return len(self.domain)
-
     def __repr__(self) -> str:
         continuous = np.count_nonzero(self.domain.sizes == 0)
         return f"<HybridNet of {len(self):,} variables, {continuous:,} of them continuous>"
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        return self.domain.names
-
-    def states(self, variable: str) -> tuple[State, ...]:
-        """A variable's states; none if it is continuous."""
-        return self.domain.states[self.domain.index(variable)]
 
     def parents(self, variable: str) -> tuple[str, ...]:
         return parents_of(self.nodes[self.domain.index(variable)])

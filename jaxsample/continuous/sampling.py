@@ -15,7 +15,7 @@ from jaxsample.continuous.nodes import Functions
 from jaxsample.continuous.plan import HybridPlan, lay_out
 from jaxsample.continuous.running import HybridRunner
 from jaxsample.continuous.unreached import guarded
-from jaxsample.core.bits import Purpose, derive, host_key
+from jaxsample.core.bits import Purpose, host_generator, host_key
 from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError, BudgetError, ModelError
 from jaxsample.models.evidence import Findings
@@ -134,7 +134,7 @@ def _weighted(
     if is_exact and given:
         sums = ExactSums.equal(count, log_absorbed)
     elif sums.verdict and not is_exact and any(n.form != "gaussian" for n in net.conditionals):
-        rng = np.random.default_rng(np.array(derive(key, Purpose.REPLICATE)))
+        rng = host_generator(key, Purpose.REPLICATE)
         sums = guarded(rng, net, values, densities, sums, weights, fixed, ranged)
     return Samples(net.domain, values.T, seen, Weighted(logs, sums, weights))
 

@@ -51,7 +51,7 @@ class GuardedSums(WeightSums):
 
 
 def guarded(
-    rng: np.random.Generator,
+    rng: np.random.RandomState,
     net: HybridNet,
     values: np.ndarray,
     logs: np.ndarray,

@@ -6,16 +6,14 @@ import json
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from jaxsample.core.errors import FileError, TooLargeError
 from jaxsample.core.files import PathLike, atomic_write, expanded
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _ZIP_SIGNATURE = b"PK\x03\x04"
 # What zipfile, NumPy and JSON raise on bytes that are not what they should be.
@@ -112,7 +110,7 @@ def fingerprint(*arrays: ArrayLike) -> str:
     return digest.hexdigest()[:16]
 
 
-def counts_fingerprint(counts: "csr_array") -> str:
+def counts_fingerprint(counts: "scipy.sparse.csr_array") -> str:
     """Of a corpus, whichever type SciPy chose for its indices."""
     parts = counts.shape, counts.indptr, counts.indices, counts.data
     return fingerprint(*(np.asarray(part, np.int32) for part in parts))

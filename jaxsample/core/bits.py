@@ -187,5 +187,10 @@ def host_uniforms(seed: Seed, stream: int, shape: tuple[int, ...]) -> Float64[np
     return to_uniforms(bits).reshape(shape)
 
 
+def host_generator(key: np.ndarray, purpose: Purpose, number: int = 0) -> np.random.RandomState:
+    """For gammas and binomials. NumPy keeps the streams of these classes fixed, unlike others."""
+    return np.random.RandomState(np.random.PCG64(np.array(derive(key, purpose, np.uint32(number)))))
+
+
 def to_uniforms(bits: np.ndarray) -> Float64[np.ndarray, "..."]:
     return (bits + 0.5) / 2**32

@@ -2,7 +2,7 @@
 
 import html
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _LONGEST_NAME = 40
 _BAR_WIDTH = 8  # em
@@ -28,6 +28,14 @@ def shortened(name: object, most: int = _LONGEST_NAME) -> str:
 def listed(names: Sequence[object], most: int = 6) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(shortened, names[:most])) + more
+
+
+def claimed(name: Any, taken: set[Any]) -> Any:
+    """`name`, with underscores until it is not `taken`, which it then is."""
+    while name in taken:
+        name = f"{name}_"
+    taken.add(name)
+    return name
 
 
 def counted(count: int, noun: str) -> str:

@@ -33,12 +33,16 @@ def format_suffix(path: PathLike) -> str:
     return Path(Path(path).name.lower().removesuffix(".gz")).suffix
 
 
+def is_parquet(path: PathLike) -> bool:
+    return format_suffix(path) in (".parquet", ".pq")
+
+
 @contextlib.contextmanager
 def opened(path: PathLike) -> Iterator[BinaryIO]:
     """A file to read from, which is unpacked on the way if its name ends in `.gz`."""
     path = expanded(path)
     try:
-        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+        with gzip.open(path) if _is_packed(path) else path.open("rb") as file:
             yield cast(BinaryIO, file)
     except (OSError, EOFError, zlib.error) as error:
         raise FileError(f"Cannot read {path}: {_reason(error)}.") from None
@@ -93,10 +97,25 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         raise FileError(f"Cannot write {path}: {_reason(error)}.") from None
 
 
+@contextlib.contextmanager
+def created(path: PathLike) -> Iterator[BinaryIO]:
+    """The same for contents that are packed on the way if the name ends in `.gz`."""
+    with atomic_write(path) as file:
+        if _is_packed(path):
+            with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as packed:
+                yield cast(BinaryIO, packed)
+        else:
+            yield file
+
+
 def remove_drafts() -> None:
     """Remove the unfinished files of a process that is about to end without unwinding."""
     for draft in list(_drafts):
         draft.unlink(missing_ok=True)
+
+
+def _is_packed(path: PathLike) -> bool:
+    return Path(path).suffix.lower() == ".gz"
 
 
 def _reason(error: Exception) -> str:

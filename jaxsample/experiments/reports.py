@@ -9,8 +9,8 @@ import pandas as pd
 
 from jaxsample.core.display import printable, shortened
 from jaxsample.core.errors import JaxsampleError
-from jaxsample.core.extras import import_extra
 from jaxsample.core.files import atomic_write
+from jaxsample.core.imports import import_extra
 from jaxsample.experiments.cells import identity
 from jaxsample.experiments.experiment_file import Experiment, Plot
 from jaxsample.experiments.manifest import Run

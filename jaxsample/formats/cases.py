@@ -10,8 +10,9 @@ import pandas as pd
 from jaxtyping import Float64
 
 from jaxsample.core.checks import require_memory
+from jaxsample.core.display import claimed
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.files import PathLike, format_suffix
+from jaxsample.core.files import PathLike, format_suffix, is_parquet
 from jaxsample.formats import uai
 from jaxsample.formats.limits import MAX_FILE_BYTES
 from jaxsample.formats.matching import BLANK, Names, match_columns
@@ -23,7 +24,7 @@ from jaxsample.formats.parsing import (
     naming_file,
     read_lines,
 )
-from jaxsample.formats.tables import as_numbers, concatenated, is_parquet, read_batches, recoded
+from jaxsample.formats.tables import as_numbers, concatenated, read_batches, recoded
 from jaxsample.models.network import Network
 from jaxsample.results.frames import state_index
 
@@ -194,13 +195,8 @@ def _categorical(net: Network, codes: dict[int, np.ndarray]) -> dict[Hashable, p
 
 
 def _unique(names: Iterable[Hashable], taken: Iterable[Hashable] = ()) -> pd.Index:
-    used, found = set(taken), []
-    for name in names:
-        while name in used:
-            name = f"{name}_"
-        used.add(name)
-        found.append(name)
-    return pd.Index(found, dtype=object)
+    used = set(taken)
+    return pd.Index([claimed(name, used) for name in names], dtype=object)
 
 
 def _typed(column: pd.Series) -> pd.Series:

@@ -19,9 +19,8 @@ from jaxsample.formats.parsing import (
 )
 from jaxsample.formats.writing import ANY, IDENTIFIER, number_rows, writable_nodes
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.factors import ROW_SUM_TOLERANCE
+from jaxsample.models.factors import sums_to_one, unrounded
 from jaxsample.models.network import Network
-from jaxsample.models.rounding import unrounded
 
 _STRING = r'"(?:[^"\\]++|\\(?s:.))*+"?'  # an unclosed one runs to the end, and is scanned once
 _WORD = re.compile(rf'{_STRING}|[^\s,()"]++')
@@ -64,7 +63,7 @@ def read(text: str) -> BayesNet:
     potentials, rescaled = _read_blocks(scanner, draft), []
     for potential in potentials:
         table = _table(draft, potential)
-        if not _sums_to_one(table) and not _sums_to_one(table := unrounded(table)):
+        if not sums_to_one(table) and not sums_to_one(table := unrounded(table)):
             table = _rescaled(table)
             rescaled.append(potential)
         draft.define(potential.line, potential.child, potential.parents, table)
@@ -73,11 +72,6 @@ def read(text: str) -> BayesNet:
         names = ", ".join(repr(potential.child) for potential in rescaled[:10])
         warn(rescaled[0].line, f"Rows that do not sum to 1 are rescaled, as in Hugin: {names}.")
     return net
-
-
-@np.errstate(all="ignore")
-def _sums_to_one(table: np.ndarray) -> bool:
-    return abs(table.sum(axis=-1) - 1).max() <= ROW_SUM_TOLERANCE
 
 
 @np.errstate(all="ignore")

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError, ModelError
-from jaxsample.core.extras import import_extra
+from jaxsample.core.imports import import_extra
 from jaxsample.formats.writing import full_tables, text_states
 from jaxsample.models.bayes import BayesNet, Node
 from jaxsample.models.factors import Table

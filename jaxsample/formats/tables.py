@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import FileError
-from jaxsample.core.files import PathLike, expanded, format_suffix, read_bytes
+from jaxsample.core.files import PathLike, expanded, is_parquet, read_bytes
 from jaxsample.formats.delimited import Batch, read_delimited
 from jaxsample.formats.limits import MAX_PACKED_PARQUET_BYTES
 from jaxsample.formats.matching import BLANK, means_missing
@@ -24,10 +24,6 @@ _UNIT = re.compile(r"(?![-+.<>\d]).+|1/\D+|-", re.DOTALL)  # but <5 is a reading
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")  # 007 is a name
 _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")  # or a decimal comma: it stays text
 _REAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
-
-
-def is_parquet(path: PathLike) -> bool:
-    return format_suffix(path) in (".parquet", ".pq")
 
 
 def read_batches(path: PathLike, is_name: Callable[[str], bool] | None = None) -> Iterator[Batch]:

@@ -12,10 +12,9 @@ from jaxsample.formats.limits import MAX_STATES, EntryBudget
 from jaxsample.formats.parsing import ParseError, parse_numbers, warn
 from jaxsample.formats.writing import full_tables, number_rows
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.factors import ROW_SUM_TOLERANCE, Table
+from jaxsample.models.factors import Table, sums_to_one, unrounded
 from jaxsample.models.markov import Factor, MarkovNet
 from jaxsample.models.network import Network
-from jaxsample.models.rounding import unrounded
 
 _COMMENT = re.compile(r"#[^\n]*+")
 _COMMENT_LINE = re.compile(r"\n[ \t]*+c\b[^\n]*+")
@@ -106,9 +105,7 @@ def _largest(table: Table) -> float:
 
 
 def _is_conditional(table: Table) -> bool:
-    with np.errstate(all="ignore"):
-        sums = unrounded(np.atleast_1d(table.values)).sum(axis=-1)
-    return bool((abs(sums - 1) <= ROW_SUM_TOLERANCE).all())
+    return sums_to_one(unrounded(np.atleast_1d(table.values)))
 
 
 def _first_fastest(table: Table) -> Table:

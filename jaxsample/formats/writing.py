@@ -1,14 +1,12 @@
 """What every writer needs: names that the format can hold, and exact numbers."""
 
-import gzip
-import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from jaxsample.core.errors import FileError, TooLargeError
-from jaxsample.core.files import PathLike, atomic_write
+from jaxsample.core.files import PathLike, created
 from jaxsample.formats.limits import MAX_FILE_BYTES, EntryBudget
 from jaxsample.formats.parsing import naming_file
 from jaxsample.models.bayes import BayesNet, Node
@@ -33,9 +31,8 @@ def write_lines(path: PathLike, lines: Iterable[str]) -> None:
             data += f"{line}\n".encode()
             if len(data) > MAX_FILE_BYTES:
                 raise TooLargeError(f"The file would pass the limit of {MAX_FILE_BYTES:,} bytes.")
-    packed = os.fspath(path).lower().endswith(".gz")
-    with atomic_write(path) as file:
-        file.write(gzip.compress(data, compresslevel=6, mtime=0) if packed else data)
+    with created(path) as file:
+        file.write(data)
 
 
 def text_states(net: Network, variable: str) -> list[str]:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError, ModelError
+from jaxsample.core.imports import pd
 from jaxsample.core.tracing import explaining_tracers
 from jaxsample.mcmc.positions import VALUE, WHOLE, named_leaves
 from jaxsample.mcmc.protocol import Info, require_function
@@ -21,9 +22,6 @@ from jaxsample.results.columns import entries, entry_name
 from jaxsample.results.estimate import tail_levels
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.workers import spans
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _DRAWS_PER_BATCH = 2**10
 
@@ -68,8 +66,6 @@ class Chains(Samples):
         `mean` is its posterior mean, with the Monte Carlo error `stderr`. `sd` is its posterior
         spread, and `low` and `high` are the ends of its credible interval.
         """
-        import pandas as pd
-
         levels, rows, arrays = tail_levels(confidence), {}, self.arrays
         if function is not None:
             arrays = _finite_arrays(self._map(function), "The function's", VALUE)

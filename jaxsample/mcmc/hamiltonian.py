@@ -17,7 +17,7 @@ from jax.flatten_util import ravel_pytree
 
 from jaxsample.core.bits import Purpose
 from jaxsample.core.checks import require_between, require_count
-from jaxsample.core.extras import import_extra
+from jaxsample.core.imports import import_extra
 from jaxsample.mcmc.keys import below, subkey
 from jaxsample.mcmc.positions import Block, Names, is_finite, require_real
 from jaxsample.mcmc.protocol import (

@@ -22,11 +22,11 @@ from jaxsample.models.factors import (
     rows_by_pattern,
     select_tables,
     stack_tables,
+    unrounded,
 )
 from jaxsample.models.graphs import topological_depths
 from jaxsample.models.network import Network, check_scopes, names_in_order, shape_error
 from jaxsample.models.noisy import Effects, NoisyMax, NoisyOr
-from jaxsample.models.rounding import unrounded
 from jaxsample.models.variables import State, Variables
 
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -10,15 +10,14 @@ from jaxsample.core.display import counted, first_of, html_table, listed, shorte
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.models.codes import sum_tables, weigh
 from jaxsample.models.factors import Stack, Table
-from jaxsample.models.variables import State, Variables
+from jaxsample.models.variables import Model, Variables
 
 _VARIABLES_SHOWN = 12
 
 
-class Network:
-    """An immutable distribution, proportional to the product of the tables in `stacks`."""
+class Network(Model):
+    """A distribution that is proportional to the product of the tables in `stacks`."""
 
-    domain: Variables
     _stacks: tuple[Stack, ...]
     in_logs = False
     """Whether the tables are kept as logs, because some are past the range of a float."""
@@ -32,17 +31,9 @@ class Network:
             for array in stack:
                 array.flags.writeable = False
 
-    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
-        raise AttributeError(f"A {type(self).__name__} is immutable: build a new one.")
-
-    __delattr__ = __setattr__
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)  # a copy is as immutable as its original
         self._freeze(self.domain, self.sizes, self._stacks)
-
-    def __len__(self) -> int:
-        return len(self.domain)
 
     def __repr__(self) -> str:
         return f"<{self._title}: {listed(self.variables)}>"
@@ -102,15 +93,6 @@ class Network:
         scopes = (stack.scopes[(stack.scopes == variable).any(axis=1)] for stack in self._stacks)
         others = {other for part in scopes for other in part.ravel().tolist()} - {variable}
         return [self.variables[other] for other in sorted(others)]
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        """The variables' names, in the order of the last axis of every draw."""
-        return self.domain.names
-
-    def states(self, variable: str) -> tuple[State, ...]:
-        """A variable's states. A state's position here is its code in a draw."""
-        return self.domain.states[self.domain.index(variable)]
 
     def table_by_id(self, number: int) -> Table:
         stack, row = self._places[number]

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxsample.core.errors import ModelError, TooLargeError
-from jaxsample.models.factors import ROW_SUM_TOLERANCE, Stack, as_floats, log, rows_by_pattern
-from jaxsample.models.rounding import unrounded
+from jaxsample.models.factors import Stack, as_floats, log, rows_by_pattern, sums_to_one, unrounded
 from jaxsample.models.variables import State, Variables
 
 _LARGEST_EXPANSION = 2**26
@@ -144,7 +143,6 @@ def _rows(given: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
     if rows.shape != shape:
         raise ModelError(f"{what} has shape {rows.shape}, but needs shape {shape}.")
     rows = unrounded(rows)
-    sums = rows.sum(axis=-1, keepdims=True)
-    if not (rows.min() >= 0 and np.abs(sums - 1).max() <= ROW_SUM_TOLERANCE):
+    if not (rows.min() >= 0 and sums_to_one(rows)):
         raise ModelError(f"{what} must have rows of probabilities that sum to 1.")
-    return rows / sums
+    return rows / rows.sum(axis=-1, keepdims=True)

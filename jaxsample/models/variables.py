@@ -6,7 +6,7 @@ import re
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any, Self, TypeAlias
+from typing import Any, NoReturn, Self, TypeAlias
 
 import numpy as np
 from jaxtyping import Int
@@ -117,6 +117,29 @@ class Variables:
         """An assignment as it appears in messages: `rain='yes', season='fall'`."""
         pairs = zip(variables, codes, strict=True)
         return ", ".join(f"{self.names[v]}={self.states[v][code]!r}" for v, code in pairs)
+
+
+class Model:
+    """An immutable distribution over named variables."""
+
+    domain: Variables
+
+    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} models are immutable: build a new one.")
+
+    __delattr__ = __setattr__
+
+    def __len__(self) -> int:
+        return len(self.domain)
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The variables' names, in the order of the last axis of every draw."""
+        return self.domain.names
+
+    def states(self, variable: str) -> tuple[State, ...]:
+        """A variable's states, or none if it is continuous. A state's position is its code."""
+        return self.domain.states[self.domain.index(variable)]
 
 
 def meaning(state: object) -> Hashable:

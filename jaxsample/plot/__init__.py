@@ -1,6 +1,6 @@
 """Pictures of draws, answers and networks. Each takes `ax=` or makes its own, and returns it."""
 
-from jaxsample.core.extras import import_extra
+from jaxsample.core.imports import import_extra
 
 import_extra("matplotlib", "plot")
 

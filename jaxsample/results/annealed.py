@@ -1,20 +1,20 @@
 """What annealing found."""
 
+from __future__ import annotations
+
 import dataclasses
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float64, UInt
 
 from jaxsample.core.display import counted
+from jaxsample.core.imports import pd
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.network import Network
 from jaxsample.models.variables import State
 from jaxsample.results.frames import columns_frame
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Annealed:
         domain, codes = self.model.domain, self.values[self.log_weights.argmax()].tolist()
         return dict(zip(domain.names, map(tuple.__getitem__, domain.states, codes), strict=True))
 
-    def to_pandas(self) -> "pd.DataFrame":
+    def to_pandas(self) -> pd.DataFrame:
         """A row for each chain, with its `log_weight`."""
         columns: Any = self.values.T
         return columns_frame(self.model.domain, columns, log_weight=self.log_weights)

@@ -6,20 +6,18 @@ import functools
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxsample.core.display import Bar, html_table, listed, printable, shortened
 from jaxsample.core.errors import ArgumentError
+from jaxsample.core.imports import pd
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
 from jaxsample.results.columns import conditions
 from jaxsample.results.estimate import Basis, Estimate, Verdict, warn_unless
 from jaxsample.results.posterior import Event, Posterior
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_SHOWN = 12
 _SMALLEST_DECIMAL = 1e-5

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 import numpy as np
+import scipy
 from jaxtyping import Float64
 
 from jaxsample.results.estimate import Verdict, student_quantile
@@ -32,8 +33,6 @@ class Averages:
 
 def _fault(halves: np.ndarray) -> str | None:
     """In chains that mix, the halves' mean and half their difference have the same spread."""
-    from scipy.special import fdtri  # slow to import
-
     count, risk = halves.shape[-1], _RISK / max(1, halves[0, ..., 0].size)
     if not np.isfinite(halves).all():
         return "The observable is not always finite."
@@ -44,6 +43,8 @@ def _fault(halves: np.ndarray) -> str | None:
     noise = variance_between(changes) + rounding
     if (changes.mean(axis=-1) ** 2 > noise * student_quantile(risk, count) ** 2).any():
         return "The observable is still drifting. Raise burn_in."
-    if (variance_between(means) > noise * fdtri(count - 1, count - 1, 1 - risk)).any():
+    if (
+        variance_between(means) > noise * scipy.special.fdtri(count - 1, count - 1, 1 - risk)
+    ).any():
         return "The chains disagree on the observable. Run longer ones."
     return None

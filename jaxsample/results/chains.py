@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Shaped, UInt, UInt8
 
+from jaxsample.core.imports import pd
 from jaxsample.models.variables import Variables
 from jaxsample.results.estimate import Basis, Estimate, Verdict, with_unseen
 from jaxsample.results.estimators import Estimator
 from jaxsample.results.mixing import Mixing, Status, SweepTraits, variance_between
 from jaxsample.runtime.workers import spans
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _VALUES_PER_COUNT = 2**21
 _FEWEST_DRAWS_FOR_ESS = 4
@@ -72,8 +70,6 @@ class DiscreteChains(Correlated):
         return self._mixing.unseen_share * (self._codes[..., 0].size / count)
 
     def diagnostics(self, variables: str | Iterable[str] | None) -> pd.DataFrame:
-        import pandas as pd
-
         names = self._domain.names
         indices = self._domain.indices(names if variables is None else variables)
         index = pd.Index([names[variable] for variable in indices], name="variable")

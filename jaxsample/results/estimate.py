@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy
 
 from jaxsample.core.checks import require_between
 from jaxsample.core.errors import ArgumentError, UnreliableWarning
@@ -91,9 +92,7 @@ def normal_quantile(risk: float) -> float:
 
 def student_quantile(risk: float, num_means: int) -> float:
     """The same for Student's t, where an error comes from the spread of `num_means` means."""
-    from scipy.special import stdtrit  # slow to import, and exact answers need none
-
-    return -float(stdtrit(num_means - 1, risk / 2))
+    return -float(scipy.special.stdtrit(num_means - 1, risk / 2))
 
 
 def tail_levels(confidence: float) -> np.ndarray:

@@ -11,6 +11,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 
 from jaxsample.core.errors import ArgumentError, BudgetError
@@ -189,7 +190,7 @@ class _InBlocks(Estimator):
         shares = np.bincount(blocks, weights)
         hits = _sums_by_pair(weights, cells, blocks, (num_cells, len(shares)))
         value = np.minimum(np.bincount(cells, weights, num_cells), 1)
-        # The sum over blocks of (hits - value * share)^2, expanded to keep it sparse.
+        # The sum over blocks of (hits - value * share)^2, expanded to keep it scipy.sparse.
         squares = (hits**2).sum(axis=1) - 2 * value * (hits @ shares) + value**2 * (shares @ shares)
         return value, correction * squares
 
@@ -253,6 +254,4 @@ def _sums_by_pair(
     """A matrix of sums: dense, which is quicker, unless nearly all of it would be empty."""
     if math.prod(shape) <= 4 * len(weights):
         return np.bincount(rows * shape[1] + columns, weights, math.prod(shape)).reshape(shape)
-    from scipy import sparse
-
-    return sparse.csc_array((weights, (rows, columns)), shape)
+    return scipy.sparse.csc_array((weights, (rows, columns)), shape)

@@ -6,18 +6,16 @@ import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 
 from jaxsample.core.display import first_of, html_table, printable, shortened
+from jaxsample.core.imports import pd
 from jaxsample.models.variables import State, Variables
 from jaxsample.results import frames
 from jaxsample.results.estimate import Basis
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _MOST_SHOWN = 12
 

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import gzip
 import itertools
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,16 +17,13 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.files import PathLike, atomic_write, format_suffix
+from jaxsample.core.files import PathLike, created, format_suffix, is_parquet
+from jaxsample.core.imports import pd
 from jaxsample.models.variables import State, Variables
 from jaxsample.results import frames
 from jaxsample.runtime.workers import in_threads, spans
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _DELIMITERS = {".csv": ",", ".txt": ",", "": ",", ".tsv": "\t"}
-_PARQUET = (".parquet", ".pq")
 _FORMULA = r"^(?:[=@\t\r]|[+-].)"
 _NUMBER = r"^[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?$"
 _CELLS_PER_BATCH = 2**20
@@ -38,9 +34,12 @@ _ROWS_PER_PHRASE = 64
 """A phrase costs about as much to build as to copy so many times."""
 
 
-def check_table_path(path: PathLike | None) -> None:
-    """Refuse a name of no known format, before any work is spent on its contents."""
-    _suffix(path)
+def delimiter_of(path: PathLike | None) -> str | None:
+    """None for Parquet. Call it early, to refuse an unknown format before any work is spent."""
+    suffix = "" if path is None else format_suffix(path)
+    if not (suffix in _DELIMITERS or (path and is_parquet(path))):
+        raise ArgumentError(f"Cannot tell the format of {path}: use .csv, .tsv or .parquet.")
+    return _DELIMITERS.get(suffix)
 
 
 def write_table(frame: pd.DataFrame, path: PathLike | None) -> None:
@@ -53,7 +52,7 @@ def write_table(frame: pd.DataFrame, path: PathLike | None) -> None:
 
 def write_pieces(pieces: Iterable[pd.DataFrame], path: PathLike | None) -> None:
     """The same for a table that comes in pieces, at least one, with the same columns."""
-    delimiter = _DELIMITERS.get(_suffix(path))
+    delimiter = delimiter_of(path)
 
     def converted(frame: pd.DataFrame) -> pa.Table:
         columns = [_column(column, as_text=bool(delimiter)) for _, column in frame.items()]
@@ -70,7 +69,7 @@ def write_pieces(pieces: Iterable[pd.DataFrame], path: PathLike | None) -> None:
 
 def write_draws(domain: Variables, chunks: Iterable[np.ndarray], path: PathLike | None) -> None:
     """Write chunks of state codes, a row for each draw, as `write_table` would their names."""
-    delimiter, chunks = _DELIMITERS.get(_suffix(path)), iter(chunks)
+    delimiter, chunks = delimiter_of(path), iter(chunks)
     with _opened(path) as file:
         if not delimiter:
             _write_row_groups(domain, chunks, file)
@@ -82,25 +81,14 @@ def write_draws(domain: Variables, chunks: Iterable[np.ndarray], path: PathLike 
             file.writelines(phrases.lines(values))
 
 
-def _suffix(path: PathLike | None) -> str:
-    suffix = "" if path is None else format_suffix(path)
-    if suffix not in (*_DELIMITERS, *_PARQUET):
-        raise ArgumentError(f"Cannot tell the format of {path}: use .csv, .tsv or .parquet.")
-    return suffix
-
-
 @contextlib.contextmanager
-def _opened(path: PathLike | None) -> Iterator[IO[bytes] | gzip.GzipFile]:
+def _opened(path: PathLike | None) -> Iterator[IO[bytes]]:
     if path is None:
         sys.stdout.flush()
         yield sys.stdout.buffer
         sys.stdout.buffer.flush()
-        return
-    with atomic_write(path) as file:
-        if str(path).lower().endswith(".gz"):
-            with gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as packed:
-                yield packed
-        else:
+    else:
+        with created(path) as file:
             yield file
 
 

@@ -1,20 +1,19 @@
-"""Results as pandas objects. pandas is slow to import, so it is loaded when first needed."""
+"""Results as pandas objects."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from jaxsample.core.checks import require_memory
+from jaxsample.core.display import claimed
+from jaxsample.core.imports import pd
 from jaxsample.models.variables import State, Variables
 from jaxsample.results.columns import Columns
 from jaxsample.runtime.workers import in_threads, spans
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Result = TypeVar("Result")
 
@@ -22,8 +21,6 @@ _BYTES_PER_COPY = 2**23
 
 
 def state_index(states: Sequence[State], name: str | None = None) -> pd.Index:
-    import pandas as pd
-
     mixed = len(set(map(type, states))) > 1  # pandas would turn 1 into 1.0
     return pd.Index(states, dtype=object if mixed else None, name=name)
 
@@ -37,8 +34,6 @@ def columns_frame(
     domain: Variables, columns: Columns, index: Any = None, **extra: Any
 ) -> pd.DataFrame:
     """A frame that owns its data, so that writing to it leaves the draws alone."""
-    import pandas as pd
-
     size, dtype = columns[0].nbytes, code_dtype(domain)
     require_memory(size * len(domain), "The data frame", "Use draws.values, or fewer draws.")
 
@@ -58,15 +53,14 @@ def columns_frame(
         else x
         for name, x, kind in cells
     }
-    named |= {unused_name(name, domain): column for name, column in extra.items()}
+    taken = set(domain.names)
+    named |= {claimed(name, taken): column for name, column in extra.items()}
     # Codes are copies already. pandas copies the numbers, as it gathers them in one block.
     return pd.DataFrame(named, index=index, copy=not domain.sizes.all())
 
 
 def chain_index(domain: Variables, shape: tuple[int, ...]) -> pd.MultiIndex:
-    import pandas as pd
-
-    names = [unused_name(name, domain) for name in ("chain", "draw")]
+    names = [claimed(name, set(domain.names)) for name in ("chain", "draw")]
     return pd.MultiIndex.from_product(list(map(range, shape)), names=names)
 
 
@@ -81,8 +75,6 @@ def by_variable(domain: Variables, function: Callable[[Sequence[State]], Result]
 def joint_frame(
     domain: Variables, variables: Sequence[int], probability: np.ndarray, stderr: np.ndarray
 ) -> pd.DataFrame:
-    import pandas as pd
-
     axes = [state_index(domain.states[v], domain.names[v]) for v in variables]
     index = axes[0] if len(axes) == 1 else pd.MultiIndex.from_product(axes)
     return pd.DataFrame({"probability": probability, "stderr": stderr}, index=index)
@@ -90,15 +82,6 @@ def joint_frame(
 
 def states_frame(domain: Variables, variables: Sequence[int], **columns: Any) -> pd.DataFrame:
     """Columns with an entry for each state of each variable."""
-    import pandas as pd
-
     names = [domain.names[v] for v in variables for _ in domain.states[v]]
     states = [state for v in variables for state in domain.states[v]]
     return pd.DataFrame({"variable": names, "state": pd.Series(states, dtype=object), **columns})
-
-
-def unused_name(name: str, domain: Variables) -> str:
-    """A name for an extra column beside the variables."""
-    while name in domain.names:
-        name += "_"
-    return name

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxsample.core.checks import require_memory
-from jaxsample.core.extras import import_extra
+from jaxsample.core.display import claimed
+from jaxsample.core.imports import import_extra
 from jaxsample.models.variables import State
 from jaxsample.results.estimate import Verdict
 
@@ -35,7 +36,7 @@ def data_tree(
     require_memory(size, "The data tree", "Name fewer variables, or use fewer draws.")
 
     taken = set(_AXES)
-    names = [_claim(name, taken) for name in columns]
+    names = [claimed(name.replace("/", "_"), taken) for name in columns]  # a / makes a path
     coords: dict[str, np.ndarray] = {}
     arrays: dict[str, tuple[Any, ...]] = {}
     for name, (original, (states, column)) in zip(names, columns.items(), strict=True):
@@ -43,11 +44,11 @@ def data_tree(
         coords |= zip(_AXES, map(np.arange, draws.shape), strict=False)
         axes = []
         if not states:
-            axes = [_claim(f"{name}_dim_{k}", taken) for k in range(draws.ndim - 2)]
+            axes = [claimed(f"{name}_dim_{k}", taken) for k in range(draws.ndim - 2)]
             coords |= zip(axes, map(np.arange, draws.shape[2:]), strict=True)
             draws = draws.astype(np.int8 if draws.dtype == bool else draws.dtype)
         elif indicators:
-            axes = [_claim(f"{name}_state", taken)]
+            axes = [claimed(f"{name}_state", taken)]
             coords[axes[0]] = _labels(states)
             draws = (draws[..., None] == np.arange(len(states), dtype=draws.dtype)).view(np.int8)
         else:
@@ -66,15 +67,6 @@ def _has_old_arviz() -> bool:
         return metadata.version("arviz").startswith("0.")
     except metadata.PackageNotFoundError:
         return False
-
-
-def _claim(name: str, taken: set[str]) -> str:
-    """A name that is no path within the tree, and that no axis or other variable has."""
-    name = name.replace("/", "_")
-    while name in taken:
-        name += "_"
-    taken.add(name)
-    return name
 
 
 def _labels(states: Sequence[State]) -> np.ndarray:

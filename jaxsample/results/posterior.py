@@ -5,19 +5,17 @@ from __future__ import annotations
 import abc
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError
+from jaxsample.core.imports import pd
 from jaxsample.models.evidence import Findings
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
 from jaxsample.results.estimate import Estimate
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Event: TypeAlias = Findings | Callable[[Any], Any]
 

@@ -18,6 +18,7 @@ from jaxsample.core.checks import require_between, require_count, require_memory
 from jaxsample.core.display import counted
 from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.core.files import PathLike
+from jaxsample.core.imports import pd
 from jaxsample.models.variables import State, Variables
 from jaxsample.results import frames
 from jaxsample.results.chains import Correlated, DiscreteChains
@@ -30,7 +31,6 @@ from jaxsample.results.preview import first_draws
 from jaxsample.results.weights import WeightSums, resampled_at
 
 if TYPE_CHECKING:
-    import pandas as pd
     import xarray
 
 Kind = TypeVar("Kind")
@@ -261,11 +261,11 @@ class Samples(Posterior):
 
         The suffix chooses the format. The file appears whole or not at all.
         """
-        from jaxsample.results.export import check_table_path, write_table
+        from jaxsample.results.export import delimiter_of, write_table
 
         if not isinstance(path, str | os.PathLike):
             raise ArgumentError(f"Draws are saved to a path, not to {path!r}.")
-        check_table_path(path)
+        delimiter_of(path)
         frame = self.to_pandas()
         write_table(frame.reset_index() if frame.index.nlevels > 1 else frame, path)
 

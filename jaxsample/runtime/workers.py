@@ -122,7 +122,7 @@ def copy(source: np.ndarray, target: np.ndarray) -> None:
         return
     axis = 0 if len(target) >= count else 1  # cores that share no page do not wait for its fault
     pairs = zip(*(np.array_split(array, count, axis) for array in (target, source)), strict=True)
-    list(in_threads(lambda pair: np.copyto(*pair, casting="unsafe"), pairs))
+    list(in_threads(lambda pair: np.copyto(pair[0], pair[1], "unsafe"), pairs))
 
 
 def spans(start: int, stop: int, size: int) -> Iterator[range]:

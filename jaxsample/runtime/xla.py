@@ -91,7 +91,7 @@ class compiled(Generic[Result]):
         leaves, structure = jax.tree.flatten((args, traced))
         shapes = tuple((getattr(x, "shape", None), getattr(x, "dtype", type(x))) for x in leaves)
         device = current_device()
-        name = self._function, static, structure, shapes, device.platform, is_x64()
+        name: Any = self._function, static, structure, shapes, device.platform, is_x64()
         return cached(name, lambda: _Program(self._jit(device)))
 
     def _jit(self, device: Any) -> Any:

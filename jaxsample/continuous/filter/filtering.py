@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -25,15 +25,13 @@ from jaxsample.continuous.sampling import HYBRID_PROPOSALS, describe, not_a_numb
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_choice, require_count, require_memory
 from jaxsample.core.errors import ArgumentError, BudgetError, JaxsampleError
+from jaxsample.core.imports import pd
 from jaxsample.results.estimate import Estimate, Verdict
 from jaxsample.results.estimators import Weighted
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.xla import compiled
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _FINDINGS_SHOWN = 8
 

@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsample.continuous.network import uniform_root
 from jaxsample.core.errors import ArgumentError
+from jaxsample.core.imports import pd
 from jaxsample.formats.cases import cases_from_frame
 from jaxsample.formats.matching import means_missing
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.variables import Variables
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Observations:
@@ -70,8 +68,6 @@ class Observations:
 
 
 def _as_frame(table: Any) -> pd.DataFrame:
-    import pandas as pd
-
     if isinstance(table, pd.DataFrame):
         return table
     advice = "Observations are a data frame with a row for each step, or {variable: sequence}"
@@ -95,8 +91,6 @@ def _codes(domain: Variables, frame: pd.DataFrame) -> dict[Any, np.ndarray]:
 
 
 def _numbers(column: pd.Series) -> np.ndarray:
-    import pandas as pd
-
     if column.dtype.kind in "iuf":
         numbers = column.to_numpy(np.float64, na_value=np.nan)
         wrong = np.isinf(numbers)

@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import functools
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.core.errors import ArgumentError
+from jaxsample.core.imports import pd
 from jaxsample.models.variables import Variables
 from jaxsample.results import frames
 from jaxsample.results.estimate import Estimate, Verdict, warn_unless
 from jaxsample.results.samples import Samples
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,8 +70,6 @@ class History:
 
         Then come `variable.mean` and `variable.sd`, or `variable=state` for each state.
         """
-        import pandas as pd
-
         warn_unless(self.verdict)
         columns = list(self.info._asdict().items())
         for variable, (name, states) in enumerate(
@@ -106,8 +102,6 @@ class History:
         return np.where(self.observed[:, self._owners], 0, np.sqrt(self.summary.squared_error))
 
     def _of(self, variable: str, features: Any, *, discrete: bool) -> Any:
-        import pandas as pd
-
         index = self.domain.index(variable)
         states, mine = self.domain.states[index], features[:, self._owners == index]
         if discrete != bool(states):

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import scipy
 from scipy import sparse
 
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import FileError
-from jaxsample.core.extras import import_extra
 from jaxsample.core.files import PathLike, format_suffix, opened
+from jaxsample.core.imports import import_extra
 from jaxsample.core.outputs import note_input
 from jaxsample.formats.parsing import naming_errors
 from jaxsample.lda.corpus.documents import Corpus
@@ -46,14 +47,12 @@ def matrix_in(folder: Path, names: list[str]) -> Path | None:
 
 
 def parse_matrix_market(text: str, path: Path) -> Matrix:
-    from scipy.io import mminfo, mmread
-
     # SciPy reads as far as it understands a number, so it would take 1,200 for 1, and among
     # integers 0.5 for 0.
     data = text.lstrip().replace("integer", "real", 1).encode() + b"\n"
     data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     try:
-        *shape, num_entries, layout, _, _ = mminfo(io.BytesIO(data))
+        *shape, num_entries, layout, _, _ = scipy.io.mminfo(io.BytesIO(data))
         require_count(f"A side of the matrix in {path}", max(shape), most=MAX_DOCUMENTS)
         if layout == "coordinate" and num_entries > len(data):
             raise ValueError(f"it is too short for its {num_entries:,} entries")
@@ -62,7 +61,7 @@ def parse_matrix_market(text: str, path: Path) -> Matrix:
                 f"its entries hold {stray.decode()[0]!r}, which is no part of a number"
             )
         require_memory(32 * num_entries, f"The matrix in {path}", "Use fewer documents.")
-        entries = sparse.coo_array(mmread(io.BytesIO(data), spmatrix=False))
+        entries = sparse.coo_array(scipy.io.mmread(io.BytesIO(data), spmatrix=False))
     except (ValueError, OverflowError) as error:
         raise FileError(f"Cannot read {path} as Matrix Market: {error}") from None
     return Matrix(entries, "documents" if format_suffix(path) == ".mm" else None)  # gensim's

@@ -12,9 +12,10 @@ import pandas as pd
 import pyarrow as pa
 
 from jaxsample.core.errors import FileError, unknown_name
+from jaxsample.core.files import is_parquet
 from jaxsample.formats.delimited import read_delimited
 from jaxsample.formats.matching import means_missing
-from jaxsample.formats.tables import concatenated, is_parquet, read_parquet, with_states
+from jaxsample.formats.tables import concatenated, read_parquet, with_states
 from jaxsample.lda.corpus.labels import made_unique
 from jaxsample.lda.corpus.text_files import Texts
 

@@ -16,7 +16,7 @@ from scipy import sparse
 
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.extras import import_extra
+from jaxsample.core.imports import import_extra
 from jaxsample.lda.corpus.matrices import is_filled, with_columns
 from jaxsample.lda.corpus.tokens import count_tokens, is_blank
 from jaxsample.runtime.workers import in_threads

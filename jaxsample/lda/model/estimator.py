@@ -6,7 +6,7 @@ import numpy as np
 from jaxtyping import Float64
 
 from jaxsample.core.checks import require_count
-from jaxsample.core.extras import import_extra
+from jaxsample.core.imports import import_extra
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.training.fitting import fit
 

@@ -10,7 +10,7 @@ import pandas as pd
 from jaxsample.core.checks import require_count
 from jaxsample.core.display import shortened
 from jaxsample.core.errors import ArgumentError, TooLargeError
-from jaxsample.core.extras import import_extra
+from jaxsample.core.imports import import_extra
 from jaxsample.lda.training.state import Settings
 
 if TYPE_CHECKING:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, overload
 
 import numpy as np
 
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError
+from jaxsample.core.imports import pd
 from jaxsample.formats.cases import beside
 from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.learning.cases.outcomes import Outcomes
@@ -25,9 +26,6 @@ from jaxsample.networks.request import Request
 from jaxsample.results import frames
 from jaxsample.results.estimate import Basis
 from jaxsample.results.explanation import Explanation, explanations_frame
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @overload

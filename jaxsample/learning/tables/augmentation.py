@@ -11,7 +11,6 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsample.core import dirichlet
-from jaxsample.core.bits import Purpose, derive
 from jaxsample.learning.tables.completions import Completions
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.networks.elimination.buckets import normalise
@@ -19,11 +18,6 @@ from jaxsample.networks.elimination.buckets import normalise
 ByChain = Float[np.ndarray, "chain entry"]
 
 _TINY = np.finfo(np.float64).smallest_subnormal
-
-
-def generator(key: np.ndarray, purpose: Purpose, number: int = 0) -> np.random.RandomState:
-    """NumPy promises the streams of these two classes across versions, but not `Generator`'s."""
-    return np.random.RandomState(np.random.PCG64(np.array(derive(key, purpose, np.uint32(number)))))
 
 
 def draw_log_tables(

@@ -5,8 +5,8 @@ import functools
 import numpy as np
 from jaxtyping import Float
 
-from jaxsample.core.bits import Purpose
-from jaxsample.learning.tables.augmentation import draw_counts, draw_log_tables, generator
+from jaxsample.core.bits import Purpose, host_generator
+from jaxsample.learning.tables.augmentation import draw_counts, draw_log_tables
 from jaxsample.learning.tables.completions import Completions
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.learning.tables.relabelling import LabelSwitch
@@ -43,7 +43,7 @@ class Augmenter:
         self.work = count * links + len(groups) * len(plan.stages) * _LINKS_PER_STAGE
         """For one sweep of all the chains."""
         self._groups = [
-            (slice(group.start, group.stop), generator(key, Purpose.SWEEP, group.start))
+            (slice(group.start, group.stop), host_generator(key, Purpose.SWEEP, group.start))
             for group in groups
         ]
         # The start is the families seen whole, and a count more so that no table begins extreme.

@@ -23,23 +23,25 @@ that meet a bucket with the same cells share its choices, so the graph grows at 
 the cases, and not at all with duplicates. Entries and then choices are numbered as *nodes*.
 """
 
+from __future__ import annotations
+
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Float, Int
 
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError
+from jaxsample.core.imports import pd
 from jaxsample.learning.tables.parameters import Parameters
+from jaxsample.models.factors import spans_of
 from jaxsample.networks.elimination.eliminator import CHEAP_ENTRIES
 from jaxsample.networks.elimination.ordering import find_order
 from jaxsample.networks.elimination.partition import partition
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _BYTES_PER_LINK = 48
 _MOST_LINKS = 2**31 - 2**27  # so that nodes can be numbered in 32 bits
@@ -51,9 +53,9 @@ class Stage(NamedTuple):
     choices: slice
     options: slice
     """Those of every choice's first state, then those of its second, and so on."""
-    factors: "csr_array"
+    factors: scipy.sparse.csr_array
     """For each option, the nodes that it is a product of."""
-    uses: "csr_array"
+    uses: scipy.sparse.csr_array
     """For each choice, the options that it is a factor of."""
 
 
@@ -63,7 +65,7 @@ class Completions(NamedTuple):
     roots: Float[np.ndarray, " node"]
     """The likelihood of the cases is the product of the nodes, each to this power."""
     stages: list[Stage]
-    entry_uses: "csr_array"
+    entry_uses: scipy.sparse.csr_array
     """For each table entry, the options that it is a factor of."""
 
     @property
@@ -205,7 +207,7 @@ class _Builder:
 
         for holders, first_nodes, steps in views:
             spans = lengths[holders]
-            places = np.arange(spans.sum()) - (np.cumsum(spans) - spans).repeat(spans)
+            places = spans_of(0 * spans, spans)
             nodes = first_nodes.repeat(spans)
             for other in steps.keys() - {variable}:
                 digits = places // strides[holders, scope.index(other)].repeat(spans)
@@ -253,25 +255,23 @@ def _join(terms: Sequence[_Term], num_cases: int) -> tuple[np.ndarray, np.ndarra
     return cases, patterns, list(map(view, terms))
 
 
-def _factors(links: Sequence[_Links], choices: slice, num_states: int) -> tuple[slice, "csr_array"]:
-    from scipy.sparse import csr_array
-
+def _factors(
+    links: Sequence[_Links], choices: slice, num_states: int
+) -> tuple[slice, scipy.sparse.csr_array]:
     owners, nodes = (np.concatenate(part, axis=-1) for part in zip(*links, strict=True))
     order, counts = np.argsort(owners, kind="stable"), np.bincount(owners - choices.start)
     ends = np.cumsum(np.append(0, np.tile(counts, num_states)), dtype=np.int32)
-    return choices, csr_array((np.ones(nodes.size), nodes.take(order, axis=1).ravel(), ends))
+    entries = np.ones(nodes.size), nodes.take(order, axis=1).ravel(), ends
+    return choices, scipy.sparse.csr_array(entries)
 
 
 def _connect(
-    roots: np.ndarray, layers: Sequence[tuple[slice, "csr_array"]], num_entries: int
+    roots: np.ndarray, layers: Sequence[tuple[slice, scipy.sparse.csr_array]], num_entries: int
 ) -> Completions:
-    from scipy.sparse import csr_array, vstack
-
-    layers = [
-        (choices, csr_array((f.data, f.indices, f.indptr), shape=(f.shape[0], len(roots))))
-        for choices, f in layers
-    ]
-    uses = vstack([csr_array((0, len(roots))), *(factors for _, factors in layers)]).T.tocsr()
+    for _, factors in layers:
+        factors.resize(factors.shape[0], len(roots))
+    none = scipy.sparse.csr_array((0, len(roots)))
+    uses = scipy.sparse.vstack([none, *(factors for _, factors in layers)]).T.tocsr()
     ends = [0, *itertools.accumulate(factors.shape[0] for _, factors in layers)]
     stages = [
         Stage(choices, slice(*options), factors, uses[choices])
@@ -286,7 +286,5 @@ def _strides(shapes: Int[np.ndarray, "*batch axis"]) -> Int[np.ndarray, "*batch 
 
 def _number(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Number the distinct keys. pandas hashes them, several times faster than NumPy's sort."""
-    import pandas as pd
-
     numbers, distinct = pd.factorize(keys)
     return numbers, np.asarray(distinct)

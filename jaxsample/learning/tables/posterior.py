@@ -8,14 +8,15 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+import scipy
 from jaxtyping import Float
 
-from jaxsample.core.bits import Purpose
+from jaxsample.core.bits import Purpose, host_generator
 from jaxsample.core.checks import require_memory
 from jaxsample.core.display import Bar, counted, first_of, html_table, shortened
 from jaxsample.core.errors import TooLargeError, UnreliableAnswerError
 from jaxsample.learning.cases.elimination import CaseEliminator
-from jaxsample.learning.tables.augmentation import draw_log_tables, generator
+from jaxsample.learning.tables.augmentation import draw_log_tables
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.learning.tables.prediction import Prediction
 from jaxsample.models.bayes import BayesNet
@@ -226,12 +227,12 @@ class LearnedTables:
         levels = tail_levels(confidence)
         if self.num_sweeps:
             return np.quantile(self._draws[..., span], levels, axis=(0, 1))
-        from scipy.special import betaincinv
-
         own = self._weights[0, 0]
         own, others = own[span], (self._parameters.by_row(np.add, own) - own)[span]
         free = (own > 0) & (others > 0)
-        return np.where(free, betaincinv(own, others, levels[:, None]), self._mean[span])
+        return np.where(
+            free, scipy.special.betaincinv(own, others, levels[:, None]), self._mean[span]
+        )
 
     @functools.cached_property
     def _mean(self) -> Float[np.ndarray, " entry"]:
@@ -240,7 +241,7 @@ class LearnedTables:
     @functools.cached_property
     def _draws(self) -> Float[np.ndarray, "chain draw entry"]:
         require_room(self._parameters, math.prod(self._shape))
-        rng = generator(self._key, Purpose.RESAMPLE)
+        rng = host_generator(self._key, Purpose.RESAMPLE)
         draws = np.empty((*self._shape, len(self._parameters)))
         for chain, weights in zip(draws, np.broadcast_to(self._weights, draws.shape), strict=True):
             np.exp(draw_log_tables(rng, self._parameters, weights), out=chain)

@@ -11,6 +11,7 @@ weight, which data augmentation never leaves. `LabelSwitch` moves between them.
 from collections.abc import Iterable
 
 import numpy as np
+import scipy
 from jaxtyping import Float
 
 from jaxsample.learning.tables.augmentation import ByChain, log_likelihood
@@ -89,8 +90,6 @@ def relabel(
     parameters: Parameters, counts: Float[np.ndarray, "draw entry"], latent: list[int]
 ) -> None:
     """Permute each draw's states, in place, so that its counts are closest to the last draw's."""
-    from scipy.optimize import linear_sum_assignment
-
     for turn, variable in enumerate(latent):
         mentions, profiles = list(parameters.mentions(variable)), []
         for owner, axis in mentions:
@@ -102,7 +101,9 @@ def relabel(
             )
         roots = np.sqrt(np.concatenate(profiles, axis=-1))  # for the Hellinger distance
         likenesses = roots[-1] @ roots.transpose(0, 2, 1)
-        orders = np.array([linear_sum_assignment(each, maximize=True)[1] for each in likenesses])
+        orders = np.array(
+            [scipy.optimize.linear_sum_assignment(each, maximize=True)[1] for each in likenesses]
+        )
         for owner, axis in mentions:
             table = parameters.table(counts, owner)
             along_axis = spread(orders, [0, table.ndim + axis], table.ndim)

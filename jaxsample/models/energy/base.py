@@ -3,7 +3,7 @@
 import abc
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, NoReturn, Self
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -17,7 +17,7 @@ from jaxsample.models.codes import is_traced, refuse_tracers, weigh
 from jaxsample.models.factors import as_floats, as_indices
 from jaxsample.models.markov import MarkovNet
 from jaxsample.models.network import require_variables
-from jaxsample.models.variables import State, Variables
+from jaxsample.models.variables import Model, State, Variables
 
 
 @jax.tree_util.register_static
@@ -61,7 +61,7 @@ class Structure:
         return np.bincount(members, minlength=len(self.sizes))
 
 
-class EnergyModel(abc.ABC):
+class EnergyModel(Model, abc.ABC):
     """P(x) = exp(log_weight(x)) / Z. It is immutable, and `jit`, `vmap`, `grad` and optax take it.
 
     Its variables are named "0", "1" and so on.
@@ -86,11 +86,6 @@ class EnergyModel(abc.ABC):
         vars(self).update(zip(self._PARAMETERS, parameters, strict=True), structure=structure)
         return self
 
-    def __setattr__(self, name: str, value: Any = None) -> NoReturn:
-        raise AttributeError(f"{type(self).__name__} models are immutable: build a new one.")
-
-    __delattr__ = __setattr__
-
     def __len__(self) -> int:
         return len(self.structure.sizes)
 
@@ -99,20 +94,11 @@ class EnergyModel(abc.ABC):
         return f"<{type(self).__name__} of {counted(len(self), 'variable')} and {count}>"
 
     @functools.cached_property
-    def domain(self) -> Variables:
+    def domain(self) -> Variables:  # type: ignore[override]
         if self.structure.domain is not None:
             return self.structure.domain
         states = None if self._STATES is None else [self._STATES] * len(self)
         return Variables.of_sizes(self.structure.sizes, map(str, range(len(self))), states)
-
-    @property
-    def variables(self) -> tuple[str, ...]:
-        """The variables' names, in the order of the last axis of every draw."""
-        return self.domain.names
-
-    def states(self, variable: str) -> tuple[State, ...]:
-        """A variable's states. A state's position here is its code in a draw."""
-        return self.domain.states[self.domain.index(variable)]
 
     def log_weight(self, codes: Any) -> Any:
         """Minus the energy of the joint states on the last axis of `codes`.

@@ -15,12 +15,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import rustworkx
+import scipy
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Int, Int32
 
 from jaxsample.core.indexing import at, put, repeat
 from jaxsample.models.energy.base import Structure
+from jaxsample.models.factors import spans_of
 from jaxsample.networks.sweep.lookups import static
 from jaxsample.runtime.cache import cached
 from jaxsample.runtime.tiling import Tiling
@@ -56,15 +58,14 @@ def sweep_order(structure: Structure) -> Order:
 
 def _colours(structure: Structure) -> Int[np.ndarray, " variable"]:
     """Two colours if the graph is bipartite, and otherwise the greedy ones."""
-    from scipy.sparse import coo_array, csgraph
-
     count = len(structure.sizes)
     pairs = [s[:, np.transpose(np.triu_indices(s.shape[1], 1))] for s in structure.scopes]
     first, second = np.concatenate([part.reshape(-1, 2) for part in pairs]).T
     # Join each variable to a copy of each neighbour. Only an odd cycle leads to its own copy.
     ends = np.append(first, second), np.append(second, first) + count
-    cover = coo_array((np.ones(len(ends[0]), bool), ends), shape=(2 * count, 2 * count))
-    sides, copies = csgraph.connected_components(cover, directed=False)[1].reshape(2, count)
+    cover = scipy.sparse.coo_array((np.ones(len(ends[0]), bool), ends), shape=(2 * count,) * 2)
+    _, components = scipy.sparse.csgraph.connected_components(cover, directed=False)
+    sides, copies = components.reshape(2, count)
     if (sides != copies).all():
         return sides > copies
     graph: rustworkx.PyGraph = rustworkx.PyGraph()
@@ -187,7 +188,7 @@ def _runs(keys: np.ndarray) -> Int[np.ndarray, "run 2"]:
 def _steps(groups: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
     """Where steps of that width begin and end, if none spans two groups."""
     counts = -(-np.diff(groups)[:, 0] // width)
-    ranks = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    ranks = spans_of(0 * counts, counts)
     begins, ends = np.repeat(groups, counts, axis=0).T
     return begins + ranks * width, np.minimum(begins + (ranks + 1) * width, ends)
 
