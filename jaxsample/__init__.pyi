@@ -36,9 +36,9 @@ from .formats import save as save
 from .formats import save_evidence as save_evidence
 from .formats import to_pgmpy as to_pgmpy
 from .formats import to_pyagrum as to_pyagrum
-from .learning.cases.answers import CaseAnswers as CaseAnswers
 from .learning.cases.impute import impute as impute
 from .learning.cases.most_probable import most_probable as most_probable
+from .learning.cases.query import CaseAnswers as CaseAnswers
 from .learning.cases.query import query_cases as query_cases
 from .learning.predict import predict as predict
 from .learning.structure.learn import learn_structure as learn_structure
@@ -72,14 +72,14 @@ from .networks.kernel_plans import plan_rejection as plan_rejection
 from .networks.query import query as query
 from .networks.sample import sample as sample
 from .networks.sample import stream as stream
-from .results.annealed import Annealed as Annealed
 from .results.answer import Answer as Answer
-from .results.averages import Averages as Averages
-from .results.bounds import chernoff_size as chernoff_size
-from .results.bounds import hoeffding_size as hoeffding_size
 from .results.estimate import Estimate as Estimate
 from .results.estimate import Verdict as Verdict
+from .results.estimate import chernoff_size as chernoff_size
+from .results.estimate import hoeffding_size as hoeffding_size
+from .results.explanation import Annealed as Annealed
 from .results.explanation import Explanation as Explanation
+from .results.mixing import Averages as Averages
 from .results.samples import Samples as Samples
 
 __version__: str

@@ -59,10 +59,8 @@ def fit(
     saving: Saving,
 ) -> None:
     """Fit a topic model, and print its topics."""
-    options = (
-        sampling.arguments() | given(saving)
+    options = sampling.arguments() | given(saving)
     options |= {"num_chains": chains, "stop_after": stop_after}
-    )
     typer.echo(documents := js.lda.read_corpus(corpus, **words.arguments()), err=True)
     _finish(js.lda.fit(key_from_seed(seed), documents, num_topics, sweeps, **options), output)
 

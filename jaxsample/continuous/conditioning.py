@@ -18,8 +18,8 @@ from jaxsample.continuous.densities import log_table
 from jaxsample.continuous.network import HybridNet
 from jaxsample.continuous.nodes import Conditional, Functions
 from jaxsample.core.errors import TooLargeError
+from jaxsample.models.evidence import Likelihood
 from jaxsample.models.factors import Table, log, spread, stack_tables
-from jaxsample.models.findings import Likelihood
 from jaxsample.networks.elimination.eliminator import BYTES_TO_DRAW, Eliminator
 from jaxsample.networks.problem import FREE, Problem
 from jaxsample.results.estimate import Estimate

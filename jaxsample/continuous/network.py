@@ -19,8 +19,16 @@ from jaxsample.continuous.nodes import (
 )
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.models.bayes import BayesNet, Node
-from jaxsample.models.evidence import Evidence, Findings, is_labelled, parse_evidence
-from jaxsample.models.findings import Finding, Likelihood, continuous_finding, require_number
+from jaxsample.models.evidence import (
+    Evidence,
+    Finding,
+    Findings,
+    Likelihood,
+    continuous_finding,
+    is_labelled,
+    parse_evidence,
+    require_number,
+)
 from jaxsample.models.graphs import topological_depths
 from jaxsample.models.network import names_in_order
 from jaxsample.models.variables import Model, State, Variables

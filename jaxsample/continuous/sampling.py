@@ -6,21 +6,24 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar, cast
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
 from jax.sharding import Mesh
+from jaxtyping import Float64
 
 from jaxsample.continuous.conditioning import Conditioned, ExactSums, condition
+from jaxsample.continuous.kernel import sample
 from jaxsample.continuous.network import HybridNet
 from jaxsample.continuous.nodes import Functions
 from jaxsample.continuous.plan import HybridPlan, lay_out
-from jaxsample.continuous.running import HybridRunner
 from jaxsample.continuous.unreached import guarded
 from jaxsample.core.bits import Purpose, host_generator, host_key
 from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError, BudgetError, ModelError
-from jaxsample.models.evidence import Findings
+from jaxsample.models.evidence import Findings, Likelihood
 from jaxsample.models.factors import log
-from jaxsample.models.findings import Likelihood
 from jaxsample.networks import arguments
 from jaxsample.networks.independent import samplers
 from jaxsample.results.estimators import Weighted
@@ -28,13 +31,21 @@ from jaxsample.results.mixing import some_names
 from jaxsample.results.samples import Samples
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.cache import cached_plan
-from jaxsample.runtime.devices import using
+from jaxsample.runtime.chunks import Chunks
+from jaxsample.runtime.devices import AXIS, using
+from jaxsample.runtime.shards import WHOLE, fetch, on_each_device, place, split
+from jaxsample.runtime.tiling import current_tiling
+from jaxsample.runtime.xla import as_one_kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 HYBRID_PROPOSALS = ("auto", "prior")
 _FAIR_SHARE = 0.01
 """Draws from the prior that are worth so much of their number are not made again."""
+_FEWEST_VALUES = 2**17
+"""A chunk is one tile, which for a small model is made long enough to be worth a call."""
+_MOST_VALUES = 2**24
+"""A value takes eight bytes here, and even the shortest run fetches a whole chunk."""
 
 
 def _also_for_hybrids(for_tables: F) -> Callable[[Callable[..., Any]], F]:
@@ -115,9 +126,7 @@ def _weighted(
     fixed, ranged = sorted(seen - absorbed), sorted(likelihoods.keys() - absorbed)
     is_exact = not (fixed or ranged)
     lift = lift and not is_exact
-    runner = (
-        HybridRunner(lay_out(given.nodes, len(net), lift=lift)) if given else _runner(net, lift)
-    )
+    runner = _Runner(lay_out(given.nodes, len(net), lift=lift)) if given else _runner(net, lift)
     observed = np.where(np.isin(np.arange(len(net)), fixed), observed, np.nan)
     values, densities = _draw(key, net, runner, count, observed)
     values.flags.writeable = False  # before a user's predicate sees them
@@ -177,13 +186,57 @@ def _require_draws(net: HybridNet, num_draws: Any, least: int) -> int:
     return arguments.require_room(len(net), 8, num_draws, "Ask for fewer.", least=least)
 
 
+class _Runner:
+    """A plan on the current mesh. Each device makes its own stretch of a chunk."""
+
+    def __init__(self, plan: HybridPlan) -> None:
+        self._lanes = current_tiling().num_lanes(plan.num_rows)
+        while 2 * self._lanes * (plan.num_rows + 1) <= _FEWEST_VALUES:
+            self._lanes *= 2
+        while self._lanes > 1 and self._lanes * plan.num_rows > _MOST_VALUES:
+            self._lanes //= 2
+        self._chunks = Chunks(self._lanes)
+        with jax.enable_x64():
+            self._plan = place(self._chunks.mesh, plan)
+
+    def draw(
+        self, key: np.ndarray, count: int, observed: np.ndarray | None
+    ) -> tuple[Float64[np.ndarray, "variable draw"], Float64[np.ndarray, " draw"]]:
+        """The first `count` draws, and their log weights."""
+        mesh = self._chunks.mesh
+        outputs = np.empty((self._plan.num_variables, count)), np.empty(count)
+
+        def fill(where: slice) -> None:
+            with jax.enable_x64():  # the setting is local to a thread
+                inputs = key, self._plan, np.uint32(where.start), observed
+                chunk = fetch(mesh, _draw_chunk(mesh, *inputs, lanes=self._lanes))
+            for output, part in zip(outputs, chunk, strict=True):
+                output[..., where] = part[..., : where.stop - where.start]
+
+        self._chunks.fill(fill, outputs)
+        return outputs
+
+
+@on_each_device((WHOLE,) * 4, (split(1), split(0)))
+def _draw_chunk(
+    key: Array, plan: HybridPlan, start: Array, observed: Array | None, *, lanes: int
+) -> tuple[Array, Array]:
+    def by_variable(first: Array) -> tuple[Array, Array]:
+        drawn = sample(key, plan, first + jnp.arange(lanes, dtype=jnp.uint32), observed)
+        return drawn.values.T, drawn.log_weights
+
+    # A user's function may sort or scatter, which one native routine cannot.
+    kernel = by_variable if plan.is_custom else as_one_kernel(by_variable)
+    return kernel(start + lax.axis_index(AXIS).astype(jnp.uint32) * lanes)
+
+
 @cached_plan
-def _runner(net: HybridNet, lift: bool) -> HybridRunner:
-    return HybridRunner(lay_out(net.conditionals, len(net), lift=lift))
+def _runner(net: HybridNet, lift: bool) -> _Runner:
+    return _Runner(lay_out(net.conditionals, len(net), lift=lift))
 
 
 def _draw(
-    key: np.ndarray, net: HybridNet, runner: HybridRunner, count: int, observed: np.ndarray | None
+    key: np.ndarray, net: HybridNet, runner: _Runner, count: int, observed: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray]:
     values, logs = runner.draw(key, count, observed)
     if (faulty := np.isnan(logs)).any():

@@ -1,15 +1,24 @@
-"""Checks of arguments, made on the host before any work starts."""
+"""Checks of arguments and of free memory, made on the host before any work starts."""
 
+import contextlib
 import math
 import numbers
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from jaxsample.core.errors import ArgumentError, TooLargeError, unknown_name
-from jaxsample.core.memory import free_memory
+
+_OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+_GROUP_FILES = {
+    "": ("memory.max", "memory.current", "inactive_file"),
+    "memory": ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+}
+"""By controller, for Linux's cgroups 2 and 1: the limit, the use, and what the kernel can drop."""
 
 
 def require_count(name: str, value: Any, *, least: int = 0, most: int | None = None) -> int:
@@ -59,3 +68,20 @@ def require_fit(num_bytes: float, free: float, where: str, what: str, advice: st
             f"{what} would need {num_bytes / 2**30:,.1f} GiB of {where}, "
             f"and {free / 2**30:,.1f} GiB is free. {advice}"
         )
+
+
+def free_memory() -> float:
+    """In bytes. A container or a batch job may allow far less than the machine has."""
+    return min(psutil.virtual_memory().available, min(_room_in_groups(), default=math.inf))
+
+
+def _room_in_groups() -> Iterator[int]:
+    for line in _OWN_GROUPS.read_text().splitlines() if _OWN_GROUPS.exists() else ():
+        _, controller, own = line.split(":", 2)
+        for group in (Path(own), *Path(own).parents) if controller in _GROUP_FILES else ():
+            folder = _GROUPS / controller / group.relative_to("/")
+            limit, used, droppable = _GROUP_FILES[controller]
+            with contextlib.suppress(OSError, ValueError):  # not mounted, or no limit: "max"
+                room = int((folder / limit).read_text()) - int((folder / used).read_text())
+                figures = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                yield max(0, room + int(figures.get(droppable, 0)))

@@ -8,8 +8,7 @@ import pandas as pd
 
 from jaxsample.core.errors import ArgumentError
 from jaxsample.formats.cases import beside
-from jaxsample.learning.cases.answers import CaseAnswers
-from jaxsample.learning.cases.query import query_cases
+from jaxsample.learning.cases.query import CaseAnswers, query_cases
 from jaxsample.learning.cases.table import Cases, CaseTable
 from jaxsample.learning.tables.posterior import LearnedTables
 from jaxsample.networks.arguments import MEMORY_BUDGET

@@ -1,21 +1,25 @@
-"""Run chains of a user's kernel on the chain driver."""
+"""Run a user's kernel of one chain on the chain driver, with each chain in a lane of its own."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
 from jaxsample.core.archive import ArchiveFormat, fingerprint
-from jaxsample.core.bits import NUM_COUNTERS, host_key
+from jaxsample.core.bits import NUM_COUNTERS, Purpose, host_key
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.core.files import PathLike
 from jaxsample.core.tracing import explaining_tracers
-from jaxsample.mcmc import lanes, rounding
+from jaxsample.mcmc import rounding
+from jaxsample.mcmc.blocks import take_step
 from jaxsample.mcmc.chains import Chains
+from jaxsample.mcmc.keys import subkey
 from jaxsample.mcmc.positions import as_arrays, describe
 from jaxsample.mcmc.protocol import (
     Fault,
@@ -23,9 +27,12 @@ from jaxsample.mcmc.protocol import (
     Kernel,
     Position,
     as_kernel,
+    infos_in,
     log_densities_of,
     require_function,
 )
+from jaxsample.mcmc.rounding import Moves
+from jaxsample.runtime import kernel as runtime
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS, Checkpoint
 from jaxsample.runtime.devices import current_device, flat_mesh, using
@@ -50,6 +57,29 @@ _FAULTS = {
     Fault.DENSITY: "The log density of {} is NaN or +inf",
     Fault.ZERO_DENSITY: "The position has probability zero: the log density of {} is -inf",
 }
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class _Plan:
+    """The user's functions. Chains start at `draw_start(key)`, or else at `start`."""
+
+    kernel: Kernel = field(metadata={"static": True})
+    record: Callable[[Position], Any] = field(metadata={"static": True})
+    draw_start: Callable[[Array], Position] | None = field(metadata={"static": True})
+    start: Position
+
+
+class _Lanes(NamedTuple):
+    states: Any
+    """The user's, stacked."""
+    chains: Any
+    num_steps: Any
+
+
+class _Report(NamedTuple):
+    blocks: list[Info]
+    moves: Moves
 
 
 @explaining_tracers()
@@ -85,18 +115,18 @@ def run(
     require_function("record", record := _whole if record is None else record)
 
     draw, fixed = (start, None) if callable(start) else (None, as_arrays(start))
-    plan, saved = lanes.Plan(kernel, record, draw, fixed), None
+    plan, saved = _Plan(kernel, record, draw, fixed), None
 
     with using(mesh):
         groups = Groups(num_chains, lanes=_num_lanes(num_chains))
         if checkpoint is not None:
-            trial = _run(ChainDriver(key, lanes.KERNEL, plan, groups), kernel, _TRIAL)
+            trial = _run(ChainDriver(key, _KERNEL, plan, groups), kernel, _TRIAL)
             identity = {
                 "key": key.tolist(), "num_chains": num_chains, "burn_in": burn_in, "thin": thin,
                 "kernel, start, record or device": fingerprint(*jax.tree.leaves(trial.values)),
             }  # fmt: skip
             saved = Checkpoint(checkpoint, checkpoint_seconds, _FORMAT, identity, flat_mesh())
-        return _run(ChainDriver(key, lanes.KERNEL, plan, groups), kernel, thinning, saved)
+        return _run(ChainDriver(key, _KERNEL, plan, groups), kernel, thinning, saved)
 
 
 def _num_lanes(num_chains: int) -> int:
@@ -110,9 +140,7 @@ def _run(
     driver: ChainDriver, kernel: Kernel, thinning: Thinning, checkpoint: Checkpoint | None = None
 ) -> Chains:
     try:
-        record = driver.run(
-            thinning, keep=lanes.keep, count=_whole, check=_check, checkpoint=checkpoint
-        )
+        record = driver.run(thinning, keep=_keep, count=_whole, check=_check, checkpoint=checkpoint)
     except _VoidStepError as error:
         raise ModelError(_explain(driver, *error.args)) from None
     require_memory(2 * num_bytes(record.kept), "Judging the draws", "Keep fewer, or record less.")
@@ -125,7 +153,7 @@ class _VoidStepError(ModelError):
     """Holds the infos of the steps in which some block had a fault."""
 
 
-def _check(totals: lanes.Report) -> None:
+def _check(totals: _Report) -> None:
     if any(info.fault.any() for info in totals.blocks):
         raise _VoidStepError(totals.blocks)
 
@@ -147,3 +175,52 @@ def _positions(driver: ChainDriver) -> Position:
 
 def _whole(tree: Any) -> Any:
     return tree
+
+
+def _init(key: Array, plan: _Plan, chains: Array) -> _Lanes:
+    def one_chain(chain: Array) -> Any:
+        draw = plan.draw_start
+        position = as_arrays(draw(subkey(key, Purpose.START, chain))) if draw else plan.start
+        if not hasattr(state := plan.kernel.init(position), "position"):
+            raise ArgumentError(
+                "A kernel's init must return a state with a position, such as js.mcmc.State, not "
+                f"{type(state).__name__}."
+            )
+        return jax.tree.map(as_arrays, state)
+
+    return _Lanes(_each_lane(one_chain, chains), chains, jnp.uint32(0))
+
+
+def _step(key: Array, plan: _Plan, lanes: _Lanes) -> tuple[_Lanes, _Report]:
+    def one_chain(chain: Array, state: Any) -> tuple[Any, _Report]:
+        own_key = subkey(subkey(key, Purpose.REPLICATE, chain), Purpose.SWEEP, lanes.num_steps)
+        after, info = take_step(plan.kernel, own_key, state)
+        return after, _Report(infos_in(info), Moves.between(state.position, after.position))
+
+    states, report = _each_lane(one_chain, lanes.chains, lanes.states)
+    return _Lanes(states, lanes.chains, lanes.num_steps + 1), _chains_last(report)
+
+
+_KERNEL = runtime.Kernel(_init, _step, _Lanes(0, 0, None), is_plain=False)
+
+
+def _keep(plan: _Plan, lanes: _Lanes) -> Any:
+    def one_chain(_: Array, position: Position) -> Any:
+        return jax.tree.map(as_arrays, plan.record(position))
+
+    kept = _each_lane(one_chain, lanes.chains, lanes.states.position)
+    if not any(leaf.size for leaf in jax.tree.leaves(kept)):
+        raise ArgumentError("There is nothing to record: the position or record holds no numbers.")
+    return _chains_last(kept)
+
+
+def _chains_last(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), tree)
+
+
+def _each_lane(function: Callable[..., Any], chains: Array, *arguments: Any) -> Any:
+    """`vmap`, except for one lane, where a branch that is not taken then costs nothing."""
+    if len(chains) > 1:
+        return jax.vmap(function)(chains, *arguments)
+    result = function(*jax.tree.map(lambda leaf: leaf[0], (chains, *arguments)))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)

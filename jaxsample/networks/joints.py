@@ -16,9 +16,8 @@ from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.sample import sample
 from jaxsample.results.answer import Answer
-from jaxsample.results.bounds import hoeffding_size
 from jaxsample.results.columns import Draws, conditions
-from jaxsample.results.estimate import Basis, Estimate
+from jaxsample.results.estimate import Basis, Estimate, hoeffding_size
 from jaxsample.results.posterior import Event, Posterior
 
 _MOST_STORED_VALUES = 2**30

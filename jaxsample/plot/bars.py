@@ -9,7 +9,7 @@ from jaxsample.core.checks import require_count
 from jaxsample.core.display import first_of, shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.plot.canvas import AS_TEXT, add_legend, add_notes, axes_or_new, plain
-from jaxsample.plot.posteriors import Result, require_result, rows_of
+from jaxsample.plot.quantities import Result, require_result, rows_of
 from jaxsample.results.estimate import Estimate
 
 _USUAL_VARIABLES, _MOST_VARIABLES = 12, 250

@@ -18,7 +18,7 @@ from matplotlib.text import Text
 from matplotlib.textpath import TextToPath
 
 from jaxsample.core.display import shortened
-from jaxsample.plot.posteriors import Row
+from jaxsample.plot.quantities import Row
 
 _FONT = 0.72
 _HEADER, _MARGIN, _NUMBER = 1.4, 0.35, 3.0

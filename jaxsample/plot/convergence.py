@@ -12,8 +12,7 @@ from jaxsample.core.checks import require_between
 from jaxsample.core.errors import ArgumentError, BudgetError
 from jaxsample.plot.canvas import AS_TEXT, add_legend, add_notes, axes_or_new
 from jaxsample.plot.quantities import Quantity, What
-from jaxsample.results.bounds import hoeffding_error
-from jaxsample.results.estimate import Estimate
+from jaxsample.results.estimate import Estimate, hoeffding_error
 from jaxsample.results.samples import Samples
 
 _POINTS = 80

@@ -17,7 +17,7 @@ from jaxsample.models.network import Network, require_network
 from jaxsample.plot import layouts
 from jaxsample.plot.canvas import add_notes, axes_or_new
 from jaxsample.plot.cards import Card, draw_cards
-from jaxsample.plot.posteriors import Result, Row, require_result, rows_of
+from jaxsample.plot.quantities import Result, Row, require_result, rows_of
 
 _MOST_VARIABLES, _MOST_EDGES = 500, 2_000
 _MOST_STATES = 6

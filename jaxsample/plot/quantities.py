@@ -1,8 +1,8 @@
-"""What a picture follows from draw to draw: a variable, an event, a function or plain numbers."""
+"""What a picture shows: the marginals of a result, or a quantity from draw to draw."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from jaxsample.core.display import shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.evidence import Findings, is_labelled
 from jaxsample.plot.canvas import plain
+from jaxsample.results.answer import Answer
 from jaxsample.results.chains import Correlated
 from jaxsample.results.columns import Draws
 from jaxsample.results.estimate import Estimate, Verdict, finite_numbers
@@ -19,6 +20,7 @@ What: TypeAlias = str | Findings | Callable[[Draws], Any] | None
 """A variable's name, an event or a function of draws; or None where the draws are an array."""
 
 _MOST_CATEGORIES = 10  # as many as there are default colours
+Result: TypeAlias = Answer | Samples
 
 
 @dataclass(frozen=True)
@@ -107,3 +109,35 @@ def _name_of(what: Any) -> str:
     return ", ".join(
         f"{name}={state if np.isscalar(state) else '…'!s}" for name, state in what.items()
     )
+
+
+class Row(NamedTuple):
+    """One state, or the less likely states together."""
+
+    label: str
+    codes: np.ndarray
+    probability: float
+    stderr: float
+
+
+def require_result(result: object) -> Result:
+    if not isinstance(result, Answer | Samples):
+        raise ArgumentError(
+            f"Expected the result of js.query or of a sampler, not {type(result).__name__}."
+        )
+    return result
+
+
+def rows_of(result: Result, variable: str, most: int) -> list[Row]:
+    """At most `most` rows that cover a variable's states, in the model's order."""
+    values, errors = result.tabulate(result.discrete([variable]))
+    states = result.domain.states[result.domain.index(variable)]
+    order = np.argsort(-values, kind="stable")
+    kept, rest = np.split(order, [len(states) if len(states) <= most else most - 1])
+    rows = [
+        Row(str(states[code]), np.array([code]), values[code], errors[code])
+        for code in np.sort(kept).tolist()
+    ]
+    if len(rest):  # their errors are correlated in ways unknown here, so the sum gets none
+        rows.append(Row(f"{len(rest):,} others", rest, values[rest].sum(), np.nan))
+    return rows

@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from jaxsample.core.errors import ArgumentError
-from jaxsample.models.evidence import Evidence, Findings, is_labelled
-from jaxsample.models.findings import continuous_finding
+from jaxsample.models.evidence import Evidence, Findings, continuous_finding, is_labelled
 from jaxsample.models.variables import State, Variables
 
 Columns: TypeAlias = np.ndarray | Sequence[np.ndarray]

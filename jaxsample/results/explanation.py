@@ -1,7 +1,8 @@
-"""The most probable explanation: a joint state, its weight, and how much better any could be."""
+"""The likeliest joint states: as annealing found them, or with a bound on any better one."""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -9,13 +10,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float64, Int, UInt
 
-from jaxsample.core.display import first_of, html_table, printable, shortened
+from jaxsample.core.display import counted, first_of, html_table, printable, shortened
 from jaxsample.core.imports import pd
+from jaxsample.models.energy.base import EnergyModel
+from jaxsample.models.network import Network
 from jaxsample.models.variables import State, Variables
 from jaxsample.results import frames
 from jaxsample.results.estimate import Basis
+from jaxsample.results.frames import columns_frame
 
 _MOST_SHOWN = 12
 
@@ -100,3 +104,35 @@ def explanations_frame(
     names = tuple(domain.names[target] for target in targets)
     states = tuple(domain.states[target] for target in targets)
     return frames.columns_frame(Variables(names, states), codes.T, index, **extra)
+
+
+@dataclass(frozen=True)
+class Annealed:
+    """Each chain's best state. Nothing proves that there is no better one."""
+
+    values: UInt[np.ndarray, "chain variable"]
+    log_weights: Float64[np.ndarray, " chain"]
+    """With the evidence."""
+    betas: Float64[np.ndarray, " sweep"]
+    model: Network | EnergyModel = dataclasses.field(repr=False)
+
+    @property
+    def log_weight(self) -> float:
+        """Of the best state of all."""
+        return float(self.log_weights.max())
+
+    @property
+    def states(self) -> dict[str, State]:
+        """The best state of all, by name."""
+        domain, codes = self.model.domain, self.values[self.log_weights.argmax()].tolist()
+        return dict(zip(domain.names, map(tuple.__getitem__, domain.states, codes), strict=True))
+
+    def to_pandas(self) -> pd.DataFrame:
+        """A row for each chain, with its `log_weight`."""
+        columns: Any = self.values.T
+        return columns_frame(self.model.domain, columns, log_weight=self.log_weights)
+
+    def __repr__(self) -> str:
+        count = np.isclose(self.log_weights, self.log_weight, rtol=1e-12, atol=0).sum()
+        chains = counted(len(self.values), "chain")
+        return f"<Annealed: best log weight {self.log_weight:.10g}, in {count:,} of {chains}>"

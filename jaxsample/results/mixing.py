@@ -9,14 +9,15 @@ import enum
 import functools
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Int
+import scipy
+from jaxtyping import Bool, Float64, Int
 
 from jaxsample.core.display import counted
-from jaxsample.results.estimate import Verdict, reach_of, with_unseen
+from jaxsample.results.estimate import Verdict, reach_of, student_quantile, with_unseen
 
 LARGEST_RHAT = 1.05
 _SHORTEST_HALF = 4
@@ -27,6 +28,7 @@ _FEWEST_WITNESSES = 16
 """Fewer chains than this may all settle in one state by chance."""
 _STRAY_GAP, _STRAY_SPREADS, _STRAY_VARIABLES = 0.15, 8.0, 8
 """Eight median deviations are over five standard ones."""
+_FEWEST_CHAINS, _RISK = 8, 1e-4
 
 
 class Status(enum.StrEnum):
@@ -178,3 +180,40 @@ def variance_between(means: np.ndarray) -> np.ndarray:
 def some_names(names: Sequence[str], most: int = 4) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(map(repr, names[:most])) + more
+
+
+@dataclass(frozen=True)
+class Averages:
+    value: Float64[np.ndarray, "..."]
+    stderr: Float64[np.ndarray, "..."]
+    """From the spread of the chains, which are independent however slowly each one mixes."""
+    verdict: Verdict
+    by_chain: Float64[np.ndarray, "chain ..."] = field(repr=False)
+
+    @classmethod
+    def of(cls, halves: Float64[np.ndarray, "2 ... chain"], doubt: str | None) -> Self:
+        """From the means over each half of each chain, and any doubt that is known already."""
+        means = halves.mean(axis=0)
+        variance = variance_between(means) if means.shape[-1] > 1 else np.inf + means[..., 0]
+        fault = doubt or _fault(halves)
+        verdict = Verdict(not fault, fault or "The chains agree, and so do their halves.")
+        return cls(means.mean(axis=-1), np.sqrt(variance), verdict, np.moveaxis(means, -1, 0))
+
+
+def _fault(halves: np.ndarray) -> str | None:
+    """In chains that mix, the halves' mean and half their difference have the same spread."""
+    count, risk = halves.shape[-1], _RISK / max(1, halves[0, ..., 0].size)
+    if not np.isfinite(halves).all():
+        return "The observable is not always finite."
+    if count < _FEWEST_CHAINS:
+        return f"It takes {_FEWEST_CHAINS} chains to judge an observable."
+    means, changes = halves.mean(axis=0), (halves[1] - halves[0]) / 2
+    rounding = (1e-5 * means.mean(axis=-1)) ** 2 / count
+    noise = variance_between(changes) + rounding
+    if (changes.mean(axis=-1) ** 2 > noise * student_quantile(risk, count) ** 2).any():
+        return "The observable is still drifting. Raise burn_in."
+    if (
+        variance_between(means) > noise * scipy.special.fdtri(count - 1, count - 1, 1 - risk)
+    ).any():
+        return "The chains disagree on the observable. Run longer ones."
+    return None

@@ -247,7 +247,7 @@ def test_tiny_priors_give_finite_tables(key):
 
 
 def test_a_key_fixes_the_draws_on_any_number_of_cores(key, monkeypatch):
-    monkeypatch.setattr("jaxsample.learning.tables.chains._LINKS_PER_GROUP", 1)
+    monkeypatch.setattr("jaxsample.learning.tables.augmentation._LINKS_PER_GROUP", 1)
 
     def draws(key, cores):
         monkeypatch.setattr(driver, "num_cores", lambda: cores)

@@ -12,7 +12,7 @@ from network_oracles import Z
 import jaxsample as js
 from jaxsample.models.evidence import Evidence
 from jaxsample.networks.starts import read_start
-from jaxsample.results.averages import Averages
+from jaxsample.results.mixing import Averages
 
 KEY, PLAIN = jax.random.key(0), {"updates": "single-site", "num_chains": 16}
 MAGNET = js.Ising(list(itertools.combinations(range(6), 2)), 3.0)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxsample as js
-from jaxsample.core import memory
+from jaxsample.core import checks
 from jaxsample.runtime import cache, devices, xla
 
 MIB = 2**20
@@ -32,9 +32,9 @@ def test_a_containers_limit_refuses_draws(key, tmp_path, monkeypatch, line, fold
     (group.parent / names[1]).write_text(f"{450 * MIB}\n")
     (group.parent / "memory.stat").write_text(f"anon 1\n{names[2]} {52 * MIB}\n")
     (tmp_path / "cgroup").write_text(f"3:cpu,cpuacct:/\n{line}\n")
-    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "cgroup")
-    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
-    assert memory.free_memory() == 102 * MIB
+    monkeypatch.setattr(checks, "_OWN_GROUPS", tmp_path / "cgroup")
+    monkeypatch.setattr(checks, "_GROUPS", tmp_path)
+    assert checks.free_memory() == 102 * MIB
     with pytest.raises(js.TooLargeError, match=r"0\.1 GiB is free"):
         js.forward(key, js.load("asia"), 10**7)
 

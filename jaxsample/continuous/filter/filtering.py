@@ -14,7 +14,7 @@ import numpy as np
 from jaxsample.continuous.conditioning import ExactSums
 from jaxsample.continuous.dynamic import DynamicNet
 from jaxsample.continuous.filter import exact, particles
-from jaxsample.continuous.filter.cases import ExactPlan, plan_exact
+from jaxsample.continuous.filter.exact import ExactPlan, plan_exact
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import MOST_PARTICLES, NUM_BLOCKS, State
 from jaxsample.continuous.filter.result import Filtered, History

@@ -10,8 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxsample.continuous.filter import exact, particles
-from jaxsample.continuous.filter.cases import ExactPlan
 from jaxsample.continuous.filter.degeneracy import Degeneracy
+from jaxsample.continuous.filter.exact import ExactPlan
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.continuous.plan import FilterPlan

@@ -19,9 +19,8 @@ from jaxsample.lda.corpus.labels import (
     as_vocabulary,
     made_unique,
 )
-from jaxsample.lda.corpus.matrices import as_counts, is_filled
+from jaxsample.lda.corpus.matrices import as_counts, count_bags, count_tokens, is_filled
 from jaxsample.lda.corpus.text import Split, StopWords, Tokenizer, is_blank_text
-from jaxsample.lda.corpus.tokens import count_bags, count_tokens
 
 _DOCUMENTS_SHOWN, _WORDS_SHOWN = 5, 8
 

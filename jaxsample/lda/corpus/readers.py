@@ -12,7 +12,6 @@ from jaxsample.core.errors import ArgumentError, FileError
 from jaxsample.core.files import PathLike, expanded
 from jaxsample.formats.parsing import naming_errors
 from jaxsample.lda.corpus import (
-    count_files,
     count_tables,
     detection,
     matrix_files,
@@ -225,7 +224,7 @@ class _Source:
         vocabulary = self.vocabulary or matrix_files.vocabulary_beside(path)
         words = None if vocabulary is None else read_words(vocabulary)
         if format == "uci":
-            counts = count_files.parse_uci(self.text, path)
+            counts = matrix_files.parse_uci(self.text, path)
             if words is not None and len(words) != counts.shape[1]:
                 raise FileError(
                     f"The header of {path} promises {counts.shape[1]:,} words, "
@@ -241,5 +240,5 @@ class _Source:
                 "or after. Give the file that lists its words as `vocabulary`."
             )
         return matrix_files.as_corpus(
-            count_files.parse_ldac(self.text, path, num_words), path, words
+            matrix_files.parse_ldac(self.text, path, num_words), path, words
         )

@@ -17,8 +17,7 @@ from scipy import sparse
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.imports import import_extra
-from jaxsample.lda.corpus.matrices import is_filled, with_columns
-from jaxsample.lda.corpus.tokens import count_tokens, is_blank
+from jaxsample.lda.corpus.matrices import count_tokens, is_blank, is_filled, with_columns
 from jaxsample.runtime.workers import in_threads
 
 StopWords: TypeAlias = Literal["english"] | Iterable[str] | None

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jaxtyping import Float64, Int32
 
-from jaxsample.core.memory import free_memory
+from jaxsample.core.checks import free_memory
 from jaxsample.learning.cases.circuit import Circuit, build_circuit
 from jaxsample.learning.cases.elimination import plan_cases
 from jaxsample.learning.cases.kernel import solve_tiles

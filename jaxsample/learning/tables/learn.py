@@ -10,7 +10,7 @@ from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError, ImpossibleEvidenceError
 from jaxsample.formats.matching import BLANK
 from jaxsample.learning.cases.table import Cases
-from jaxsample.learning.tables.chains import Augmenter
+from jaxsample.learning.tables.augmentation import Augmenter
 from jaxsample.learning.tables.completions import Completions, informed, plan_completions
 from jaxsample.learning.tables.inputs import Arcs, Prior, TrainingSet, prior_counts
 from jaxsample.learning.tables.posterior import LearnedTables, require_room

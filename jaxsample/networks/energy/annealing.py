@@ -1,5 +1,6 @@
 """Simulated annealing (Kirkpatrick, Gelatt and Vecchi 1983): Gibbs chains that cool as they go."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -7,17 +8,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
-from jaxtyping import Float32, UInt
+from jaxtyping import Float32, Float64, UInt
 
+from jaxsample.core import portable
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
+from jaxsample.core.errors import ArgumentError
 from jaxsample.core.fixed import IMPOSSIBLE, Cost
 from jaxsample.core.indexing import at, repeat
+from jaxsample.models.codes import is_traced
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM
 from jaxsample.models.evidence import Evidence, Findings
+from jaxsample.models.factors import peak
 from jaxsample.models.network import Network
-from jaxsample.networks.energy import cooling, kernel
+from jaxsample.networks.energy import kernel
 from jaxsample.networks.energy.conversion import condition, with_small_tables
 from jaxsample.networks.energy.kernel import EnergyState
 from jaxsample.networks.energy.sweeps import Sweep
@@ -26,7 +31,7 @@ from jaxsample.networks.gibbs.planning import chain_layout
 from jaxsample.networks.gibbs.running import Chains
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.starts import log_weights, read_start
-from jaxsample.results.annealed import Annealed
+from jaxsample.results.explanation import Annealed
 from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.devices import using
@@ -40,6 +45,12 @@ _LONGEST_STAGE = 32
 _SHORTEST_SCHEDULE = 2**15  # padded to this, so that few lengths compile anew
 _VECTOR = 16  # a CPU sweeps so many chains in the time of fewer
 _FROZEN = 16  # nats for the least energy that the sweep can tell, past which nothing changes
+_HOT, _COLD, _COLD_BOND = 0.8, 12.0, 3.0
+_SOFT, _PENALTIES = 0.9, (2.5, 24.0)
+_QUENCH = 0.02
+"""The share of the sweeps in which the chains are frozen, to end in a local optimum."""
+
+_quantile = functools.partial(np.quantile, method="nearest")
 
 
 def anneal(
@@ -128,13 +139,13 @@ def _plan(
     sweep = kernel.prepare(scaled, lanes)
     coldest = _FROZEN / float(sweep.unit) * scale
     if beta is None:
-        betas = cooling.default_betas(model, num_sweeps, coldest)
+        betas = _default_betas(model, num_sweeps, coldest)
     else:
-        betas = cooling.given_betas(beta, num_sweeps)
+        betas = _given_betas(beta, num_sweeps)
     padded = np.zeros((2, max(_SHORTEST_SCHEDULE, 1 << num_sweeps.bit_length())), np.float32)
     padded[:, :num_sweeps] = (
         np.minimum(betas, coldest) / scale,
-        cooling.penalties(num_sweeps, cross_zeros),
+        _penalties(num_sweeps, cross_zeros),
     )
     stage = np.clip(num_sweeps // _LONGEST_STAGE, 1, _LONGEST_STAGE)
     return _Plan(scaled, sweep, padded[0], padded[1], np.int32(num_sweeps), np.int32(stage)), betas
@@ -177,3 +188,71 @@ def _stage(key: Array, plan: _Plan, search: _Search) -> tuple[_Search, None]:
         lambda new, old: jnp.where(better, new, old), (values, found), (search.best, least)
     )
     return _Search(chains, best, least), None
+
+
+def _default_betas(
+    model: EnergyModel, num_sweeps: int, coldest: float
+) -> Float64[np.ndarray, " sweep"]:
+    """Cool geometrically through the range in which the model freezes, and then quench.
+
+    A variable's neighbours pull on it with a root mean square `pull`. A glass begins to freeze at
+    beta = 1 / pull, and little moves once beta is many times that, or once its weak bonds hold.
+    """
+    batches = [(s, _strengths(t, s)) for s, t in model.log_tables() if s.shape[1] > 1 and len(s)]
+    strong = _pulls([(scopes, most) for scopes, (most, _) in batches])
+    if not len(strong):
+        return np.full(num_sweeps, coldest)
+    weak = _pulls([(scopes, usual) for scopes, (_, usual) in batches])
+    bonds = np.concatenate([usual[usual > 0] for _, (_, usual) in batches])
+    cold = min(_COLD / _quantile(weak, 0.1), _COLD_BOND / _quantile(bonds, 0.1), coldest)
+    num_quenched = min(num_sweeps, 2 + int(_QUENCH * num_sweeps))
+    cooling = _geometric(min(_HOT / _quantile(strong, 0.9), cold), cold, num_sweeps - num_quenched)
+    return np.append(cooling, _geometric(cold, coldest, num_quenched + 1)[1:])
+
+
+def _penalties(num_sweeps: int, cross_zeros: bool) -> Float64[np.ndarray, " sweep"]:
+    """For each zero that a state meets, in bits. Chains may cross zeros, but never at last."""
+    num_soft = int(_SOFT * num_sweeps * cross_zeros)
+    return np.append(_geometric(*_PENALTIES, num_soft), np.full(num_sweeps - num_soft, 2.0**64))
+
+
+def _given_betas(beta: Any, num_sweeps: int) -> Float64[np.ndarray, " sweep"]:
+    """A user's schedule: its first and last beta, or one for each sweep."""
+    try:
+        betas = np.zeros(0) if is_traced(beta) else np.asarray(beta, np.float64)
+    except (TypeError, ValueError):
+        betas = np.zeros(0)
+    if betas.shape == (num_sweeps,) and ((betas >= 0) & (betas < np.inf)).all():
+        return betas
+    if betas.shape == (2,) and ((betas > 0) & (betas < np.inf)).all():
+        return _geometric(betas[0], betas[1], num_sweeps)
+    raise ArgumentError(
+        f"beta must be two positive numbers, the first and the last inverse temperature, or one "
+        f"of at least 0 for each of the {num_sweeps:,} sweeps."
+    )
+
+
+def _geometric(first: float, last: float, count: int) -> Float64[np.ndarray, " count"]:
+    """Like `np.geomspace`, with the same bits on every machine. A single value is `last`."""
+    high, low = portable.log(np.array([last, first]))
+    return portable.exp(high - (high - low) * (np.arange(count)[::-1] / max(1, count - 1)))
+
+
+def _strengths(tables: np.ndarray, scopes: np.ndarray) -> np.ndarray:
+    """Half of how far each table's finite entries fall below its best, at most and typically.
+
+    The second is the _geometric mean of the most and the least. For two spins both are |J|.
+    """
+    flat = tables.reshape(-1, np.prod(tables.shape[-scopes.shape[1] :])).T.copy()
+    falls = (peak(flat, axis=0) - flat) / 2
+    most = falls.max(axis=0, where=falls < np.inf, initial=0)
+    least = np.minimum(most, falls.min(axis=0, where=falls > 0, initial=np.inf))
+    return np.broadcast_to([most, np.sqrt(most * least)], (2, len(scopes)))
+
+
+def _pulls(batches: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+    """The root of the sum of each variable's squared strengths, where that is not 0."""
+    members = [np.zeros(0, np.int64), *(scopes.ravel() for scopes, _ in batches)]
+    squares = [np.zeros(0), *(x.repeat(scopes.shape[1]) ** 2 for scopes, x in batches)]
+    totals = np.bincount(np.concatenate(members), np.concatenate(squares))
+    return np.sqrt(totals[totals > 0])

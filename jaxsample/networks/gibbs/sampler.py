@@ -23,9 +23,8 @@ from jaxsample.networks.gibbs.planning import chain_layout
 from jaxsample.networks.gibbs.running import CHECKPOINT_FORMAT, Chains
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.starts import read_start
-from jaxsample.results.averages import Averages
 from jaxsample.results.estimate import warn_unless, warn_unreliable
-from jaxsample.results.mixing import SweepTraits
+from jaxsample.results.mixing import Averages, SweepTraits
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS, Checkpoint
 from jaxsample.runtime.devices import flat_mesh, using
