@@ -1,5 +1,6 @@
 """What an answer turns to for joints and events, which its marginals cannot give."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
 from jaxsample.models.variables import Variables
 from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator, exact_joint
-from jaxsample.networks.problem import Problem
+from jaxsample.networks.problem import Problem, impossible
 from jaxsample.networks.sample import sample
 from jaxsample.results.answer import Answer
 from jaxsample.results.columns import Draws, conditions
@@ -58,31 +59,16 @@ class ExactPosterior(Posterior):
         return joint, np.zeros_like(joint)
 
     def probability(self, event: Event) -> Estimate:
-        value = self._of_predicate(event) if callable(event) else self._of_findings(event)
+        """Findings cost no table over their variables: P(event, e) / P(e) is two numbers."""
+        value = 0.0
+        if callable(event):
+            variables, holds = truth_table(self, event)
+            value = float(self.tabulate(variables)[0][holds].sum())
+        else:
+            with contextlib.suppress(ImpossibleEvidenceError):
+                both = with_event(self.domain, self.evidence, event)
+                value = math.exp(self._log_total(both) - self._log_evidence)
         return Estimate(min(value, 1.0), 0.0, (0.0, 1.0))
-
-    def _of_findings(self, event: Any) -> float:
-        """P(event, e) / P(e), which needs no table over the event's variables, however many."""
-        rows = {variable: np.array(row) for variable, row in self.evidence.likelihoods}
-        for variable, holds in conditions(self.domain, event).items():
-            rows[variable] = rows.get(variable, 1.0) * holds(np.arange(self.domain.sizes[variable]))
-        if not all(row.any() for row in rows.values()):
-            return 0.0
-        both = Evidence(tuple((v, tuple(rows[v].tolist())) for v in sorted(rows)))
-        try:
-            return math.exp(self._log_total(both) - self._log_evidence)
-        except ImpossibleEvidenceError:
-            return 0.0
-
-    def _of_predicate(self, predicate: Any) -> float:
-        """A trial shows which variables it reads. Then it is given every combination of those."""
-        trial = Draws(self.domain, np.zeros((1, len(self.domain)), self.domain.dtype))
-        trial.holds(predicate, (1,))
-        read = self.discrete(self.domain.names[v] for v in sorted(trial.variables_read))
-        joint, _ = self.tabulate(read)
-        codes = np.indices(self.domain.sizes[read].tolist(), self.domain.dtype)
-        combinations = Draws(self.domain, codes.reshape(len(read), -1).T, np.array(read))
-        return float(joint[combinations.holds(predicate, joint.shape)].sum())
 
     @functools.cached_property
     def _log_evidence(self) -> float:
@@ -93,3 +79,23 @@ class ExactPosterior(Posterior):
         eliminator = Eliminator(problem, self.memory_budget, BYTES_TO_SOLVE)
         eliminator.require_fit("Raise that, or use the probability of js.sample's draws.")
         return float(eliminator.factorise().log_bound)
+
+
+def with_event(domain: Variables, evidence: Evidence, event: Any) -> Evidence:
+    """The evidence that an event holds too."""
+    rows = {variable: np.array(row) for variable, row in evidence.likelihoods}
+    for variable, holds in conditions(domain, event).items():
+        rows[variable] = rows.get(variable, 1.0) * holds(np.arange(domain.sizes[variable]))
+    if not all(row.any() for row in rows.values()):
+        raise impossible()
+    return Evidence(tuple((v, tuple(rows[v].tolist())) for v in sorted(rows)))
+
+
+def truth_table(posterior: Posterior, predicate: Any) -> tuple[list[int], np.ndarray]:
+    """The variables that a trial shows it to read, and its value at each combination of those."""
+    domain = posterior.domain
+    trial = Draws(domain, np.zeros((1, len(domain)), domain.dtype))
+    trial.holds(predicate, (1,))
+    read = posterior.discrete(domain.names[v] for v in sorted(trial.variables_read))
+    codes = np.indices(domain.sizes[read].tolist(), domain.dtype).reshape(len(read), -1).T
+    return read, Draws(domain, codes, np.array(read)).holds(predicate, codes.shape[:1])

@@ -372,3 +372,21 @@ def test_the_command_writes_the_librarys_answer_or_nothing(key, tmp_path, monkey
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cases.csv", "mean.bif"]
     assert status("-n 2 --max-sweeps 0 --intervals short.csv --allow-partial") == 0
     assert "warning: Do not trust" in capsys.readouterr().err
+
+
+def test_a_prediction_has_joints_events_and_interventions(key):
+    fit = js.learn(key, FORK.net, PATCHY, num_draws=8, max_sweeps=0)
+    with pytest.warns(js.UnreliableWarning):
+        tables = [[net.table(name) for name in "abc"] for net in fit.components(32)]
+    seen = np.mean([np.einsum("a,ab,ab->ab", a, b, c[..., 1]) for a, b, c in tables], axis=0)
+    seen /= seen.sum()
+    answer = fit.query("a", evidence={"c": 1}, allow_partial=True)
+    events = [lambda d: d["a"] == d["b"], {"a": 1, "b": 0}, {"b": 0, "c": 0}]
+    with pytest.warns(js.UnreliableWarning):
+        joint, same, both, none = answer.joint(["b", "a"]), *map(answer.probability, events)
+    np.testing.assert_allclose(joint.probability, seen.T.ravel())
+    np.testing.assert_allclose([same.value, both.value, none.value], [seen.trace(), seen[1, 0], 0])
+    assert 0 < both.stderr == pytest.approx(joint.stderr[0, 1])
+    forced = np.mean([a * c[:, 0, 1] for a, _, c in tables], axis=0)
+    after = fit.query("a", evidence={"c": 1}, do={"b": 0}, allow_partial=True)
+    np.testing.assert_allclose(after.marginal("a"), forced / forced.sum())

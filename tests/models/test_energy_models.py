@@ -135,3 +135,11 @@ def test_a_model_whose_training_diverged_is_refused(name, fault, convenience):
     diverged = jax.tree.map(lambda leaf: np.full_like(leaf, fault), MODELS[name]()[0])
     with pytest.raises(js.ModelError, match="must be finite"):
         convenience(jax.random.key(0), diverged)
+
+
+def test_a_factor_graph_can_be_made_after_an_intervention():
+    net, rows = js.load("sprinkler"), np.indices((2,) * 4).reshape(4, -1).T
+    cut = js.to_factor_graph(net, do={"Rain": "True"}).log_weight(rows)
+    cloudy, sprinkler, rain, wet = rows.T
+    expected = 0.5 * net.table("Sprinkler")[cloudy, sprinkler] * (rain == 0)
+    np.testing.assert_allclose(np.exp(cut), expected * net.table("WetGrass")[sprinkler, rain, wet])

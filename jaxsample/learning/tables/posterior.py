@@ -14,17 +14,15 @@ from jaxtyping import Float
 from jaxsample.core.bits import Purpose, host_generator
 from jaxsample.core.checks import require_memory
 from jaxsample.core.display import Bar, counted, first_of, html_table, shortened
-from jaxsample.core.errors import TooLargeError, UnreliableAnswerError
-from jaxsample.learning.cases.elimination import CaseEliminator
+from jaxsample.core.errors import UnreliableAnswerError
 from jaxsample.learning.tables.augmentation import draw_log_tables
 from jaxsample.learning.tables.parameters import Parameters
-from jaxsample.learning.tables.prediction import Prediction
+from jaxsample.learning.tables.prediction import Prediction, Predictive
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.evidence import Evidence, Findings, parse_evidence
-from jaxsample.models.factors import Table
+from jaxsample.models.evidence import Findings
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
-from jaxsample.networks.problem import impossible
+from jaxsample.networks.request import Interventions, Request
 from jaxsample.results import frames
 from jaxsample.results.chains import NumericChains
 from jaxsample.results.estimate import (
@@ -141,6 +139,7 @@ class LearnedTables:
         targets: str | Iterable[str] | None = None,
         *,
         evidence: Findings | None = None,
+        do: Interventions | None = None,
         memory_budget: int = MEMORY_BUDGET,
         allow_partial: bool = False,
     ) -> Prediction:
@@ -150,23 +149,22 @@ class LearnedTables:
         Their spread gives credible intervals. If the verdict is bad this raises
         `UnreliableAnswerError`, unless `allow_partial` is set.
         """
-        net = self._parameters.network(self._mean)
-        findings = parse_evidence(net.domain, evidence)
+        request = Request.of(self._parameters.network(self._mean), evidence, do, memory_budget)
+        net, observed = request.net, request.evidence.observed
         if targets is None:
-            indices = [index for index in range(len(net)) if index not in findings.observed]
+            indices = [index for index in range(len(net)) if index not in observed]
         else:
             indices = arguments.targets(net, targets)
-        solve = functools.partial(self._solve, net, findings, indices, memory_budget)
-        marginals, logs = solve(self._weights)
+        stderr = self._chains.stderr if self.num_sweeps else lambda _: 0.0
+        under = functools.partial(
+            Predictive, request, net.domain.indices(do or ()), self._parameters, stderr
+        )
+        predictive = under(self._weights)
+        marginals, logs = predictive.marginals(indices)
         shares = np.exp(logs - logs.max())
         log_evidence = float(logs.max() + np.log(shares.mean()))
         shares /= shares.mean()
-        values = np.mean(shares * marginals, axis=(1, 2))
-        errors, log_evidence_error = np.zeros_like(values), 0.0
-        if self.num_sweeps:
-            residuals = shares * (marginals - values[:, None, None])  # of a ratio, to first order
-            errors = np.array([self._chains.stderr(residual) for residual in residuals])
-            log_evidence_error = self._chains.stderr(shares)
+        values, errors = predictive.ratios(shares * marginals, shares)
         answer = Prediction(
             net.domain,
             np.array(indices, np.int64),
@@ -176,10 +174,11 @@ class LearnedTables:
             verdict=self.verdict,
             error=normal_quantile(0.05 / max(1, len(errors))) * errors.max(initial=0),
             num_draws=shares.size if self.num_sweeps else 0,
-            log_total=Estimate(log_evidence, log_evidence_error),
-            observed=findings.observed,
+            log_total=Estimate(log_evidence, stderr(shares)),
+            observed=observed,
             basis=Basis.CHAINS if self.num_sweeps else Basis.BOUNDED,
-            under_draws=functools.cache(lambda: solve(self._draws)),
+            source=lambda _: predictive,
+            under_draws=functools.cache(lambda: under(self._draws).marginals(indices)),
         )
         if self.verdict or allow_partial:
             return answer
@@ -188,40 +187,6 @@ class LearnedTables:
             f"{2 * self.num_sweeps:,}. allow_partial=True returns this answer as it is.",
             answer,
         )
-
-    def _solve(
-        self,
-        net: BayesNet,
-        evidence: Evidence,
-        targets: list[int],
-        memory_budget: int,
-        mixture: np.ndarray,
-    ) -> tuple[Float[np.ndarray, "state chain draw"], Float[np.ndarray, "chain draw"]]:
-        """Marginals and log P(e) under each component's mean, with the components as the cases."""
-        budget, parameters = arguments.budget_in_bytes(memory_budget), self._parameters
-        eliminator = CaseEliminator(net, [], targets, budget, evidence)
-        if not eliminator.fits:
-            raise TooLargeError(
-                "Eliminating for this predictive query needs more than the memory_budget "
-                f"of {budget:,}. Raise that, name fewer targets, or pass mean() to js.query."
-            )
-        weights = mixture.reshape(-1, len(parameters))
-        marginals, logs = np.empty((net.sizes[targets].sum(), len(weights))), np.empty(len(weights))
-
-        def together(rows: np.ndarray) -> None:
-            means = parameters.normalised(weights[rows])
-            tables = [
-                Table((eliminator.row_variable, *parameters.scopes[v]), parameters.table(means, v))
-                for v in np.flatnonzero(eliminator.kept).tolist()
-            ]
-            found = eliminator.factorise(np.empty((len(means), 0)), [*tables, *evidence.tables])
-            marginals[:, rows], logs[rows] = eliminator.marginals(found, targets).T, found.log_bound
-
-        eliminator.in_batches(np.arange(len(weights)), together)
-        if logs.max() == -np.inf:
-            raise impossible()
-        shape = mixture.shape[:2]
-        return marginals.reshape(len(marginals), *shape), logs.reshape(shape)
 
     def _intervals(self, span: slice, confidence: float) -> Float[np.ndarray, "2 entry"]:
         levels = tail_levels(confidence)

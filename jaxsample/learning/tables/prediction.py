@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from jaxtyping import Float
 
+from jaxsample.core.checks import require_memory
 from jaxsample.core.display import printable
+from jaxsample.core.errors import ImpossibleEvidenceError, TooLargeError
 from jaxsample.core.imports import pd
+from jaxsample.learning.cases.elimination import CaseEliminator
+from jaxsample.learning.tables.parameters import Parameters
+from jaxsample.models.evidence import Evidence
+from jaxsample.models.factors import Table
+from jaxsample.models.variables import Variables
+from jaxsample.networks.joints import truth_table, with_event
+from jaxsample.networks.problem import impossible
+from jaxsample.networks.request import Request
 from jaxsample.results.answer import Answer
-from jaxsample.results.estimate import tail_levels
+from jaxsample.results.estimate import Estimate, tail_levels
+from jaxsample.results.posterior import Event, Posterior
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -59,3 +72,95 @@ class Prediction(Answer):
             weights=np.exp(logs[possible] - logs.max()),
             method="inverted_cdf",
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Predictive(Posterior):
+    """A new case under a mixture of networks. Each counts in proportion to its P(evidence)."""
+
+    request: Request
+    forced: Sequence[int]
+    """The variables whose tables an intervention has replaced, in the request's network."""
+    parameters: Parameters
+    error_of: Callable[[np.ndarray], float]
+    """Of the mean of a number for each component."""
+    mixture: Float[np.ndarray, "chain draw entry"]
+
+    @property
+    def domain(self) -> Variables:  # type: ignore[override]
+        return self.request.net.domain
+
+    def marginals(
+        self, targets: Sequence[int]
+    ) -> tuple[Float[np.ndarray, "state chain draw"], Float[np.ndarray, "chain draw"]]:
+        """Under each component, with its log P(evidence)."""
+        marginals, [logs] = self._solve(self.request.evidence, targets)
+        return marginals[:, 0], logs
+
+    def ratios(self, joints: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities and errors, from each component's P(event, e) and P(e) over mean P(e)."""
+        values = joints.mean(axis=(1, 2))
+        residuals = joints - shares * values[:, None, None]  # of a ratio, to first order
+        return values, np.array([self.error_of(residual) for residual in residuals])
+
+    def tabulate(self, variables: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        cells = self._cells(variables)
+        return self.ratios(cells, cells.sum(axis=0))
+
+    def probability(self, event: Event) -> Estimate:
+        if callable(event):
+            variables, holds = truth_table(self, event)
+            cells = self._cells(variables)
+            joint, shares = cells[holds].sum(axis=0), cells.sum(axis=0)
+        else:
+            logs = np.full((2, *self.mixture.shape[:2]), -np.inf)
+            logs[1] = self._solve(self.request.evidence)[1]
+            with contextlib.suppress(ImpossibleEvidenceError):
+                logs[0] = self._solve(with_event(self.domain, self.request.evidence, event))[1]
+            joint, shares = np.exp(logs - logs.max())
+        [value], [error] = self.ratios(joint[None] / shares.mean(), shares / shares.mean())
+        return Estimate(min(float(value), 1.0), float(error), (0.0, 1.0))
+
+    def _cells(self, variables: Sequence[int]) -> Float[np.ndarray, "cell chain draw"]:
+        _, logs = self._solve(self.request.evidence, columns=variables)
+        cells = np.exp(logs - logs.max())
+        return cells / cells.sum(axis=0).mean()
+
+    def _solve(
+        self, evidence: Evidence, targets: Sequence[int] = (), columns: Sequence[int] = ()
+    ) -> tuple[Float[np.ndarray, "state cell chain draw"], Float[np.ndarray, "cell chain draw"]]:
+        """Marginals and log P(cell, e). A case is a component and a cell of the `columns`."""
+        (net, *_, budget), parameters = self.request, self.parameters
+        eliminator = CaseEliminator(net, columns, targets, budget, evidence)
+        if not eliminator.fits:
+            raise TooLargeError(
+                "Eliminating for this predictive query needs more than the memory_budget "
+                f"of {budget:,}. Raise that, name fewer targets, or pass mean() to js.query."
+            )
+        weights, sizes = (
+            self.mixture.reshape(-1, len(parameters)),
+            net.sizes[list(columns)].tolist(),
+        )
+        count = math.prod(sizes) * len(weights)
+        require_memory(40 * count, "That joint table under each draw", "Name fewer variables.")
+        marginals, logs = np.empty((net.sizes[list(targets)].sum(), count)), np.empty(count)
+
+        def together(rows: np.ndarray) -> None:
+            cases = np.column_stack(np.unravel_index(rows, (*sizes, len(weights))))
+            means = parameters.normalised(weights[cases[:, -1]])
+            tables = [
+                net.table_by_id(v)
+                if v in self.forced
+                else Table(
+                    (eliminator.row_variable, *parameters.scopes[v]), parameters.table(means, v)
+                )
+                for v in np.flatnonzero(eliminator.kept).tolist()
+            ]
+            found = eliminator.factorise(cases[:, :-1], [*tables, *evidence.tables])
+            marginals[:, rows], logs[rows] = eliminator.marginals(found, targets).T, found.log_bound
+
+        eliminator.in_batches(np.arange(count), together)
+        if logs.max() == -np.inf:
+            raise impossible()
+        shape = math.prod(sizes), *self.mixture.shape[:2]
+        return marginals.reshape(len(marginals), *shape), logs.reshape(shape)

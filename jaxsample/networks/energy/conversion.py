@@ -8,10 +8,11 @@ import numpy as np
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.factor_graph import FactorGraph
-from jaxsample.models.evidence import Evidence, Findings, parse_evidence
+from jaxsample.models.evidence import Evidence, Findings
 from jaxsample.models.factors import Stack, merge_stacks, select_tables
 from jaxsample.models.network import Network, require_network
 from jaxsample.networks.problem import FREE, clamp, impossible
+from jaxsample.networks.request import Interventions, Request
 
 _LARGEST_EXPANSION = 2**12
 
@@ -23,13 +24,15 @@ class Conditioned(NamedTuple):
     observed variables set, which sums to 1, and from which likelihood weighting draws."""
 
 
-def to_factor_graph(net: Network | EnergyModel, evidence: Findings | None = None) -> FactorGraph:
+def to_factor_graph(
+    net: Network | EnergyModel, evidence: Findings | None = None, *, do: Interventions | None = None
+) -> FactorGraph:
     """A model with the same variables and weights, and none for what contradicts the evidence.
 
     A network with noisy nodes has their hidden variables as extra ones, after `len(net)`.
     """
-    net = require_network(net, "A factor graph")
-    return condition(net, parse_evidence(net.domain, evidence)).model
+    request = Request.of(require_network(net, "A factor graph"), evidence, do)
+    return condition(request.net, request.evidence).model
 
 
 def with_small_tables(net: Network) -> Network:
