@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jax.tree import static
 from jax.typing import ArrayLike
 from jaxtyping import Float, Int32
 
@@ -14,7 +15,7 @@ from jaxsample.continuous.dynamic import DynamicNet
 from jaxsample.continuous.nodes import Conditional, Form, Functions
 from jaxsample.core.categorical import to_thresholds
 from jaxsample.models.factors import log
-from jaxsample.networks.sweep.lookups import Lookups, require_addressable, static
+from jaxsample.networks.sweep.lookups import Lookups, require_addressable
 from jaxsample.runtime.tiling import current_tiling
 
 _RARE_SHARE_OF_A_NODE = 0.02

@@ -28,6 +28,13 @@ def to_thresholds(weights: Float64[np.ndarray, "... state"]) -> UInt32[np.ndarra
     return thresholds
 
 
+def draw_on_host(
+    bits: UInt32[np.ndarray, "*draw"], thresholds: UInt32[np.ndarray, "*#draw state"]
+) -> Integer[np.ndarray, "*draw"]:
+    """The draw itself, which `search` and `pick` make on a device."""
+    return (thresholds <= bits[..., None] >> 1).sum(axis=-1) - 1
+
+
 def search(
     bits: UInt32[Array, "*draw"],
     thresholds: UInt32[ArrayLike, " entry"],

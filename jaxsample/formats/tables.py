@@ -31,13 +31,13 @@ def read_batches(path: PathLike, is_name: Callable[[str], bool] | None = None) -
     return read_parquet(path) if is_parquet(path) else read_delimited(path, is_name)
 
 
-def load_table(path: PathLike, is_name: Callable[[str], bool] | None = None) -> pd.DataFrame:
+def load_table(path: PathLike) -> pd.DataFrame:
     """A whole table. From text every column is categorical, so that a cell takes about a byte.
 
     Its categories are sorted, and are numbers if all of them are. Blanks and the marks that
     `load_cases` takes for missing are NaN. A row of units and repeats of the header are left out.
     """
-    frame = concatenated(batch.frame for batch in read_batches(path, is_name))
+    frame = concatenated(batch.frame for batch in read_batches(path))
     if is_parquet(path):
         return frame
     frame.columns = frame.columns.str.strip()

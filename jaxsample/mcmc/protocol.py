@@ -3,12 +3,13 @@
 import dataclasses
 import enum
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.tree import static
 
 from jaxsample.core.errors import ArgumentError
 
@@ -77,7 +78,7 @@ class Fault(enum.IntEnum):
 class Info:
     """What one block did in one step, or added up over several."""
 
-    block: str = field(metadata={"static": True})
+    block: str = static()
     """The name that reports and errors use."""
     accepted: Any = 1.0
     """Whether the proposal was taken, or the probability of that."""

@@ -1,7 +1,7 @@
 """Run a user's kernel of one chain on the chain driver, with each chain in a lane of its own."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
+from jax.tree import static
 
 from jaxsample.core.archive import ArchiveFormat, fingerprint
 from jaxsample.core.bits import NUM_COUNTERS, Purpose, host_key
@@ -64,9 +65,9 @@ _FAULTS = {
 class _Plan:
     """The user's functions. Chains start at `draw_start(key)`, or else at `start`."""
 
-    kernel: Kernel = field(metadata={"static": True})
-    record: Callable[[Position], Any] = field(metadata={"static": True})
-    draw_start: Callable[[Array], Position] | None = field(metadata={"static": True})
+    kernel: Kernel = static()
+    record: Callable[[Position], Any] = static()
+    draw_start: Callable[[Array], Position] | None = static()
     start: Position
 
 

@@ -55,6 +55,14 @@ class Stack(NamedTuple):
     def log(self) -> "Stack":
         return self._replace(values=log(self.values))
 
+    def peaks(self) -> np.ndarray:
+        """The `peak` of each table of logs."""
+        return peak(self.values, tuple(range(1, self.values.ndim)))
+
+    def relative(self) -> "Stack":
+        """Tables of logs, with 0 as the greatest of each."""
+        return self._replace(values=self.values - self.peaks())
+
     def table(self, row: int) -> Table:
         return Table(tuple(self.scopes[row].tolist()), self.values[row])
 

@@ -19,7 +19,7 @@ from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS, PRO
 from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.elimination.planning import eliminator_for_marginals
 from jaxsample.networks.gibbs.planning import chain_layout
-from jaxsample.networks.gibbs.running import Chains
+from jaxsample.networks.gibbs.running import GibbsChains
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance
 from jaxsample.networks.independent.running import ProposalRunner
@@ -193,7 +193,10 @@ class _Query:
         entries = np.add(*wanted)
 
         # Each stage is as long as all before it, which serve as its burn-in.
-        chains, last = Chains(self.key, layout), max(4, self._budget(layout.work) // NUM_CHAINS)
+        chains, last = (
+            GibbsChains(self.key, layout),
+            max(4, self._budget(layout.work) // NUM_CHAINS),
+        )
         length = min(_FIRST_SWEEPS, last) // 4
         tally = functools.partial(chains.tally, targets=watched, partners=traits.partners)
         tally(2 * length)

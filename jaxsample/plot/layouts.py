@@ -10,6 +10,8 @@ from jaxtyping import Float, Int
 from scipy import optimize, sparse
 from scipy.spatial.distance import cdist
 
+from jaxsample.models.graphs import adjacency, graph_of
+
 _SWEEPS = 12
 _SPRING_STEPS = 500
 _CELLS_A_NODE = 4
@@ -36,7 +38,7 @@ def layered(sizes: Float[np.ndarray, "node 2"], edges: Int[np.ndarray, "edge 2"]
     uppers, lowers = steps.reshape(-1, 2).T
     widths = np.concatenate([sizes[:, 0] + _GAP, np.full(len(ranks) - len(sizes), _LANE)])
     layers = [np.flatnonzero(ranks == rank) for rank in range(ranks.max() + 1)]
-    x = _across(layers, widths, _adjacency(len(ranks), lowers, uppers))
+    x = _across(layers, widths, adjacency(lowers, uppers, len(ranks)))
 
     heights, gaps = np.zeros(len(layers)), np.full(len(layers), 1.2 * _GAP)
     np.maximum.at(heights, ranks[: len(sizes)], sizes[:, 1])
@@ -76,7 +78,7 @@ def _ranks(count: int, edges: np.ndarray) -> np.ndarray:
     cost = lengths.sum(axis=0) + 0.1 / count**2  # the second term lifts each component to the top
     solved = optimize.linprog(cost, -lengths, -np.ones(len(edges)), method="highs-ds")
     ranks = np.array(solved.x).round().astype(int)
-    parents = _adjacency(count, edges[:, 1], edges[:, 0])
+    parents = adjacency(edges[:, 1], edges[:, 0], count)
     capacity, filled = max(10, round(1.1 * math.sqrt(count))), np.zeros(2 * count, int)
     for node in np.argsort(ranks, kind="stable"):
         mine = parents.indices[parents.indptr[node] : parents.indptr[node + 1]]
@@ -164,9 +166,7 @@ def _snapped(points: np.ndarray) -> np.ndarray:
 
 
 def _by_springs(count: int, edges: np.ndarray) -> np.ndarray:
-    graph: rustworkx.PyGraph[int, None] = rustworkx.PyGraph()
-    graph.add_nodes_from(range(count))
-    graph.add_edges_from_no_data([(first, second) for first, second in edges.tolist()])
+    graph = graph_of(edges[:, 0], edges[:, 1], count)
     start = dict(enumerate(_by_distances(rustworkx.distance_matrix(graph)).tolist()))
     points = rustworkx.spring_layout(graph, start, num_iter=_SPRING_STEPS, scale=math.isqrt(count))
     return np.array([points[node] for node in range(count)])
@@ -180,7 +180,3 @@ def _by_distances(hops: np.ndarray) -> np.ndarray:
     # Twins would stay on one spot.
     points = axes[:, :2] + np.random.default_rng(0).normal(0, 0.01 / len(hops), (len(hops), 2))
     return (points - points.min()) / np.ptp(points)
-
-
-def _adjacency(count: int, rows: np.ndarray, columns: np.ndarray) -> sparse.csr_array:
-    return sparse.csr_array((np.ones(len(rows)), (rows, columns)), (count, count))

@@ -203,10 +203,7 @@ class _InBlocks(Estimator):
 
 
 class Populations(_InBlocks):
-    """Weighted particles, in blocks of relatives. The sampler that made them gives the verdict.
-
-    Where the blocks are independent runs, `sums` of their estimates of P(e) gives `log_evidence`.
-    """
+    """Weighted particles, in blocks of relatives. The sampler that made them gives the verdict."""
 
     basis = Basis.UNBOUNDED
 
@@ -215,9 +212,8 @@ class Populations(_InBlocks):
         blocks: Int[np.ndarray, " draw"],
         weights: Float[np.ndarray, " draw"],
         verdict: Verdict,
-        sums: WeightSums | None = None,
     ) -> None:
-        self.blocks, self.verdict, self.sums = blocks, verdict, sums
+        self.blocks, self.verdict = blocks, verdict
         self.weights: np.ndarray = weights
 
     def unseen_share(self, count: int) -> float:

@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax, nn
+from jax.tree import static
 from jaxtyping import Float, Float64, Int, Int32
 
 from jaxsample.continuous.conditioning import ROUNDING
@@ -27,7 +28,6 @@ from jaxsample.continuous.network import HybridNet
 from jaxsample.continuous.nodes import Functions
 from jaxsample.core.bits import Purpose, derive, threefry
 from jaxsample.core.indexing import at, repeat
-from jaxsample.networks.sweep.lookups import static
 
 _MOST_WORK = 2**17
 """The numbers that a step may handle, which take about a millisecond."""

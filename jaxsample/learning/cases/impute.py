@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxsample.core.bits import host_key, random_bits
-from jaxsample.core.categorical import to_thresholds
+from jaxsample.core.categorical import draw_on_host, to_thresholds
 from jaxsample.core.checks import require_count
 from jaxsample.formats.cases import beside
 from jaxsample.learning.cases.compiled import solve_compiled
@@ -92,5 +92,5 @@ def _draw(keys: np.ndarray, variables: np.ndarray, conditionals: np.ndarray) -> 
     """Draws by each row's own key, from tables that are used once and so stay on the host."""
     draws = np.arange(conditionals.shape[1] // keys.shape[1], dtype=np.uint32)
     streams = variables.astype(np.uint32)[:, None, None]
-    uniform = random_bits((keys[0, :, None], keys[1, :, None]), draws, streams) >> 1
-    return (to_thresholds(conditionals) <= uniform.reshape(len(variables), -1, 1)).sum(axis=-1) - 1
+    bits = random_bits((keys[0, :, None], keys[1, :, None]), draws, streams)
+    return draw_on_host(bits.reshape(len(variables), -1), to_thresholds(conditionals))

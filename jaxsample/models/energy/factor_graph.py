@@ -1,10 +1,8 @@
 """The general energy model: tables of log-potentials, of any order, over categorical variables."""
 
-import itertools
-from collections.abc import Iterable, Sequence
-from typing import Any, Self
+from collections.abc import Iterable
+from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import ArrayLike, Float, Int
 
@@ -63,18 +61,6 @@ class FactorGraph(EnergyModel):
     @property
     def scopes(self) -> tuple[Int[np.ndarray, "factor order"], ...]:
         return self.structure.scopes
-
-    def power(self, beta: Any, batches: Sequence[int]) -> Self:
-        """The model with some batches' potentials raised to `beta`. Zeros stay zeros."""
-
-        def raised(number: int, logs: Any) -> Any:
-            if number not in batches:
-                return logs
-            is_zero = logs == -np.inf
-            return jnp.where(is_zero, logs, beta * jnp.where(is_zero, 0, logs))
-
-        tables = tuple(itertools.starmap(raised, enumerate(self.tables)))
-        return object.__new__(type(self))._set(self.structure, tables)
 
     @property
     def _shapes(self) -> list[tuple[int, ...]]:

@@ -3,10 +3,12 @@
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 from jaxtyping import Bool, Int
 
 from jaxsample.core.bits import host_uniforms
 from jaxsample.models.factors import spans_of
+from jaxsample.models.graphs import adjacency, components
 from jaxsample.networks.elimination.partition import Scopes
 
 _LIGHTEST_SHARE = 0.25
@@ -97,20 +99,15 @@ def leaves_first(edges: Edges, variables: np.ndarray) -> np.ndarray:
 
     That joins no two variables of a tree, and sweeps along a ladder however it is numbered.
     """
-    from scipy.sparse import csgraph, csr_array
-
     count, (tails, heads) = len(variables), np.searchsorted(variables, edges)
-
-    def graph(starts: np.ndarray) -> csr_array:
-        """With one more vertex, from which a search reaches all the starts."""
-        pairs = np.append(tails, np.full(len(starts), count)), np.append(heads, starts)
-        return csr_array((np.ones(len(pairs[0])), pairs), shape=(count + 1, count + 1))
-
-    order: np.ndarray = np.arange(count)
-    components = csgraph.connected_components(graph(order[:0]), directed=False)[1]
+    order, labels = np.arange(count), components(tails, heads, count)
     for _ in range(2):
-        starts = order[np.unique(components[order], return_index=True)[1]]
-        order = csgraph.breadth_first_order(graph(starts), count, return_predecessors=False)[:0:-1]
+        starts = order[np.unique(labels[order], return_index=True)[1]]
+        # One more vertex, from which a search reaches all the starts.
+        ends = np.append(tails, np.full(len(starts), count)), np.append(heads, starts)
+        order = scipy.sparse.csgraph.breadth_first_order(adjacency(*ends, count + 1), count)[0][
+            :0:-1
+        ]
     return variables[order]
 
 

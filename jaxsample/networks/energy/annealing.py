@@ -28,7 +28,7 @@ from jaxsample.networks.energy.kernel import EnergyState
 from jaxsample.networks.energy.sweeps import Sweep
 from jaxsample.networks.energy.weights import cost
 from jaxsample.networks.gibbs.planning import chain_layout
-from jaxsample.networks.gibbs.running import Chains
+from jaxsample.networks.gibbs.running import GibbsChains
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.starts import log_weights, read_start
 from jaxsample.results.explanation import Annealed
@@ -110,14 +110,14 @@ def anneal(
 def _allowed_states(key: np.ndarray, net: Network | EnergyModel, evidence: Evidence) -> np.ndarray:
     """The starts that elimination finds for Gibbs chains."""
     request = Request.of(net)._replace(evidence=evidence)
-    chains = Chains(key, chain_layout(*request, "single-site", _VECTOR)[0])
+    chains = GibbsChains(key, chain_layout(*request, "single-site", _VECTOR)[0])
     return chains.to_saved(chains.state())[: len(net)].T
 
 
 @cached_plan
 def _factor_graph(net: Network, evidence: Evidence) -> tuple[Any, EnergyModel]:
     expanded = with_small_tables(net)
-    return None if expanded is net else expanded, condition(expanded, evidence).model
+    return None if expanded is net else expanded, condition(expanded, evidence)
 
 
 class _Plan(NamedTuple):

@@ -1,7 +1,6 @@
 """Any network with its evidence, as a factor graph."""
 
 import dataclasses
-from typing import NamedTuple
 
 import numpy as np
 
@@ -9,19 +8,12 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.factor_graph import FactorGraph
 from jaxsample.models.evidence import Evidence, Findings
-from jaxsample.models.factors import Stack, merge_stacks, select_tables
+from jaxsample.models.factors import Stack, merge_stacks
 from jaxsample.models.network import Network, require_network
 from jaxsample.networks.problem import FREE, clamp, impossible
 from jaxsample.networks.request import Interventions, Request
 
 _LARGEST_EXPANSION = 2**12
-
-
-class Conditioned(NamedTuple):
-    model: FactorGraph
-    likelihood: tuple[int, ...]
-    """The batches that the evidence adds. The others of a Bayesian network are the prior with the
-    observed variables set, which sums to 1, and from which likelihood weighting draws."""
 
 
 def to_factor_graph(
@@ -32,7 +24,7 @@ def to_factor_graph(
     A network with noisy nodes has their hidden variables as extra ones, after `len(net)`.
     """
     request = Request.of(require_network(net, "A factor graph"), evidence, do)
-    return condition(request.net, request.evidence).model
+    return condition(request.net, request.evidence)
 
 
 def with_small_tables(net: Network) -> Network:
@@ -46,27 +38,22 @@ def with_small_tables(net: Network) -> Network:
     return BayesNet(nodes)
 
 
-def condition(net: Network, evidence: Evidence) -> Conditioned:
+def condition(net: Network, evidence: Evidence) -> FactorGraph:
     fixed, observed = np.full(len(net.sizes), FREE), evidence.observed
     fixed[list(observed)] = list(observed.values())
-    prior, likelihood = list(net.log_stacks), [stack.log() for stack in evidence.stacks]
-    if isinstance(net, BayesNet):
-        likelihood += select_tables(prior, fixed != FREE)
-        prior = select_tables(prior, fixed == FREE)
+    logs = [*net.log_stacks, *map(Stack.log, evidence.stacks)]
     held = [
         stack._replace(values=np.where(stack.values > 0, 0, -np.inf))
         for stack in (stack.select(fixed[stack.scopes[:, 0]] != FREE) for stack in evidence.stacks)
     ]
-    prior = merge_stacks([*_sliced(prior, fixed, net.sizes), *held])
-    stacks = [*prior, *merge_stacks(_sliced(likelihood, fixed, net.sizes))]
+    stacks = merge_stacks([*_sliced(logs, fixed, net.sizes), *held])
     hidden = net.sizes[len(net) :].tolist()
-    model = FactorGraph(
+    return FactorGraph(
         net.sizes,
         [stack[1:] for stack in stacks],
         names=[*net.variables, *(f"<hidden {number}>" for number in range(len(hidden)))],
         states=[*net.domain.states, *map(range, hidden)],
     )
-    return Conditioned(model, tuple(range(len(prior), len(stacks))))
 
 
 def _sliced(logs: list[Stack], fixed: np.ndarray, sizes: np.ndarray) -> list[Stack]:

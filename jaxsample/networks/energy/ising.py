@@ -8,13 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree import static
 from jaxtyping import Int32
 
 from jaxsample.core.indexing import take
 from jaxsample.models.energy.binary import Ising
 from jaxsample.networks.energy import sweeps
 from jaxsample.networks.energy.layout import Block, blocks_of, sweep_order
-from jaxsample.networks.sweep.lookups import static
 from jaxsample.runtime.tiling import Tiling
 
 _BITS = 29  # for the couplings' sum and for the field, so that the two fit an int32

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree import static
 from jaxtyping import Bool, Float32, UInt, UInt32
 
 from jaxsample.core.bits import (
@@ -31,7 +32,6 @@ from jaxsample.networks.energy.layout import sweep_order
 from jaxsample.networks.energy.rbm import RBMSweep
 from jaxsample.networks.energy.sweeps import COARSEST_UNIT, Sweep
 from jaxsample.networks.energy.tables import TableSweep
-from jaxsample.networks.sweep.lookups import static
 from jaxsample.runtime.tiling import current_tiling
 
 RANGE_ADVICE = (

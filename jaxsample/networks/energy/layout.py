@@ -14,16 +14,15 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import rustworkx
-import scipy
 from jax import Array, lax
+from jax.tree import static
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Int, Int32
 
 from jaxsample.core.indexing import at, put, repeat
 from jaxsample.models.energy.base import Structure
 from jaxsample.models.factors import spans_of
-from jaxsample.networks.sweep.lookups import static
+from jaxsample.models.graphs import components, greedy_colours
 from jaxsample.runtime.cache import cached
 from jaxsample.runtime.tiling import Tiling
 
@@ -63,15 +62,8 @@ def _colours(structure: Structure) -> Int[np.ndarray, " variable"]:
     first, second = np.concatenate([part.reshape(-1, 2) for part in pairs]).T
     # Join each variable to a copy of each neighbour. Only an odd cycle leads to its own copy.
     ends = np.append(first, second), np.append(second, first) + count
-    cover = scipy.sparse.coo_array((np.ones(len(ends[0]), bool), ends), shape=(2 * count,) * 2)
-    _, components = scipy.sparse.csgraph.connected_components(cover, directed=False)
-    sides, copies = components.reshape(2, count)
-    if (sides != copies).all():
-        return sides > copies
-    graph: rustworkx.PyGraph = rustworkx.PyGraph()
-    graph.add_nodes_from(range(count))
-    graph.extend_from_edge_list(list(zip(first.tolist(), second.tolist(), strict=True)))
-    return np.fromiter(map(rustworkx.graph_greedy_color(graph).__getitem__, range(count)), int)
+    sides, copies = components(*ends, 2 * count).reshape(2, count)
+    return sides > copies if (sides != copies).all() else greedy_colours(first, second, count)
 
 
 @jax.tree_util.register_dataclass

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax.numpy as jnp
@@ -23,16 +23,10 @@ _FRACTIONS_PER_SUM = 2 ** (30 - FRACTION_BITS)
 
 
 @numpy_promotion()
-def cost(
-    model: EnergyModel, values: UInt[Array, "variable lane"], batches: Sequence[int] | None = None
-) -> Cost:
-    """-log2 of the weight, or of the part that some `batches` of a factor graph give."""
-    chosen = (
-        _total(values, *batch)
-        for number, batch in enumerate(_batches(model, values))
-        if (batches is None or number in batches) and len(batch[1])
-    )
-    return functools.reduce(Cost.plus, chosen, Cost.of(jnp.zeros_like(values[0], np.int32)))
+def cost(model: EnergyModel, values: UInt[Array, "variable lane"]) -> Cost:
+    """-log2 of the weight."""
+    totals = (_total(values, *batch) for batch in _batches(model, values) if len(batch[1]))
+    return functools.reduce(Cost.plus, totals, Cost.of(jnp.zeros_like(values[0], np.int32)))
 
 
 def _batches(model: Any, values: Array) -> Iterator[tuple[Any, ...]]:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsample.models.factors import Stack, peak
+from jaxsample.models.factors import Stack
 
 _FAINTEST = 1e-12
 """Zeros are raised to this, so that held states that contradict each other are merely light."""
@@ -51,7 +51,7 @@ class BeliefPropagation:
 
     @functools.cached_property
     def _tables(self) -> list[np.ndarray]:
-        tables = (np.moveaxis(relative(stack).values, 0, -1)[None] for stack in self.logs)
+        tables = (np.moveaxis(stack.relative().values, 0, -1)[None] for stack in self.logs)
         return [np.exp(table, order="C") + _FAINTEST for table in tables]
 
     @functools.cached_property
@@ -159,11 +159,6 @@ class BeliefPropagation:
         weights = np.exp(logs - peaks.take(self.owners, axis=1))
         totals = self._by_variable(weights)
         return weights / totals.take(self.owners, axis=1), peaks + np.log(totals)
-
-
-def relative(logs: Stack) -> Stack:
-    """The tables with 0 as the greatest log of each."""
-    return logs._replace(values=logs.values - peak(logs.values, tuple(range(1, logs.values.ndim))))
 
 
 def partial_sums(

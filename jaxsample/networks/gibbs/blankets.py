@@ -9,7 +9,6 @@ import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-import rustworkx
 
 from jaxsample.core.fixed import FRACTION_BITS, to_costs
 from jaxsample.models.factors import (
@@ -22,6 +21,7 @@ from jaxsample.models.factors import (
     spread,
     stack_tables,
 )
+from jaxsample.models.graphs import greedy_colours
 from jaxsample.networks.sweep.lookups import rank_among_equals
 from jaxsample.networks.sweep.schedule import Updates
 
@@ -59,12 +59,7 @@ class _Neighbourhoods:
         """A number for each block, different for blocks that share a table."""
         others = self.leaders[self.variables]
         once = self.blocks < others
-        graph: rustworkx.PyGraph = rustworkx.PyGraph()
-        graph.add_nodes_from(range(len(self.leaders)))
-        edges = zip(self.blocks[once].tolist(), others[once].tolist(), strict=True)
-        graph.extend_from_edge_list(list(edges))
-        colours = rustworkx.graph_greedy_color(graph)
-        return np.fromiter(map(colours.__getitem__, range(len(self.leaders))), np.int64)
+        return greedy_colours(self.blocks[once], others[once], len(self.leaders))
 
 
 def blanket_updates(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float, Int
 
-from jaxsample.models.factors import Stack, peak
+from jaxsample.models.factors import Stack
 from jaxsample.networks.problem import FREE, Problem
 
 _STRONG = 2.0
@@ -63,7 +63,7 @@ def find_ties(problem: Problem) -> Ties:
     change the blocks, and with them the compiled kernel."""
     pairs, strengths = [np.empty((0, 2), np.int64)], [np.empty(0)]
     for stack in problem.coupled:
-        logs = stack.values - peak(stack.values, axis=tuple(range(1, stack.values.ndim)))
+        logs = stack.relative().values
         logs = np.maximum(logs, logs.min(initial=0, where=logs > -np.inf) + _FLOOR)
         for first, second in itertools.combinations(range(len(stack.shape)), 2):
             interaction = logs - logs.mean(axis=1 + first, keepdims=True)

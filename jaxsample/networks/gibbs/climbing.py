@@ -7,12 +7,12 @@ starts that lie near it by luck. A climb is cheap enough to try hundreds.
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from jaxtyping import Float, Int
 
 from jaxsample.core.bits import host_uniforms
 from jaxsample.models.codes import sum_tables
 from jaxsample.models.factors import Stack
-from jaxsample.networks.gibbs.beliefs import relative
 
 _BATCH, _MOST_BATCHES, _MOST_LOOKUPS = 32, 8, 2**23
 _ROUNDS = 30
@@ -25,7 +25,7 @@ def summits(logs: Sequence[Stack], sizes: np.ndarray) -> Int[np.ndarray, "climb 
     """Where the climbs end, highest first. The same every time."""
     logs = [
         stack._replace(values=np.rint(stack.values.clip(_FLOOR) * _STEPS_PER_NAT))
-        for stack in map(relative, logs)
+        for stack in map(Stack.relative, logs)
     ]
     fields = [_Field(stack, axis, len(sizes)) for stack in logs for axis in range(len(stack.shape))]
     absent = np.where(np.arange(sizes.max()) < sizes[:, None, None], 0, -np.inf)
@@ -51,14 +51,12 @@ class _Field:
     """What a stack of tables adds to the log weights of the variables on one of its axes."""
 
     def __init__(self, logs: Stack, axis: int, num_variables: int) -> None:
-        from scipy.sparse import csr_array  # slow to import
-
         count, self.size = len(logs.ids), logs.shape[axis]
         self._rows = np.moveaxis(logs.values, 1 + axis, -1).reshape(-1, self.size).astype("f4")
         self._tables = np.arange(count, dtype=np.int32)[:, None]
         self._others = [(logs.scopes[:, a], n) for a, n in enumerate(logs.shape) if a != axis]
         entries = np.ones(count, "f4"), (logs.scopes[:, axis], np.arange(count))
-        self._by_variable = csr_array(entries, shape=(num_variables, count))
+        self._by_variable = scipy.sparse.csr_array(entries, shape=(num_variables, count))
 
     def given(
         self, states: Int[np.ndarray, "variable climb"]

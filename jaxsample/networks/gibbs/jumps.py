@@ -13,8 +13,8 @@ from typing import TypeAlias
 import jax
 import jax.numpy as jnp
 import numpy as np
-import rustworkx
 from jax import Array
+from jax.tree import static
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Int32, UInt, UInt32
 
@@ -22,12 +22,13 @@ from jaxsample.core.bits import Seed, random_bits, uniform_below
 from jaxsample.core.fixed import Cost
 from jaxsample.core.indexing import at, repeat, take
 from jaxsample.models.factors import Stack, log, merge_stacks, rows_by_pattern
-from jaxsample.networks.gibbs.beliefs import partial_sums, relative
+from jaxsample.models.graphs import topological_depths
+from jaxsample.networks.gibbs.beliefs import partial_sums
 from jaxsample.networks.gibbs.blankets import as_costs
 from jaxsample.networks.gibbs.modes import OUTSIDE, Modes
 from jaxsample.networks.gibbs.noisy import CauseUpdates, findings_cost
 from jaxsample.networks.sweep.kernel import by_slot, by_variable, sweep
-from jaxsample.networks.sweep.lookups import Lookups, pack_weights, static
+from jaxsample.networks.sweep.lookups import Lookups, pack_weights
 from jaxsample.networks.sweep.schedule import Schedule, Updates, build_schedule, slots_by_variable
 from jaxsample.networks.sweep.weights import cost_of_move, proposal_cost, total_cost
 from jaxsample.runtime.tiling import Tiling
@@ -149,7 +150,7 @@ class JumpTables:
         count = self._mode_variable + 1
         self._updates = Updates(_levels(terms, count), (), *as_costs(terms, np.zeros(count)))
         touched = (s.select((modes.regions[s.scopes] != OUTSIDE).any(axis=1)) for s in logs)
-        self._logs = list(map(relative, merge_stacks(touched)))
+        self._logs = list(map(Stack.relative, merge_stacks(touched)))
 
     @property
     def work(self) -> float:
@@ -195,7 +196,7 @@ class JumpTables:
         for stack, inward in zip(graph.logs, graph.by_table(messages), strict=True):
             wanted = np.flatnonzero(self._conditioned[stack.scopes].any(axis=1))
             for axes, rows in rows_by_pattern(np.argsort(self._ranks[stack.scopes[wanted]])):
-                _, scopes, logs = relative(stack.select(wanted[rows]))
+                _, scopes, logs = stack.select(wanted[rows]).relative()
                 table = np.exp(logs).transpose(*(1 + axis for axis in axes), 0)
                 table = np.broadcast_to(table, (self._count, *table.shape))
                 scopes, own = scopes[:, axes], [inward[axis][..., wanted[rows]] for axis in axes]
@@ -221,12 +222,6 @@ def _as_logs(term: Stack) -> Stack:
 
 def _levels(terms: list[Stack], count: int) -> np.ndarray:
     """Each variable comes one level after the last of those that its terms read."""
-    graph: rustworkx.PyDiGraph = rustworkx.PyDiGraph()
-    graph.add_nodes_from(range(count))
-    for term in terms:
-        for sources in term.scopes.T[1:-1]:
-            graph.extend_from_edge_list(list(zip(sources.tolist(), term.ids.tolist(), strict=True)))
-    levels = np.zeros(count, np.int64)
-    for level, members in enumerate(rustworkx.topological_generations(graph)):
-        levels[members] = level
-    return levels
+    arcs = [np.stack([sources, term.ids]) for term in terms for sources in term.scopes.T[1:-1]]
+    sources, readers = np.hstack([np.empty((2, 0), np.int64), *arcs])
+    return topological_depths(sources, readers, count)

@@ -16,6 +16,7 @@ import rustworkx
 from jaxtyping import Bool, Float, Int
 
 from jaxsample.core.bits import host_uniforms
+from jaxsample.models.graphs import graph_of
 from jaxsample.networks.gibbs.beliefs import BeliefPropagation, Beliefs
 from jaxsample.networks.gibbs.phases import (
     APART,
@@ -197,14 +198,12 @@ def _neighbours(scopes: Sequence[np.ndarray], hubs: np.ndarray) -> Int[np.ndarra
 
 def _components(scopes: Sequence[np.ndarray], moved: Bool[np.ndarray, " variable"]) -> np.ndarray:
     """Number the groups of moved variables that tables connect."""
-    graph: rustworkx.PyGraph = rustworkx.PyGraph()
-    graph.add_nodes_from(range(len(moved)))
+    edges = []
     for scope in scopes:
         tables, axes = np.nonzero(moved[scope])
-        last = np.where(moved[scope], scope, 0).max(axis=1)[tables]
-        graph.extend_from_edge_list(
-            list(zip(scope[tables, axes].tolist(), last.tolist(), strict=True))
-        )
+        edges.append([scope[tables, axes], np.where(moved[scope], scope, 0).max(axis=1)[tables]])
+    tails, heads = np.hstack(edges)
+    graph = graph_of(tails, heads, len(moved))
     graph.remove_nodes_from(np.flatnonzero(~moved).tolist())
     labels = np.full(len(moved), OUTSIDE)
     for number, members in enumerate(sorted(rustworkx.connected_components(graph), key=min)):

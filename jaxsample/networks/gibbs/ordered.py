@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 import numpy as np
+import scipy
 from jaxtyping import Int
 
 from jaxsample.models.codes import sum_tables
 from jaxsample.models.factors import Stack
+from jaxsample.models.graphs import adjacency
 
 UNSET = -1
 _MOST_STARTS = 16
@@ -37,12 +39,10 @@ def _spanning_tree(
     pairs: Sequence[Stack], sizes: np.ndarray
 ) -> tuple[Int[np.ndarray, " variable"], Int[np.ndarray, "variable state"]]:
     """Each variable's root, and its state for each of the root's, if all suit their parents."""
-    from scipy.sparse import coo_array, csgraph  # slow to import
-
     ends = np.concatenate([stack.scopes for stack in pairs])
-    graph = coo_array((np.ones(len(ends)), tuple(ends.T)), shape=(len(sizes), len(sizes)))
+    graph = adjacency(ends[:, 0], ends[:, 1], len(sizes))
     root = int(np.bincount(ends.ravel()).argmax())
-    _, parents = csgraph.breadth_first_order(graph, root, directed=False)
+    _, parents = scipy.sparse.csgraph.breadth_first_order(graph, root, directed=False)
     parents = np.where(parents < 0, np.arange(len(sizes)), parents)
     states = np.arange(sizes.max(), dtype=np.min_scalar_type(sizes.max()))
     follows = np.tile(states, (len(sizes), 1))

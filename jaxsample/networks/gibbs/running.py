@@ -47,7 +47,7 @@ class ChainLayout:
         self.nbytes = num_bytes(self.plan)
 
 
-class Chains(ChainDriver):
+class GibbsChains(ChainDriver):
     """Chains from fresh starts or from a checkpoint. Each method advances all of them."""
 
     def __init__(

@@ -20,7 +20,7 @@ from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET, NUM_CHAINS, UPDATES
 from jaxsample.networks.gibbs import watching
 from jaxsample.networks.gibbs.planning import chain_layout
-from jaxsample.networks.gibbs.running import CHECKPOINT_FORMAT, Chains
+from jaxsample.networks.gibbs.running import CHECKPOINT_FORMAT, GibbsChains
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.starts import read_start
 from jaxsample.results.estimate import warn_unless, warn_unreliable
@@ -110,7 +110,7 @@ def run_chains(
 ) -> tuple[Samples, SweepTraits]:
     layout, traits = chain_layout(*request, updates, num_chains)
     domain, observed = request.net.domain, frozenset(request.evidence.observed)
-    chains = Chains(key, layout, checkpoint, start=start)
+    chains = GibbsChains(key, layout, checkpoint, start=start)
     values = chains.record(thinning, len(domain), domain.dtype).transpose(2, 0, 1)
     judged = traits if start is None else _after_start(key, chains, request, thinning, traits)
     return Samples.of_chains(domain, values, observed, judged), traits
@@ -126,7 +126,7 @@ def _averages(
     observable: Callable[[Array], Any],
 ) -> Averages:
     layout, traits = chain_layout(*request, updates, num_chains)
-    chains = Chains(key, layout, start=start, observed=True)
+    chains = GibbsChains(key, layout, start=start, observed=True)
     halves = watching.half_means(chains, observable, len(request.net), thinning)
     if start is not None:
         traits = _after_start(key, chains, request, thinning, traits)
@@ -136,7 +136,7 @@ def _averages(
 
 
 def _after_start(
-    key: np.ndarray, chains: Chains, request: Request, thinning: Thinning, traits: SweepTraits
+    key: np.ndarray, chains: GibbsChains, request: Request, thinning: Thinning, traits: SweepTraits
 ) -> SweepTraits:
     if traits.trap or traits.exact:
         return traits

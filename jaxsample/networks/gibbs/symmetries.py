@@ -15,7 +15,7 @@ from jaxtyping import Bool, Int32, UInt32
 
 from jaxsample.core.bits import host_uniforms
 from jaxsample.core.categorical import RANGE
-from jaxsample.models.factors import Stack, merge_stacks, peak
+from jaxsample.models.factors import Stack, merge_stacks
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.sweep.lookups import Lookups, pack_weights, rank_among_equals
 from jaxsample.runtime.tiling import Tiling
@@ -64,8 +64,7 @@ class Symmetry:
         for stack in clamped:
             axes = tuple(range(1, stack.values.ndim))
             changes = (np.roll(stack.values, 1, axes) != stack.values).any(axis=axes)
-            values = (changed := stack.select(changes)).values
-            logs.append(changed._replace(values=values - peak(values, axes)))
+            logs.append(stack.select(changes).relative())
             symmetric += [stack.select(~changes)] if len(axes) > 1 else []
         self._asymmetric, self._pairs = merge_stacks(logs), _bonded(merge_stacks(symmetric))
         # A cluster takes about as many rounds to grow as a lattice is wide.

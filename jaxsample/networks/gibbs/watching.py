@@ -13,7 +13,7 @@ from jaxsample.core.bits import Purpose, derive
 from jaxsample.core.errors import ArgumentError, BudgetError
 from jaxsample.core.tracing import explaining_tracers, require_repeatable
 from jaxsample.networks.gibbs.kernel import GibbsInfo
-from jaxsample.networks.gibbs.running import Chains
+from jaxsample.networks.gibbs.running import GibbsChains
 from jaxsample.networks.request import Request
 from jaxsample.results.mixing import Mixing, SweepTraits
 from jaxsample.runtime.thinning import Thinning
@@ -37,7 +37,7 @@ def require_observable(observable: Any, num_variables: int) -> None:
 
 
 def half_means(
-    chains: Chains, observable: Callable[[Array], Any], num_variables: int, thinning: Thinning
+    chains: GibbsChains, observable: Callable[[Array], Any], num_variables: int, thinning: Thinning
 ) -> np.ndarray:
     """The mean over each half of the sweeps after the burn-in, with the chains last."""
     count = Partial(_observed, Partial(observable), np.arange(num_variables, dtype=np.int32))
@@ -55,7 +55,7 @@ def _observed(observable: Any, variables: Array, info: GibbsInfo) -> Array:
 
 
 def doubt_about_start(
-    key: np.ndarray, chains: Chains, request: Request, traits: SweepTraits
+    key: np.ndarray, chains: GibbsChains, request: Request, traits: SweepTraits
 ) -> str | None:
     """Why chains that a user started cannot be trusted, if so.
 
@@ -65,11 +65,11 @@ def doubt_about_start(
     net, length = request.net, max(_SHORTEST_TALLY, chains.num_steps // 8)
     watched = np.arange(len(net))
     try:
-        others = Chains(np.stack(derive(key, Purpose.REPLICATE)), chains.layout)
+        others = GibbsChains(np.stack(derive(key, Purpose.REPLICATE)), chains.layout)
     except BudgetError:
         return "No other start was found, so nothing shows whether the chains depend on theirs."
 
-    def halves(group: Chains) -> np.ndarray:
+    def halves(group: GibbsChains) -> np.ndarray:
         return np.stack([group.tally(length, watched, traits.partners) for _ in range(2)], axis=1)
 
     others.tally(chains.num_steps, watched, traits.partners)

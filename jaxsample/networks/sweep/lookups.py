@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
 
 import jax
 import numpy as np
+from jax.tree import static
 from jax.typing import ArrayLike
 from jaxtyping import Int32, UInt32
 
@@ -17,11 +17,6 @@ from jaxsample.runtime.tiling import Tiling
 
 _FEWEST_SHARED = 256
 _DEEPEST_LOG, _MOST_SHARES = 1400, 64
-
-
-def static() -> Any:
-    """A field of a plan that is fixed at compile time."""
-    return field(metadata={"static": True})
 
 
 @jax.tree_util.register_dataclass

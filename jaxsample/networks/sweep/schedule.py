@@ -11,12 +11,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
+from jax.tree import static
 from jax.typing import ArrayLike
 from jaxtyping import Bool, Int32, UInt32
 
 from jaxsample.core.categorical import to_thresholds
 from jaxsample.models.factors import Stack
-from jaxsample.networks.sweep.lookups import Lookups, pack_lookups, rank_among_equals, static
+from jaxsample.networks.sweep.lookups import Lookups, pack_lookups, rank_among_equals
 from jaxsample.runtime.tiling import Tiling
 
 Plan = TypeVar("Plan")

@@ -10,6 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Int, Shaped, UInt
 
 from jaxsample.core.indexing import repeat, take
+from jaxsample.models.factors import spans_of
 
 _SLICES_PER_TURN = 4
 
@@ -22,7 +23,7 @@ class Indicators(NamedTuple):
 
     @classmethod
     def of(cls, rows: np.ndarray, sizes: np.ndarray, dtype: np.dtype) -> Self:
-        codes = np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        codes = spans_of(0 * sizes, sizes)
         return cls(np.repeat(rows, sizes).astype(np.int32), codes.astype(dtype))
 
     def hits(self, values: UInt[Array, "row lane"]) -> Bool[Array, "indicator lane"]:

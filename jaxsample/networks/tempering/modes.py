@@ -12,12 +12,13 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from jaxtyping import Float64, Int, UInt
 
 from jaxsample.core.errors import BudgetError
 from jaxsample.networks.arguments import NUM_CHAINS
 from jaxsample.networks.gibbs.planning import chain_layout
-from jaxsample.networks.gibbs.running import Chains
+from jaxsample.networks.gibbs.running import GibbsChains
 from jaxsample.networks.request import Request
 from jaxsample.networks.tempering.running import Annealer, Path
 from jaxsample.networks.tempering.target import Target
@@ -65,9 +66,9 @@ def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -
     count = int(np.clip(_MOST_VALUES // len(net.sizes), 16, _NUM_STARTS))
     many.groups = Groups(count, layout.work, layout.groups.lanes)
     try:
-        found = [Chains(key, many).rows(net)]
+        found = [GibbsChains(key, many).rows(net)]
         if seen is None:
-            (chains := Chains(key, layout)).run(Thinning(1, 0, _GIBBS_SWEEPS))
+            (chains := GibbsChains(key, layout)).run(Thinning(1, 0, _GIBBS_SWEEPS))
             seen = chains.rows(net)
     except BudgetError:
         found = [np.empty((0, len(net)), np.uint8)]
@@ -173,10 +174,10 @@ def classify(
     values: UInt[np.ndarray, "variable particle"],
 ) -> Int[np.ndarray, " particle"]:
     """Each particle's mode."""
-    from scipy.sparse import csr_array
-
     if len(scores) == 1:
         return np.zeros(values.shape[1], np.int64)
     cells, rows = target.cells(values).T.ravel(), np.arange(0, values.size + 1, len(values))
-    hits = csr_array((np.ones(len(cells)), cells, rows), (values.shape[1], target.num_cells))
+    hits = scipy.sparse.csr_array(
+        (np.ones(len(cells)), cells, rows), (values.shape[1], target.num_cells)
+    )
     return (hits @ scores.T.astype(np.float64)).argmax(axis=1)

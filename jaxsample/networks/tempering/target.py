@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float64, Int, UInt
 
 from jaxsample.core.bits import Seed, random_bits
-from jaxsample.core.categorical import to_thresholds
+from jaxsample.core.categorical import draw_on_host, to_thresholds
 from jaxsample.models.codes import sum_tables
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM, Ising
@@ -107,22 +107,16 @@ class Target:
         whole[self.unknown] = values
         tables = itertools.chain.from_iterable(map(Stack.tables, problem.barren))
         for (*parents, child), table in sorted(tables, key=lambda t: problem.depths[t.scope[-1]]):
-            points = random_bits(seed, particles, np.uint32(child)) >> 1
-            whole[child] = (to_thresholds(table)[(*whole[parents], ...)] <= points[:, None]).sum(
-                1
-            ) - 1
+            bits = random_bits(seed, particles, np.uint32(child))
+            whole[child] = draw_on_host(bits, to_thresholds(table)[(*whole[parents], ...)])
         return whole
 
     def _tables(self, wide: Sequence[Stack]) -> FactorGraph:
         alone = [
             (np.flatnonzero(self.sizes == size)[:, None], size) for size in np.unique(self.sizes)
         ]
-        batches: list[Any] = [(stack.scopes, stack.values - _peaks(stack)) for stack in wide]
+        batches: list[Any] = [(stack.scopes, stack.relative().values) for stack in wide]
         return FactorGraph(self.sizes, batches + [(v, np.zeros((len(v), n))) for v, n in alone])
-
-
-def _peaks(stack: Stack) -> np.ndarray:
-    return stack.values.max(axis=tuple(range(1, stack.values.ndim)), keepdims=True)
 
 
 def _softened(logs: Sequence[Stack], count: int) -> list[Stack]:
@@ -135,7 +129,7 @@ def _softened(logs: Sequence[Stack], count: int) -> list[Stack]:
 
     def soften(stack: Stack, own: np.ndarray) -> Stack:
         penalty = own + np.minimum(_PENALTY + gains[stack.scopes].max(axis=1), _MOST_PENALTY)
-        floor = _peaks(stack) - penalty.reshape(-1, *[1] * len(stack.shape))
+        floor = stack.peaks() - penalty.reshape(-1, *[1] * len(stack.shape))
         return stack._replace(values=np.maximum(stack.values, floor))
 
     return merge_stacks(map(soften, logs, ranges))
