@@ -36,7 +36,8 @@ def compare_writers(path: Path) -> None:
 def stream(path: Path, count: int) -> None:
     arguments = ["sample", network_path("andes"), "-n", count, "--seed", 0, "-o", path]
     seconds, peak, _ = in_new_process(
-        f"from jaxsample.cli import app; app({list(map(str, arguments))}, standalone_mode=False)"
+        "import contextlib, jaxsample.cli\n"
+        f"with contextlib.suppress(SystemExit): jaxsample.cli.main({list(map(str, arguments))})"
     )
     row(path.suffix[1:], f"{count:,}", seconds, peak, path.stat().st_size / 1e6)
     path.unlink()
