@@ -72,7 +72,7 @@ def init(
     if start is not None:
         codes, valid = read_codes("start", start, model.structure.sizes)
         _require_shape("start", codes, chains, len(model))
-    return _call(_init, key, chains, codes, valid, model.structure)
+    return staged(_init, key, chains, codes, valid, model.structure)
 
 
 @numpy_promotion()
@@ -127,7 +127,7 @@ def _sweeps(
     if clamped is not None:
         clamped = _numbers("clamped", clamped, "b", "a mask of booleans")
         _require_shape("clamped", clamped, state.chains, len(model))
-    state, kept = _call(_run, key, model, state, beta, clamped, gaps, jax.tree_util.Partial(keep))
+    state, kept = staged(_run, key, model, state, beta, clamped, gaps, jax.tree_util.Partial(keep))
     if not (is_traced(state) or state.valid.all()):
         raise ArgumentError(
             "A parameter or beta is not finite or is out of range, now or in an earlier step. "
@@ -166,7 +166,7 @@ def _run(
     return next_draw(state, None) if gaps is None else lax.scan(next_draw, state, gaps)
 
 
-def _call(function: Callable[..., Any], *arguments: Any) -> Any:
+def staged(function: Callable[..., Any], *arguments: Any) -> Any:
     """Part of the caller's program if there is one, and otherwise compiled once for each shape."""
     if is_traced(arguments, lax.iota(np.int32, 1)):
         return function(*arguments)

@@ -54,27 +54,29 @@ def contrastive_gradient(
     num_visible = shape[1]
     rows, valid = read_codes("data", data, model.structure.sizes[:num_visible])
     gaps = np.array([require_count("num_sweeps", num_sweeps, least=1)])
-    state, (dreamt,) = gibbs.run(key, model, state, gaps)
-    dreamt = dreamt.reshape(-1, len(model))
-    valid = valid.all() & state.valid.all()
-
-    summed_out = isinstance(model, RBM) and num_visible == model.num_visible
-    if num_visible < len(model) and not summed_out:
+    state, dreamt = gibbs.run(key, model, state, gaps)
+    if num_visible < len(model) and not _sums_out(model, rows):
         own_key = jnp.stack(derive(key, Purpose.CASE, state.num_sweeps))
         rows = _completed(
             own_key, model, rows, require_count("hidden_sweeps", hidden_sweeps, least=1)
         )
+    return gibbs.staged(_slopes, model, rows, dreamt, valid, state.valid), state
+
+
+def _sums_out(model: Any, rows: Any) -> bool:
+    return isinstance(model, RBM) and rows.shape[1] == model.num_visible
+
+
+def _slopes(model: Any, rows: Array, dreamt: Array, valid_rows: Array, valid_chains: Array) -> Any:
+    dreamt = dreamt.reshape(-1, len(model))[:, : rows.shape[1]]
 
     def contrast(model: Any) -> Array:
-        if summed_out:
-            return (
-                model.free_energy(rows).mean() - model.free_energy(dreamt[:, :num_visible]).mean()
-            )
+        if _sums_out(model, rows):
+            return model.free_energy(rows).mean() - model.free_energy(dreamt).mean()
         return model.log_weight(dreamt).mean() - model.log_weight(rows).mean()
 
-    return jax.tree.map(
-        lambda slope: jnp.where(valid, slope, np.nan), jax.grad(contrast)(model)
-    ), state
+    valid = valid_rows.all() & valid_chains.all()
+    return jax.tree.map(lambda slope: jnp.where(valid, slope, np.nan), jax.grad(contrast)(model))
 
 
 def _completed(key: Array, model: EnergyModel, rows: Any, num_sweeps: int) -> Array:
