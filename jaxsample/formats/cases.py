@@ -15,6 +15,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike, format_suffix, is_parquet
 from jaxsample.formats import uai
 from jaxsample.formats.limits import MAX_FILE_BYTES
+from jaxsample.formats.lost_states import LostStates
 from jaxsample.formats.matching import BLANK, Names, match_columns
 from jaxsample.formats.parsing import (
     FileWarning,
@@ -30,12 +31,6 @@ from jaxsample.results.frames import state_index
 
 WEIGHT_COLUMN = "NumCases"
 """Netica's name for the number of cases that a row stands for."""
-
-_LOST_BY_PANDAS = frozenset([
-    "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN",
-    "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null",
-])  # fmt: skip
-"""What `pandas.read_csv` turns into NaN by default."""
 
 
 def load_cases(path: PathLike, net: Network, *, without: Collection[int] = ()) -> pd.DataFrame:
@@ -74,6 +69,8 @@ def stream_cases(
                 num_blank, first_blank = num_blank + len(blank), first_blank or blank[0]
             cases.index, start = pd.RangeIndex(start, start + len(cases)), start + len(cases)
         yield cases
+    if columns:
+        columns.lost.check(path)
     if num_blank:
         doubt = f"Blank rows ({num_blank:,}) are kept as cases with nothing observed."
         warnings.warn(f"{path}, line {first_blank}: {doubt}", FileWarning, stacklevel=4)
@@ -100,9 +97,9 @@ def cases_from_frame(
     if not isinstance(frame, pd.DataFrame):
         raise ArgumentError(f"Cases must be a pandas DataFrame, not {type(frame).__name__}.")
     columns = _Columns(frame, net, Names.of_variables(net), without)
-    for variable, place in columns.places.items():
-        _refuse_lost_states(frame.iloc[:, place], net.domain.states[variable])
-    return columns.matched(frame, by_line=False)
+    cases = columns.matched(frame, by_line=False)
+    columns.lost.check()
+    return cases
 
 
 def other_columns(cases: pd.DataFrame, net: Network) -> pd.DataFrame:
@@ -142,6 +139,7 @@ class _Columns:
         )
         self.places = {v: place for v, place in places.items() if v not in without}
         self._net = net
+        self.lost = LostStates({net.variables[v]: net.domain.states[v] for v in self.places})
         self._states = {variable: Names.of_states(net, variable) for variable in self.places}
         others = sorted(set(range(len(labels))) - set(places.values()))
         self._others = dict(zip(_unique([labels[k] for k in others]), others, strict=True))
@@ -150,7 +148,9 @@ class _Columns:
         given = [column for _, column in frame.items()]
         others = {name: given[place].array for name, place in self._others.items()}
         codes = {v: _codes(given[k], self._states[v], by_line) for v, k in self.places.items()}
-        return pd.DataFrame(others | _categorical(self._net, codes), frame.index, copy=False)
+        cases = pd.DataFrame(others | _categorical(self._net, codes), frame.index, copy=False)
+        self.lost.note({self._net.variables[v]: given[k] for v, k in self.places.items()}, cases)
+        return cases
 
 
 def _codes(column: pd.Series, states: Names, by_line: bool) -> np.ndarray:
@@ -170,21 +170,6 @@ def _codes(column: pd.Series, states: Names, by_line: bool) -> np.ndarray:
                     raise ParseError(rows[0], str(error)) from None
                 raise ArgumentError(f"In row {rows[0]}: {error}") from None
     return recoded(column, codes)
-
-
-def _refuse_lost_states(column: pd.Series, states: Iterable[Hashable]) -> None:
-    """A NaN may have been the state "None", unless the column shows that such names survive."""
-    if not (at_risk := [state for state in states if state in _LOST_BY_PANDAS]):
-        return
-    is_categorical = isinstance(column.dtype, pd.CategoricalDtype)
-    if (column.cat.categories if is_categorical else column).astype(object).isin(at_risk).any():
-        return
-    if any(cell is not None for cell in column[column.isna()].tolist()):
-        raise ArgumentError(
-            f"The column {column.name!r} has NaN but never its state {at_risk[0]!r}, which "
-            "pandas.read_csv turns into NaN. Pass the file's path instead, or read it with "
-            "keep_default_na=False. If these cells really are missing, use fillna('?')."
-        )
 
 
 def _categorical(net: Network, codes: dict[int, np.ndarray]) -> dict[Hashable, pd.Categorical]:

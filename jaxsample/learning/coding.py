@@ -14,8 +14,9 @@ from jaxtyping import Float64, Int
 
 from jaxsample.core.display import listed, shortened
 from jaxsample.core.errors import ArgumentError, unknown_name
-from jaxsample.core.files import PathLike
+from jaxsample.core.files import PathLike, is_parquet
 from jaxsample.formats.cases import WEIGHT_COLUMN, as_weights
+from jaxsample.formats.lost_states import warn_of_lost_states
 from jaxsample.formats.matching import BLANK, means_missing
 from jaxsample.formats.parsing import FileWarning
 from jaxsample.formats.tables import load_table, recoded
@@ -79,6 +80,8 @@ def code_cases(
         codes.append(cells)
     if not states:
         raise ArgumentError("No column is a variable: each is empty, or holds IDs or weights.")
+    if not is_path or is_parquet(cases):  # type: ignore[arg-type]
+        warn_of_lost_states(frame[list(states)])
     others = frame.drop(columns=list(states))
     domain = Variables.declare(states, states.values())
     column = weight_column(frame if variables is None else others, weights)

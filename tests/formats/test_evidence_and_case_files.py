@@ -217,6 +217,20 @@ def test_a_state_that_pandas_took_for_missing_is_never_lost_quietly(file_of, sta
     assert cells(kept)["harm"][:2] == [state, "mild"]
 
 
+def test_a_lost_state_is_noticed_in_the_files_that_pandas_then_writes(tmp_path):
+    net = MarkovNet({"harm": ["None", "mild"], "a": ["x"]}, [])
+    lost = pd.DataFrame({"harm": [np.nan, "mild"] * 10, "a": "x"})
+    lost.to_parquet(parquet := tmp_path / "lost.parquet")
+    with pytest.raises(JaxsampleError, match=r"'harm' .* 'None'.*keep_default_na"):
+        load_cases(parquet, net)
+    lost.to_csv(tmp_path / "lost.csv")
+    with pytest.warns(FileWarning, match="never its state 'None'"):
+        load_cases(tmp_path / "lost.csv", net)
+    for sound in lost.fillna("?"), lost.astype({"harm": pd.CategoricalDtype(net.states("harm"))}):
+        sound.to_parquet(parquet)
+        assert cells(load_cases(parquet, net))["harm"] == [None, "mild"] * 10
+
+
 def test_ids_are_carried_even_under_a_name_like_a_variables():
     net = MarkovNet({"cause": ["x", "y"], "sign": ["x", "y"]}, [])
     frame = pd.DataFrame({"sign": ["x", "y", "x"], "case": [4, 5, 6]})

@@ -110,6 +110,14 @@ def test_a_table_of_counts_either_way_round(write, text):
     assert_counts(read_corpus(write("x.txt", text)))
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [("x.csv", "doc,red,blue\na,1.000,3.000"), ("x.uci", "1\n2\n2\n1 1 1.000\n1 2 3.000")],
+)
+def test_counts_that_all_have_decimals_are_no_thousands(write, name, text):
+    assert read_corpus(write(name, text)).counts.toarray().tolist() == [[1, 3]]
+
+
 def test_a_long_header_is_no_first_document(write):
     cells = [f"{number}_{'ACGT' * 100}" for number in range(200)]
     table = pd.DataFrame(np.eye(2, 200, dtype=int), ["Actb", "Cd4"], cells)
@@ -245,6 +253,10 @@ def test_prose_that_only_starts_oddly_is_prose(write, text):
         ("x.csv", "red,blue\n1,NA\n0,4\n", "'blue' holds 'NA'"),
         ("x.csv", 'doc,red,blue\na,1,"1,200"\nb,0,4\n', "'blue' holds '1,200'"),
         ("x.mm", market(COUNTS).replace("1 1 2", "1 1 2,500"), "Matrix Market"),
+        ("x.csv", "doc;red;blue\na;1.000;7\nb;0;4\n", "1.000 may be 1 or 1000"),
+        ("x.mm", market(COUNTS).replace("1 1 2", "1 1 2.000"), "may be 2 or 2000"),
+        ("x.ldac", "2 0:12.000 1:3\n", "may be 12 or 12000"),
+        ("x.uci", "1\n2\n2\n1 1 1.000\n1 2 3\n", "may be 1 or 1000"),
         ("x.json", '["red", "blue"]', "JSON"),
         ("x.csv", "body,year,likes\nthe rocket left its orbit,2001,4\n", "'text' is not a column"),
     ],

@@ -31,6 +31,18 @@ def test_a_frame_and_its_file_give_the_same_states_codes_and_weights(tmp_path):
         assert coded.others.columns.tolist() == ["patient_id", "remark", "NumCases"]
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_column_that_may_have_lost_a_state_to_pandas_is_named(tmp_path):
+    path = tmp_path / "cases.csv"
+    path.write_text("harm,age\n" + "None,old\nmild,NA\nNone,young\nNA,old\nsevere,old\n" * 5)
+    assert code_cases(path).domain.states[0] == ("None", "mild", "severe")
+    code_cases(pd.read_csv(path, keep_default_na=False))
+    pd.read_csv(path).to_parquet(tmp_path / "cases.parquet")
+    for lost in pd.read_csv(path), tmp_path / "cases.parquet":
+        with pytest.warns(js.FileWarning, match="'harm' is 60% blank"):
+            code_cases(lost)
+
+
 def test_declared_categories_keep_their_order_and_their_unseen_states():
     frame = pd.DataFrame({"size": pd.Categorical(["big", "NA"], ["small", "big", "NA"])})
     frame["band"] = pd.cut([1, 3], [0, 2, 4])

@@ -17,7 +17,7 @@ from jaxsample.formats.parsing import naming_errors
 from jaxsample.lda.corpus import table_files
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import made_unique
-from jaxsample.lda.corpus.matrix_files import SAY_WHICH
+from jaxsample.lda.corpus.matrix_files import SAY_WHICH, refuse_thousands
 from jaxsample.lda.corpus.table_files import NO_NAME, Table, plain
 
 _DOCUMENT = r"doc|document|text|file|cell|barcode|sample"
@@ -56,10 +56,13 @@ def read_counts(
     is_count[[k for k in (id_place, *map(first.place_of, metadata_columns)) if k is not None]] = 0
     if not is_count.any():
         raise FileError(f"{path} has no column of counts.")
-    blocks, others = [], []
+    blocks, others, spellings = [], [], set()
     for part in itertools.chain([first], rest):
         blocks.append(_sparse(part.frame.iloc[:, is_count], path))
         others.append(part._replace(frame=part.frame.iloc[:, ~is_count]))
+        for _, column in part.frame.iloc[:, is_count].select_dtypes("category").items():
+            spellings.update(map(str, column.cat.categories.tolist()))
+    refuse_thousands(spellings, path)
     counts, columns = sparse.vstack(blocks, format="csr"), header[is_count].tolist()
     if counts.shape[0] == 0:
         raise FileError(f"{path} is empty: it has no rows below its header.")

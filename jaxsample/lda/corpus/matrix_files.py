@@ -35,6 +35,8 @@ _COUNT = r"-?\d++(?:\.\d*+)?+(?:[eE][-+]?\d++)?+"
 _UCI_HEADER = re.compile(r"\s*+(\d{1,18})\s++(\d{1,18})\s++(\d{1,18})[ \t]*+(?:[\r\n]|\Z)", re.A)
 _UCI_LINE = re.compile(rf"-?\d++\s++-?\d++\s++{_COUNT}", re.A)
 _LDAC_LINE = re.compile(rf"\d++(?:\s++-?\d++:{_COUNT})*+", re.A)
+_LAST_OF_LINE = r"(?<!\S)(\S++)[ \t\r]*+$"
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _ENTRY = np.dtype([("document", np.int64), ("word", np.int64), ("count", np.float64)])
 
 
@@ -71,7 +73,26 @@ def parse_matrix_market(text: str, path: Path) -> Matrix:
         entries = sparse.coo_array(scipy.io.mmread(io.BytesIO(data), spmatrix=False))
     except (ValueError, OverflowError) as error:
         raise FileError(f"Cannot read {path} as Matrix Market: {error}") from None
+    body = _COMMENTS.sub(b"", data, 1).lstrip().partition(b"\n")[2]
+    _refuse_thousands_among(_LAST_OF_LINE, body.decode(), path)
     return Matrix(entries, "documents" if format_suffix(path) == ".mm" else None)  # gensim's
+
+
+def refuse_thousands(counts: Iterable[str], path: Path) -> None:
+    """`1.000` may be a thousand, unless the file gives every count a decimal point."""
+    spellings = sorted(set(map(str.strip, counts)))
+    if (grouped := next(filter(_THOUSANDS.fullmatch, spellings), None)) and any(
+        count.isdecimal() and 0 < int(count) < 1000 for count in spellings
+    ):
+        raise FileError(
+            f"In {path}, the count {grouped} may be {float(grouped):g} or "
+            f"{grouped.replace('.', '')}. Write counts as whole numbers, without separators."
+        )
+
+
+def _refuse_thousands_among(pattern: str, text: str, path: Path) -> None:
+    if ".000" in text:  # any other would be refused as a fraction
+        refuse_thousands((count[1] for count in re.finditer(pattern, text, re.MULTILINE)), path)
 
 
 def read_npz(path: Path) -> Matrix:
@@ -187,6 +208,7 @@ def parse_uci(text: str, path: Path) -> sparse.coo_array:
     require_count(f"The number of documents in {path}", num_documents, most=MAX_DOCUMENTS)
 
     body = text[header.end() :].strip()
+    _refuse_thousands_among(_LAST_OF_LINE, body, path)
     try:
         lines = as_stream(body, newline=None)
         entries = np.loadtxt(lines, _ENTRY, comments=None, ndmin=1) if body else np.empty(0, _ENTRY)
@@ -209,6 +231,7 @@ def parse_ldac(text: str, path: Path, num_words: int | None) -> sparse.csr_array
     lines = [line for line in map(str.strip, text.splitlines()) if line]
     if not all(map(_LDAC_LINE.fullmatch, lines)):
         _refuse_line(text, 0, _LDAC_LINE, path, "`N word:count word:count ...`")
+    _refuse_thousands_among(r":(\S+)", text, path)
     numbers = np.fromstring(" ".join(lines).replace(":", " "), sep=" ")
     num_pairs = np.array([line.count(":") for line in lines], np.int64)
     ends = np.concatenate([[0], np.cumsum(num_pairs)])
