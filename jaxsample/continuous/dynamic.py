@@ -24,7 +24,7 @@ from jaxsample.models.variables import Model, State, Variables
 PREVIOUS = "[t-1]"
 """The ending of a parent's name that refers to the step before."""
 
-MOST_UNROLLED = 10**7
+_MOST_UNROLLED = 10**7
 
 
 class DynamicNet(Model):
@@ -78,7 +78,7 @@ class DynamicNet(Model):
 
     def unroll(self, num_steps: int) -> BayesNet | HybridNet:
         """The network over `x[0]`, `x[1]`...: a `BayesNet` if every node is a table."""
-        count = require_count("num_steps", num_steps, least=1, most=MOST_UNROLLED // len(self))
+        count = require_count("num_steps", num_steps, least=1, most=_MOST_UNROLLED // len(self))
         if all(map(_is_plain, (self.first, self.later))):
             return self._tiled(count)
         later = self.later.nodes[: len(self)]
@@ -101,7 +101,7 @@ class DynamicNet(Model):
         return BayesNet.of_stacks(Variables(names, self.domain.states * count), stacks)
 
 
-def name_at(name: str, time: int) -> str:
+def _name_at(name: str, time: int) -> str:
     """A variable's or a parent's name in the unrolled network."""
     return f"{name.removesuffix(PREVIOUS)}[{time - name.endswith(PREVIOUS)}]"
 
@@ -133,7 +133,7 @@ def _first_nodes(initial: tuple[AnyNode, ...], transition: tuple[AnyNode, ...]) 
 
 
 def _at_time(node: AnyNode, time: int) -> AnyNode:
-    name, parents = f"{node.name}[{time}]", [name_at(parent, time) for parent in parents_of(node)]
+    name, parents = f"{node.name}[{time}]", [_name_at(parent, time) for parent in parents_of(node)]
     if isinstance(node, Node):
         return Node(name, node.states, node.table, tuple(parents))
     if isinstance(node, Custom):

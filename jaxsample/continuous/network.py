@@ -94,7 +94,7 @@ class HybridNet(Model):
     def parse(self, evidence: Findings | None) -> tuple[np.ndarray, dict[int, Likelihood]]:
         """The evidence that fixes a value, encoded, and a likelihood for the rest."""
         observed, likelihoods = np.full(len(self), np.nan), {}
-        for variable, (value, likelihood) in parse_findings(self.domain, evidence).items():
+        for variable, (value, likelihood) in _parse_findings(self.domain, evidence).items():
             if value is None:
                 likelihoods[variable] = likelihood
             else:
@@ -112,7 +112,7 @@ class HybridNet(Model):
                 raise ArgumentError(f"{name!r} cannot be observed: with sd=0 it has no density.")
 
 
-def parse_findings(domain: Variables, findings: Findings | None) -> dict[int, Finding]:
+def _parse_findings(domain: Variables, findings: Findings | None) -> dict[int, Finding]:
     """As for a discrete network. A continuous variable takes a number, a range or a predicate."""
     if findings is None:
         return {}

@@ -17,17 +17,17 @@ HEADER_WITHIN = 100
 MAX_ENTRIES = 2**25
 """In all of a model's tables together. A few bytes can declare a table of any size."""
 
-MAX_AXES = 32
+_MAX_AXES = 32
 MAX_STATES = 2**20
 """For UAI, where one number declares them: the sum of the distinct numbers of states."""
 
-MAX_NESTING = 64
+_MAX_NESTING = 64
 MAX_XML_ELEMENTS = 2**20
 
 
 def check_nesting(depth: int, line: int) -> None:
-    if depth > MAX_NESTING:
-        raise TooLargeError(f"Line {line} is nested deeper than the limit of {MAX_NESTING}.")
+    if depth > _MAX_NESTING:
+        raise TooLargeError(f"Line {line} is nested deeper than the limit of {_MAX_NESTING}.")
 
 
 def check_xml_elements(count: int) -> None:
@@ -43,8 +43,8 @@ class EntryBudget:
 
     def spend(self, shape: Sequence[int], what: str) -> int:
         """Admit one table, and return its number of entries."""
-        if len(shape) > MAX_AXES:
-            raise TooLargeError(f"{what} has {len(shape):,} variables; the limit is {MAX_AXES}.")
+        if len(shape) > _MAX_AXES:
+            raise TooLargeError(f"{what} has {len(shape):,} variables; the limit is {_MAX_AXES}.")
         entries = math.prod(shape)
         self._spent += entries
         if self._spent > MAX_ENTRIES:

@@ -14,7 +14,7 @@ SPACES = " "
 """As a separator, any run of spaces and tabs. It is the last resort, as titles have them too."""
 
 SEPARATORS = ",;\t|" + SPACES
-NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is part of a cell
+_NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is part of a cell
 QUOTING = (
     "Text that holds the separator, a quote or a line break goes in double quotes, "
     "with its own quotes doubled."
@@ -64,13 +64,13 @@ def split_rows(
     """
     lines, line = iter(lines), first_line
     for text in lines:
-        while (cells := split_cells(text, separator, line)) is None:
+        while (cells := _split_cells(text, separator, line)) is None:
             text = _to_closing_quote(text, (lines, more), line)
         yield Row(line, cells)
         line += 1 + text.count("\n", 0, -1)
 
 
-def split_cells(text: str, separator: str, line: int) -> list[str | None] | None:
+def _split_cells(text: str, separator: str, line: int) -> list[str | None] | None:
     """The cells of one row, or None if its text ends within quotes."""
     text = text.strip(" \t\n") if separator == SPACES else text.removesuffix("\n")
     if '"' not in text:
@@ -141,7 +141,7 @@ def unnamed_head(lines: Sequence[str], separators: str = SEPARATORS) -> Head:
 
     best = max(separators, key=evenness)
     if not evenness(best)[0] or (evenness(best)[0] < 0.5 and len(splits[best][0].cells) == 1):
-        best = NO_SEPARATOR
+        best = _NO_SEPARATOR
     if not (rows := _filled_rows(lines, best)):
         raise ParseError(1, "Expected a header, but the table is empty.")
     usual = statistics.median(row.extent for row in rows)  # a title is at most half as wide
@@ -169,7 +169,7 @@ def _filled_rows(lines: Sequence[str], separator: str) -> list[Row]:
 def _head(separator: str, rows: list[Row], place: int) -> Head:
     is_single = len(rows[place].cells) == 1
     return Head(
-        NO_SEPARATOR if is_single else separator, rows[:place], rows[place], rows[place + 1 :]
+        _NO_SEPARATOR if is_single else separator, rows[:place], rows[place], rows[place + 1 :]
     )
 
 

@@ -30,7 +30,7 @@ from jaxsample.mcmc.protocol import (
     worst,
 )
 
-SCANS = ("systematic", "random")
+_SCANS = ("systematic", "random")
 
 
 def conditional(draw: Draw, *, block: Names = None) -> Kernel:
@@ -52,7 +52,7 @@ def gibbs(kernels: Iterable[Kernel], *, scan: str = "systematic") -> Kernel:
     A systematic sweep applies them in order. A random one makes as many updates, each by a kernel
     picked uniformly. The info is a list with the `Info` of each block.
     """
-    require_choice("scan", scan, SCANS)
+    require_choice("scan", scan, _SCANS)
     listed = isinstance(kernels, Iterable) and not isinstance(kernels, Kernel)
     if not (members := list(map(as_kernel, kernels)) if listed else []):
         raise ArgumentError("gibbs takes a list of one or more kernels.")

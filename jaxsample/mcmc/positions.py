@@ -76,7 +76,7 @@ def conformed(new: Any, old: Any, source: str, root: str) -> Any:
         )
 
     def convert(path: Any, value: Any, model: Any) -> Array:
-        value, model, name = jnp.asarray(value), jnp.asarray(model), leaf_name(path, root)
+        value, model, name = jnp.asarray(value), jnp.asarray(model), _leaf_name(path, root)
         if value.shape != model.shape:
             raise ModelError(
                 f"{source} changes the shape of {name!r} from {model.shape} to {value.shape}."
@@ -121,10 +121,10 @@ def is_finite(tree: Any) -> Array:
 
 def named_leaves(tree: Any, root: str = WHOLE) -> Mapping[str, Any]:
     """The leaves by name: `mu`, `prior.scale` or `layers.0`."""
-    return {leaf_name(path, root): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {_leaf_name(path, root): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
-def leaf_name(path: Any, root: str) -> str:
+def _leaf_name(path: Any, root: str) -> str:
     below = jax.tree_util.keystr(path, simple=True, separator=".")
     return below or root if root in (WHOLE, VALUE) else f"{root}.{below}".rstrip(".")
 

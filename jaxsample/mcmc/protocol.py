@@ -91,12 +91,12 @@ class Info:
     fault: Any = 0
 
 
-def is_info(node: Any) -> bool:
+def _is_info(node: Any) -> bool:
     return isinstance(node, Info)
 
 
 def infos_in(tree: Any) -> list[Info]:
-    return list(filter(is_info, jax.tree.leaves(tree, is_leaf=is_info)))
+    return list(filter(_is_info, jax.tree.leaves(tree, is_leaf=_is_info)))
 
 
 def no_steps(infos: list[Info]) -> list[Info]:

@@ -65,10 +65,10 @@ _FAULTS = {
 class _Plan:
     """The user's functions. Chains start at `draw_start(key)`, or else at `start`."""
 
+    start: Position
     kernel: Kernel = static()
     record: Callable[[Position], Any] = static()
     draw_start: Callable[[Array], Position] | None = static()
-    start: Position
 
 
 class _Lanes(NamedTuple):
@@ -116,7 +116,7 @@ def run(
     require_function("record", record := _whole if record is None else record)
 
     draw, fixed = (start, None) if callable(start) else (None, as_arrays(start))
-    plan, saved = _Plan(kernel, record, draw, fixed), None
+    plan, saved = _Plan(fixed, kernel, record, draw), None
 
     with using(mesh):
         groups = Groups(num_chains, lanes=_num_lanes(num_chains))

@@ -102,15 +102,7 @@ class Problem:
 
     def clamped(self) -> tuple[list[Stack], float]:
         """The coupled logs without the fixed variables, and the sum of what became constant."""
-        stacks, constant = [], 0.0
-        for stack in clamp(self.coupled, self.fixed):
-            if stack.flat().max(axis=1).min() == -np.inf:
-                raise impossible()
-            if stack.shape:
-                stacks.append(stack)
-            else:
-                constant += stack.values.sum()
-        return stacks, float(constant)
+        return clamp_logs(self.coupled, self.fixed)
 
     def propagated(self) -> "Problem":
         """The same distribution, with every variable fixed that zeros leave one state."""
@@ -160,6 +152,15 @@ def clamp(stacks: Iterable[Stack], fixed: np.ndarray) -> list[Stack]:
 
 def with_zeros(logs: Iterable[Stack]) -> list[Stack]:
     return merge_stacks(stack.select(stack.flat().min(axis=1) == -np.inf) for stack in logs)
+
+
+def clamp_logs(logs: Iterable[Stack], fixed: np.ndarray) -> tuple[list[Stack], float]:
+    """The tables that keep a free variable, and the sum of the others, if all are possible."""
+    stacks = clamp(logs, fixed)
+    if any(stack.flat().max(axis=1).min() == -np.inf for stack in stacks):
+        raise impossible()
+    constant = sum(stack.values.sum() for stack in stacks if not stack.shape)
+    return [stack for stack in stacks if stack.shape], float(constant)
 
 
 def impossible() -> ImpossibleEvidenceError:

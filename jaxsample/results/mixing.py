@@ -19,7 +19,7 @@ from jaxtyping import Bool, Float64, Int
 from jaxsample.core.display import counted
 from jaxsample.results.estimate import Verdict, reach_of, student_quantile, with_unseen
 
-LARGEST_RHAT = 1.05
+_LARGEST_RHAT = 1.05
 _SHORTEST_HALF = 4
 _MISSED_VISITS = 60
 """A chain that never moves is stuck if, going by the others, it should have this many times."""
@@ -48,7 +48,7 @@ class Status(enum.StrEnum):
 _FAULTS = {
     Status.SPLIT: "the chains are stuck at different values of",
     Status.ONE_STUCK: "some chains are stuck, while others move, on",
-    Status.SLOW: f"the chains disagree (R-hat above {LARGEST_RHAT}) on",
+    Status.SLOW: f"the chains disagree (R-hat above {_LARGEST_RHAT}) on",
 }
 
 
@@ -124,7 +124,7 @@ class Mixing:
             Status.CONSTANT: by_variable(np.logical_or, never_left.all(axis=1)),
             Status.SPLIT: by_variable(np.logical_or, never_left).all(axis=1),
             Status.ONE_STUCK: by_variable(np.logical_or, never_left.any(axis=1) & should_leave),
-            Status.SLOW: by_variable(np.maximum, self.rhats) > LARGEST_RHAT,
+            Status.SLOW: by_variable(np.maximum, self.rhats) > _LARGEST_RHAT,
         }
         return np.select(list(cases.values()), list(map(str, cases)), str(Status.MIXED))
 

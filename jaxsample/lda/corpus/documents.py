@@ -63,7 +63,7 @@ class Corpus:
         A data frame or an AnnData object brings its own vocabulary and ids. `metadata` is a table
         with a row a document: in their order, or with their ids as its index.
         """
-        if is_anndata(matrix):
+        if _is_anndata(matrix):
             own = cls.from_anndata(matrix)
             matrix, metadata = own.counts, own.metadata if metadata is None else metadata
             vocabulary = own.vocabulary if vocabulary is None else vocabulary
@@ -87,7 +87,7 @@ class Corpus:
 
         The counts are those of `X`, of the named `layer`, or with "raw" those of `raw`.
         """
-        if not is_anndata(data):
+        if not _is_anndata(data):
             raise ArgumentError(f"Expected an AnnData object, not a {type(data).__name__}.")
         layers = [*filter(None, data.layers), *["raw"] * (data.raw is not None)]
         if layer is not None and layer not in layers:
@@ -266,7 +266,7 @@ def require_corpus(corpus: object) -> None:
         )
 
 
-def is_anndata(data: object) -> bool:
+def _is_anndata(data: object) -> bool:
     return all(hasattr(type(data), name) for name in ("obs_names", "var_names", "layers"))
 
 

@@ -12,7 +12,7 @@ from jaxsample.core.files import PathLike, read_text
 from jaxsample.formats.parsing import naming_errors, require_text
 from jaxsample.lda.corpus import detection
 
-MAX_BYTES = 2**31 - 1
+_MAX_BYTES = 2**31 - 1
 """The most text that one corpus may hold, once unpacked."""
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
@@ -28,7 +28,7 @@ class Texts(NamedTuple):
 
 
 def read_whole(path: PathLike) -> str:
-    text = read_text(path, max_bytes=MAX_BYTES)
+    text = read_text(path, max_bytes=_MAX_BYTES)
     with naming_errors(path):
         require_text(text)
     return text
@@ -90,8 +90,8 @@ def read_folder(folder: Path, names: list[str], *, only_prose: bool) -> Texts:
     texts, size = {}, 0
     for name in names:
         texts[name] = read_whole(folder / name)
-        if (size := size + len(texts[name])) > MAX_BYTES:
-            raise TooLargeError(f"{folder} holds more than the limit of {MAX_BYTES:,} characters.")
+        if (size := size + len(texts[name])) > _MAX_BYTES:
+            raise TooLargeError(f"{folder} holds more than the limit of {_MAX_BYTES:,} characters.")
     if only_prose:
         detection.require_prose(folder, texts)
     parents = [name.rpartition("/")[0] or None for name in names]

@@ -126,7 +126,7 @@ def _multinomial(
 
 def _upward(
     plan: Completions, log_tables: ByChain
-) -> tuple[list[Float[np.ndarray, "state _choice"]], Float[np.ndarray, "node chain"]]:
+) -> tuple[list[Float[np.ndarray, "state choice"]], Float[np.ndarray, "node chain"]]:
     """Each option's probability given that a case reaches its choice, and each node's log sum."""
     num_chains, num_entries = log_tables.shape
     logs, found = np.empty((len(plan.roots), num_chains)), []

@@ -28,7 +28,7 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy
@@ -266,7 +266,7 @@ def _factors(
 
 
 def _connect(
-    roots: np.ndarray, layers: Sequence[tuple[slice, scipy.sparse.csr_array]], num_entries: int
+    roots: np.ndarray, layers: Sequence[tuple[slice, Any]], num_entries: int
 ) -> Completions:
     for _, factors in layers:
         factors.resize(factors.shape[0], len(roots))

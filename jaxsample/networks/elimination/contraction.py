@@ -105,9 +105,8 @@ def leaves_first(edges: Edges, variables: np.ndarray) -> np.ndarray:
         starts = order[np.unique(labels[order], return_index=True)[1]]
         # One more vertex, from which a search reaches all the starts.
         ends = np.append(tails, np.full(len(starts), count)), np.append(heads, starts)
-        order = scipy.sparse.csgraph.breadth_first_order(adjacency(*ends, count + 1), count)[0][
-            :0:-1
-        ]
+        reached, _ = scipy.sparse.csgraph.breadth_first_order(adjacency(*ends, count + 1), count)
+        order = reached[:0:-1].astype(np.intp)
     return variables[order]
 
 

@@ -241,7 +241,7 @@ def _geometric(first: float, last: float, count: int) -> Float64[np.ndarray, " c
 def _strengths(tables: np.ndarray, scopes: np.ndarray) -> np.ndarray:
     """Half of how far each table's finite entries fall below its best, at most and typically.
 
-    The second is the _geometric mean of the most and the least. For two spins both are |J|.
+    The second is the geometric mean of the most and the least. For two spins both are |J|.
     """
     flat = tables.reshape(-1, np.prod(tables.shape[-scopes.shape[1] :])).T.copy()
     falls = (peak(flat, axis=0) - flat) / 2

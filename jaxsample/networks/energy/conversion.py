@@ -10,7 +10,7 @@ from jaxsample.models.energy.factor_graph import FactorGraph
 from jaxsample.models.evidence import Evidence, Findings
 from jaxsample.models.factors import Stack, merge_stacks
 from jaxsample.models.network import Network, require_network
-from jaxsample.networks.problem import FREE, clamp, impossible
+from jaxsample.networks.problem import FREE, clamp_logs
 from jaxsample.networks.request import Interventions, Request
 
 _LARGEST_EXPANSION = 2**12
@@ -46,7 +46,11 @@ def condition(net: Network, evidence: Evidence) -> FactorGraph:
         stack._replace(values=np.where(stack.values > 0, 0, -np.inf))
         for stack in (stack.select(fixed[stack.scopes[:, 0]] != FREE) for stack in evidence.stacks)
     ]
-    stacks = merge_stacks([*_sliced(logs, fixed, net.sizes), *held])
+    sliced, constant = clamp_logs(logs, fixed)
+    if constant:  # it goes to the first fixed variable
+        first = np.flatnonzero(fixed != FREE)[:1]
+        sliced.append(Stack(first, first[None], np.full((1, *net.sizes[first]), constant)))
+    stacks = merge_stacks([*sliced, *held])
     hidden = net.sizes[len(net) :].tolist()
     return FactorGraph(
         net.sizes,
@@ -54,18 +58,3 @@ def condition(net: Network, evidence: Evidence) -> FactorGraph:
         names=[*net.variables, *(f"<hidden {number}>" for number in range(len(hidden)))],
         states=[*net.domain.states, *map(range, hidden)],
     )
-
-
-def _sliced(logs: list[Stack], fixed: np.ndarray, sizes: np.ndarray) -> list[Stack]:
-    """Tables without the fixed variables. What becomes constant goes to the first of those."""
-    stacks, first = [], np.flatnonzero(fixed != FREE)[:1]
-    for stack in clamp(logs, fixed):
-        if stack.flat().max(axis=1).min() == -np.inf:
-            raise impossible()
-        if stack.shape:
-            stacks.append(stack)
-        else:
-            stacks.append(
-                Stack(first, first[None], np.full((1, *sizes[first]), stack.values.sum()))
-            )
-    return stacks

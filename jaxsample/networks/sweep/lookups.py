@@ -85,7 +85,7 @@ def pack_lookups(
 def pack_weights(
     logs: Sequence[Stack], slots: np.ndarray, *, lanes: int, tiling: Tiling
 ) -> Lookups | None:
-    """The costs of tables of logs that are at most 0, for `kernels.weights.total_cost`."""
+    """The costs of tables of logs that are at most 0, for `weights.total_cost`."""
     if not logs:
         return None
     logs = sorted((part for s in logs for part in _in_range(s)), key=lambda s: len(s.shape))
