@@ -21,6 +21,7 @@ from jaxsample.formats.parsing import (
     FileWarning,
     ParseError,
     at_line,
+    doubt_of_thousands,
     naming_errors,
     naming_file,
     read_lines,
@@ -117,6 +118,8 @@ def beside(others: pd.DataFrame, results: pd.DataFrame, repeats: int = 1) -> pd.
 
 
 def as_weights(column: pd.Series) -> Float64[np.ndarray, " case"]:
+    if doubt := doubt_of_thousands(c for c in column.unique().tolist() if isinstance(c, str)):
+        raise ArgumentError(f"In {column.name}, {doubt}")
     weights = pd.to_numeric(column.astype(object), errors="coerce").to_numpy(float, na_value=np.nan)
     if (wrong := ~((weights >= 0) & (weights < np.inf))).any():
         row = int(wrong.argmax())

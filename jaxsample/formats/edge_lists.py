@@ -1,22 +1,22 @@
 """Max-cut graphs and QUBO problems, as lines of two nodes and a weight."""
 
-import csv
-import math
 import re
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxsample.core.checks import require_choice
+from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, format_suffix
+from jaxsample.formats.edge_tables import read_edges
 from jaxsample.formats.limits import MAX_ENTRIES, MAX_FILE_BYTES
 from jaxsample.formats.parsing import (
     ParseError,
+    doubt_of_thousands,
     is_number,
     naming_file,
     parse_numbers,
     read_lines,
-    undecoded,
     warn,
 )
 from jaxsample.models.energy.binary import Ising
@@ -26,10 +26,12 @@ _GRAPHS = "", ".txt", ".csv", ".tsv", ".edges", ".edgelist", ".gset"
 _BY_SUFFIX = dict.fromkeys(_GRAPHS, "gset") | {".qubo": "qubo", ".coo": "qubo"}
 
 _NETWORKX_DATA = re.compile(r"\{(?:'weight': *([^,{}\s]+))?\} *$", re.MULTILINE)
-_COMMENT = re.compile(r"^[ \t]*c\b.*|[#%].*", re.MULTILINE)
+_MARK = r"(?!#[A-Z/0]+[!?]|#N/A)[#%]"  # of a comment, and not of a spreadsheet's error
+_COMMENT = re.compile(rf"^[ \t]*c\b.*|{_MARK}.*", re.MULTILINE)
+_COMMENT_LINE = re.compile(rf"^[ \t]*{_MARK}.*", re.MULTILINE)
 _SEPARATOR = re.compile(r'[,;"\t]')
 _FIRST_LINE = re.compile(r"\s*(?:p +qubo +\S+ +(\d+) +(\d+) +(\d+)|(\d+) +(\d+)) *$", re.MULTILINE)
-_ENDS = re.compile(r"(?i)(source|src|from).* (target|dst|dest|to).*|(node|vertex).+ \3.+|u v")
+_THREE_PLACES = re.compile(r"\.\d{3}\b")
 _NO_PAIR = re.compile(r"^(?! *(\S+ +\S+ *)?$)", re.MULTILINE)
 _NO_TRIPLE = re.compile(r"^(?! *(\S+ +\S+ +\S+ *)?$).*", re.MULTILINE)
 _TITLES = re.compile(r"\A(\s*)[A-Za-z]\S*(?: +[A-Za-z]\S*){1,2} *$", re.MULTILINE)
@@ -68,8 +70,8 @@ def load_gset(path: PathLike) -> Ising:
     with naming_file(path):
         text = _NETWORKX_DATA.sub(lambda data: data[1] or "1", text)
         fields = _fields(text)
-        is_numbered = all(map(is_number, fields.split(maxsplit=2)[:2])) and fields.strip()
-        entries = _read(_weighted(fields)) if is_numbered else _read_named(text)
+        is_bare = all(map(is_number, fields.split(maxsplit=2)[:2])) and fields.strip()
+        entries = _read(_weighted(fields)) if is_bare else _read_table(_COMMENT_LINE.sub("", text))
         count, names, pairs, weights, lines = entries
         if not count:
             raise ParseError(1, "The file holds no edges.")
@@ -89,7 +91,7 @@ def load_qubo(path: PathLike, *, symmetric: bool | None = None) -> Ising:
     with naming_file(path):
         if re.search(r"vartype *= *SPIN", text):
             raise ParseError(1, "These are spins, not a QUBO. Pass their numbers to js.Ising.")
-        count, from_one, pairs, weights, _ = _read(_fields(text))
+        count, from_one, pairs, weights, _ = _read(_TITLES.sub(r"\1", _fields(text)))
         if from_one and symmetric is None:
             warn(1, "Each line is taken to count once. If the matrix is symmetric, say so.")
         # With x = (1 + s) / 2, an entry gives a quarter to the bond and to each end's field.
@@ -109,8 +111,8 @@ class _Entries(NamedTuple):
 
 
 def _fields(text: str) -> str:
-    """The same lines, with spaces for separators, and without comments or titles of columns."""
-    return _TITLES.sub(r"\1", _SEPARATOR.sub(" ", _COMMENT.sub("", text)))
+    """The same lines, with spaces for separators, and without comments."""
+    return _SEPARATOR.sub(" ", _COMMENT.sub("", text))
 
 
 def _weighted(text: str) -> str:
@@ -143,54 +145,21 @@ def _read(text: str) -> _Entries:
         wanted = f"indices from {first} to {count - 1 + first:,} and a finite weight"
         line = lines[fits.argmin()]
         raise ParseError.expected(line, wanted, text.split("\n")[line - 1].strip())
+    if _THREE_PLACES.search(text) and (doubt := doubt_of_thousands(text.split()[2::3])):
+        raise FileError(f"The weight {doubt}")
     count = count if header else int(pairs.max(initial=-1)) + 1
     names = list(map(str, range(1, count + 1))) if first else None
     return _Entries(count, names, pairs.astype(np.int64), weights, lines)
 
 
-def _read_named(text: str) -> _Entries:
-    """Edges between names, which may hold spaces if something else separates them."""
-    kept = {n: line.strip() for n, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")}
-    kept = {number: line for number, line in kept.items() if line[0] not in "#%"}
-    separator = next((mark for mark in "\t;," if all(mark in line for line in kept.values())), " ")
-    rows = {number: _cells(number, line, separator) for number, line in kept.items()}
-    if rows and _holds_titles(*rows.items()):
-        del rows[min(rows)]
-    width = min(3, max([2, *map(len, rows.values())]))
-    for number, cells in rows.items():
-        if len(cells) != width or not all(cells) or not all(map(_is_weight, cells[2:])):
-            raise ParseError.expected(
-                number, "two nodes" + " and a weight" * (width > 2), kept[number]
-            )
-    codes: dict[str, int] = {}
-    pairs = [[codes.setdefault(name, len(codes)) for name in row[:2]] for row in rows.values()]
-    weights = np.array([row[2] if width > 2 else 1 for row in rows.values()], float)
-    return _Entries(len(codes), list(codes), np.array(pairs), weights, np.array(list(rows)))
-
-
-def _cells(number: int, line: str, separator: str) -> list[str]:
-    if fault := undecoded(line):
-        raise ParseError(number, fault)
-    line = " ".join(line.split()) if separator == " " else line.rstrip(separator)
-    try:
-        cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    except csv.Error as error:
-        raise ParseError(number, f"{error}.") from None
-    return [cell.strip() for cell in cells]
-
-
-def _is_weight(cell: str) -> bool:
-    return is_number(cell) and math.isfinite(float(cell))
-
-
-def _holds_titles(first: tuple[int, list[str]], *others: tuple[int, list[str]]) -> bool:
-    """Without weights, only their wording tells titles from an edge that meets no other."""
-    number, cells = first
-    if len(cells) != 2:
-        return len(cells) == 3 and not is_number(cells[2])
-    if any(name in cells for _, row in others for name in row[:2]):
-        return False
-    if not _ENDS.fullmatch(" ".join(cells)):
-        doubt = f"{cells[0]!r} and {cells[1]!r} may be an edge, or titles."
-        raise ParseError(number, f"{doubt} Start the file with the titles source and target.")
-    return True
+def _read_table(text: str) -> _Entries:
+    """Nodes keep their numbers if most have one, so that a slip is an error and no new node."""
+    edges = list(read_edges(text)) if text.strip() else []
+    ends = [end for edge in edges for end in (edge.source, edge.target)]
+    codes = {name: code for code, name in enumerate(dict.fromkeys(ends))}
+    is_named = 2 * sum(map(is_number, codes)) < len(codes)
+    lines = [""] * max((edge.line for edge in edges), default=0)
+    for line, source, target, weight in edges:
+        pair = (codes[source], codes[target]) if is_named else (source, target)
+        lines[line - 1] = f"{pair[0]} {pair[1]} {weight}"
+    return _read("\n".join(lines))._replace(names=list(codes) if is_named else None)

@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from jaxtyping import Float64
@@ -15,6 +15,7 @@ from jaxsample.core.files import PathLike, read_bytes
 _BLOCK = re.compile(r".{1,65536}\S*", re.DOTALL)
 _NEXT_WORD = re.compile(r"\s*+(\S{0,40})")
 _UNDECODED = re.compile("[\udc80-\udcff]")
+_THOUSANDS, _SMALL = re.compile(r"-?[1-9]\d{0,2}\.\d{3}"), re.compile(r"-?\d{1,3}")
 _DOUBTS_SHOWN = 10
 
 _doubts: contextvars.ContextVar[list[str]] = contextvars.ContextVar("doubts")
@@ -122,6 +123,19 @@ def is_number(word: str) -> bool:
     except ValueError:
         return False
     return True
+
+
+def doubt_of_thousands(numbers: Iterable[str]) -> str | None:
+    """What to say if `1.200` may be twelve hundred: whole numbers stand beside it, and no other."""
+    spellings = set(map(str.strip, numbers)) - {""}
+    grouped = {number for number in spellings if _THOUSANDS.fullmatch(number)}
+    if not grouped or grouped == spellings or not all(map(_SMALL.fullmatch, spellings - grouped)):
+        return None
+    first = min(grouped)
+    return (
+        f"{first} may be {float(first):g} or {first.replace('.', '')}. Write thousands without a "
+        "separator, or else give every number a decimal point."
+    )
 
 
 def token(pattern: str) -> re.Pattern[str]:

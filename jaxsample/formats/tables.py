@@ -16,7 +16,7 @@ from jaxsample.core.files import PathLike, expanded, is_parquet, read_bytes
 from jaxsample.formats.delimited import Batch, read_delimited
 from jaxsample.formats.limits import MAX_PACKED_PARQUET_BYTES
 from jaxsample.formats.matching import BLANK, means_missing
-from jaxsample.formats.parsing import naming_file, warn
+from jaxsample.formats.parsing import doubt_of_thousands, naming_file, warn
 
 _CELLS_PER_BATCH = 2**23
 _FEWEST_UNDER_UNITS = 2
@@ -109,10 +109,11 @@ def recoded(column: pd.Series, codes: Iterable[int]) -> np.ndarray:
 
 
 def as_numbers(texts: list[str]) -> list[int] | list[float] | None:
-    """The numbers that the texts spell, if they all do."""
+    """The numbers that the texts spell, if they all do, and in one way only."""
     if all(map(_WHOLE.fullmatch, texts)):
         return list(map(int, texts))
-    return list(map(float, texts)) if all(map(_REAL.fullmatch, texts)) else None
+    is_real = all(map(_REAL.fullmatch, texts)) and not doubt_of_thousands(texts)
+    return list(map(float, texts)) if is_real else None
 
 
 def with_states(column: pd.Series) -> pd.Categorical:

@@ -86,6 +86,8 @@ def code_cases(
     domain = Variables.declare(states, states.values())
     column = weight_column(frame if variables is None else others, weights)
     counts = None if column is None else as_weights(column)
+    if counts is not None:
+        _refuse_total(counts, np.array([cells[-1] for cells in codes]))
     return CodedCases(domain, np.stack(codes), counts, others)
 
 
@@ -103,7 +105,7 @@ def weight_column(others: pd.DataFrame, weights: Any) -> pd.Series | None:
             )
         return pd.Series(weights, others.index, name="weights")
     for name, column in others.items():
-        if str(name).casefold() == WEIGHT_COLUMN.casefold():
+        if _holds_weights(str(name), None):
             return column
     for name, column in others.items():
         if _NAME_OF_WEIGHTS.fullmatch(str(name)) and _is_numeric(column):
@@ -132,9 +134,16 @@ def _is_numeric(column: pd.Series) -> bool:
 
 
 def _holds_weights(name: str, weights: Any) -> bool:
-    return (
-        name == weights if isinstance(weights, str) else name.casefold() == WEIGHT_COLUMN.casefold()
-    )
+    if isinstance(weights, str):
+        return name == weights
+    return re.sub(r"[\W_]", "", name).casefold() == WEIGHT_COLUMN.casefold()
+
+
+def _refuse_total(weights: np.ndarray, last_codes: np.ndarray) -> None:
+    """Its label would become a state, with half of all the weight."""
+    is_bare = np.count_nonzero(last_codes != BLANK) <= 1 < len(last_codes)
+    if is_bare and len(weights) > 2 and np.isclose(2 * weights[-1], weights.sum()):
+        raise ArgumentError("The last row holds the sum of the other rows' weights. Remove it.")
 
 
 def _declared(column: pd.Series) -> tuple[list[State], np.ndarray]:

@@ -40,6 +40,7 @@ def test_a_gset_file_weighs_cuts(saved, text):
         ("a b {'weight': 2.0}\nc b {}\nc d {}\n", "d", 2),
         ('# roads\nstart;end;km\na; b; 2\n\nc;b;1\nc;"New; York";1\n;;\n', "New; York", 2),
         ("Source,Target\na,b\nc,b\nc,New York", "New York", 1),
+        ("Roads;;\n\nWeight;Id;Target;Source\n2,5;0;b;a\n1;1;b;c\n1;2;d;c", "d", 2.5),
         ("a\tb\nc\tb\nc\t7", "7", 1),
     ],
 )
@@ -51,7 +52,13 @@ def test_nodes_may_have_names(saved, text, last, weight):
 
 
 @pytest.mark.parametrize(
-    "text", ["1 2\n3 2\n", "# a path\nsource,target\n1,2\n\n3,2", "u\tv\tw\n1\t2\t1\n3\t2\t1.0\n"]
+    "text",
+    [
+        "1 2\n3 2\n",
+        "i j\n1 2\n3 2",
+        "# a path\nsource,target\n1,2\n\n3,2",
+        "u\tv\tw\n1\t2\t1\n3\t2\t1.0\n",
+    ],
 )
 def test_a_plain_edge_list_keeps_its_numbers(saved, text):
     model = js.load_gset(saved(text))
@@ -89,8 +96,11 @@ def test_a_qubo_that_may_be_symmetric_is_read_with_a_warning(saved):
         ("3 2\n1 2\n2 3\n", "may be an edge, or the numbers"),
         ("3 3\n0 1\n1 2\n", "may be an edge, or the numbers"),
         ("0 1 1\n1 x 1\n", "line 2: Expected a number"),
+        ("source,target\nn/a,1\n1,2\n2,3\n", "line 2: Expected a number"),
+        ("#REF!,1,1\n1,2,1\n2,3,1\n", "line 1: Expected a number"),
+        ("0 1 1.500\n1 2 3\n", "may be 1.5 or 1500"),
         ("person,friend\nann,bob\n", "may be an edge, or titles"),
-        ("a b 1\nb c\n", "line 2: Expected two nodes and a weight"),
+        ("a b 1\nb c\nc d 1\nd e 1", "line 2: Expected two nodes and a weight"),
         ("p edge 3 2\ne 1 2\ne 2 3\n", "line 1: Expected two nodes"),
         ("source,target\n", "no edges"),
         ("9999999999 0\n", "the limit is"),

@@ -11,6 +11,7 @@ from sklearn.feature_extraction.text import CountVectorizer
 
 from jaxsample import JaxsampleError
 from jaxsample.lda import Corpus
+from jaxsample.lda.corpus.word_files import read_seeds, read_stop_words
 
 
 def words_of(text, **options):
@@ -42,6 +43,13 @@ def test_words_of_any_script_stay_whole(word):
 )
 def test_default_rules(text, words):
     assert words_of(text) == words
+
+
+def test_remarks_are_no_stop_words_and_a_topics_name_may_vary_in_case(tmp_path):
+    (tmp_path / "stop.txt").write_text("# English words\nthe | an article\nc#, of\n")
+    assert read_stop_words(str(tmp_path / "stop.txt")) == ["the", "c#", "of"]
+    (tmp_path / "seeds.csv").write_text("topic,word\nSpace,orbit\nspace,moon\n")
+    assert read_seeds(tmp_path / "seeds.csv") == {"Space": ["orbit", "moon"]}
 
 
 def test_stop_words_and_length_can_be_chosen():

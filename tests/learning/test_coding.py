@@ -9,6 +9,7 @@ import jaxsample as js
 from jaxsample.learning.coding import code_cases
 
 ROWS = np.arange(60)
+LUNG = js.BayesNet([js.Node("lung", ["yes", "no"], [0.5, 0.5])])
 
 
 def test_a_frame_and_its_file_give_the_same_states_codes_and_weights(tmp_path):
@@ -41,6 +42,29 @@ def test_a_column_that_may_have_lost_a_state_to_pandas_is_named(tmp_path):
     for lost in pd.read_csv(path), tmp_path / "cases.parquet":
         with pytest.warns(js.FileWarning, match="'harm' is 60% blank"):
             code_cases(lost)
+
+
+@pytest.mark.parametrize("title", [" NumCases ", "Num cases", "num_cases"])
+def test_the_column_of_weights_is_found_however_it_is_spelt(tmp_path, title):
+    (path := tmp_path / "cases.csv").write_text(f"lung,xray,{title}\nyes,no,30\nno,no,1.5\n")
+    assert code_cases(path).weights.tolist() == [30, 1.5]
+    fit = js.learn(jax.random.key(0), LUNG, path)
+    assert fit.mean().table("lung") == pytest.approx(np.array([31, 2.5]) / 33.5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [
+        ("yes,no,1.200\nno,no,30", "may be 1.2 or 1200"),
+        ("yes,no,1.234\nno,no,30", "may be 1.234 or 1234"),
+        ("yes,no,12\nno,no,30\nTotal,,42", "last row holds the sum|'Total' is not a state"),
+    ],
+)
+def test_doubtful_weights_are_refused(tmp_path, rows, cause):
+    (path := tmp_path / "cases.csv").write_text(f"lung,xray,NumCases\n{rows}")
+    for structure in LUNG, [("lung", "xray")]:
+        with pytest.raises(js.JaxsampleError, match=cause):
+            js.learn(jax.random.key(0), structure, path)
 
 
 def test_declared_categories_keep_their_order_and_their_unseen_states():

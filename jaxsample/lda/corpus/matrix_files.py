@@ -18,7 +18,7 @@ from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, format_suffix, opened
 from jaxsample.core.imports import import_extra
 from jaxsample.core.outputs import note_input
-from jaxsample.formats.parsing import naming_errors
+from jaxsample.formats.parsing import doubt_of_thousands, naming_errors
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import made_unique
 from jaxsample.lda.corpus.matrices import MAX_DOCUMENTS, MAX_WORDS
@@ -36,7 +36,6 @@ _UCI_HEADER = re.compile(r"\s*+(\d{1,18})\s++(\d{1,18})\s++(\d{1,18})[ \t]*+(?:[
 _UCI_LINE = re.compile(rf"-?\d++\s++-?\d++\s++{_COUNT}", re.A)
 _LDAC_LINE = re.compile(rf"\d++(?:\s++-?\d++:{_COUNT})*+", re.A)
 _LAST_OF_LINE = r"(?<!\S)(\S++)[ \t\r]*+$"
-_THOUSANDS = re.compile(r"[1-9]\d{0,2}\.\d{3}")
 _ENTRY = np.dtype([("document", np.int64), ("word", np.int64), ("count", np.float64)])
 
 
@@ -79,15 +78,8 @@ def parse_matrix_market(text: str, path: Path) -> Matrix:
 
 
 def refuse_thousands(counts: Iterable[str], path: Path) -> None:
-    """`1.000` may be a thousand, unless the file gives every count a decimal point."""
-    spellings = sorted(set(map(str.strip, counts)))
-    if (grouped := next(filter(_THOUSANDS.fullmatch, spellings), None)) and any(
-        count.isdecimal() and 0 < int(count) < 1000 for count in spellings
-    ):
-        raise FileError(
-            f"In {path}, the count {grouped} may be {float(grouped):g} or "
-            f"{grouped.replace('.', '')}. Write counts as whole numbers, without separators."
-        )
+    if doubt := doubt_of_thousands(counts):
+        raise FileError(f"In {path}, the count {doubt}")
 
 
 def _refuse_thousands_among(pattern: str, text: str, path: Path) -> None:

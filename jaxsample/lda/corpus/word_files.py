@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, expanded, format_suffix
@@ -10,6 +11,7 @@ from jaxsample.lda.corpus.text import StopWords
 from jaxsample.lda.corpus.text_files import read_whole, read_words, split_lines
 
 _TOPIC_LINE = re.compile(r"([^:=\t]+)[:=\t](.*)")
+_REMARK = re.compile(r"(?:^|\s)[#|](?:\s.*|$)")
 _WORD = re.compile(r"""[^\s,;\[\]"“”]+""")
 
 
@@ -20,8 +22,8 @@ def read_stop_words(choice: str) -> StopWords:
 
 
 def read_listed(path: PathLike) -> list[str]:
-    """Words between line breaks, spaces or commas."""
-    return [word for line in read_words(path) for word in _words_in(line)]
+    """Words between line breaks, spaces or commas, without the remarks after `#` or `|`."""
+    return [word for line in read_words(path) for word in _words_in(_REMARK.sub("", line))]
 
 
 def read_seeds(path: PathLike) -> dict[str, list[str]]:
@@ -32,8 +34,10 @@ def read_seeds(path: PathLike) -> dict[str, list[str]]:
         text = read_whole(path)
         pairs = (_from_json if text.lstrip().startswith("{") else _from_lines)(text, path)
     seeds: dict[str, list[str]] = {}
+    spelt: dict[str, str] = {}
     for name, words in pairs:
-        seeds.setdefault(name, []).extend(words)
+        first = spelt.setdefault(unicodedata.normalize("NFKC", name).casefold(), name)
+        seeds.setdefault(first, []).extend(words)
     if not seeds:
         raise FileError(f"{path} names no topic. Write a line such as `space: orbit moon`.")
     return seeds
