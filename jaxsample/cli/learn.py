@@ -82,6 +82,10 @@ class _Structure:
         typer.Option(metavar="A,B,...", help="Variables with no parent in a later --tier."),
     ] = None
     max_parents: Annotated[int | None, count_option(help="Of each variable, at most 8.")] = None
+    arc_odds: Annotated[
+        float | None,
+        typer.Option(help="The prior odds of each arc. By default, lower with more variables."),
+    ] = None
     effort: Annotated[
         float | None, typer.Option(help="Scales the limits on the search for a structure (1).")
     ] = None

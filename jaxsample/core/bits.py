@@ -29,8 +29,6 @@ NUM_COUNTERS = 2**32
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 _ROTATIONS_OF_FOUR = (10, 26), (11, 21), (13, 27), (23, 5), (6, 20), (17, 11), (25, 10), (18, 20)
 _PARITY, _ZERO = np.uint32(0x1BD11BDA), np.uint32(0)
-_MULTIPLIERS = np.uint32(0xD2511F53), np.uint32(0xCD9E8D57)
-_WEYL_STEPS = np.uint32(0x9E3779B9), np.uint32(0xBB67AE85)
 
 
 class Purpose(enum.IntEnum):
@@ -92,17 +90,6 @@ def threefry4(seed: Seed, *counter: Word) -> list[Word]:
 
 def _rotated(word: Word, bits: int) -> Word:
     return (word << np.uint32(bits)) | (word >> np.uint32(32 - bits))
-
-
-def philox(seed: Seed, *counter: Word) -> tuple[Word, Word, Word, Word]:
-    """Philox4x32-10: four words for a counter of four, at the cost of about one Threefry call."""
-    (k0, k1), (c0, c1, c2, c3), (m0, m2) = seed, counter, _MULTIPLIERS
-    with np.errstate(over="ignore"):
-        for _ in range(10):
-            high0, high2 = uniform_below(c0, m0), uniform_below(c2, m2)
-            c0, c1, c2, c3 = high2 ^ c1 ^ k0, c2 * m2, high0 ^ c3 ^ k1, c0 * m0
-            k0, k1 = k0 + _WEYL_STEPS[0], k1 + _WEYL_STEPS[1]
-    return c0, c1, c2, c3
 
 
 def uniform_below(bits: Word, bound: Word) -> Word:

@@ -73,24 +73,6 @@ def test_host_uniforms_are_uniform_and_extend_across_blocks():
     assert not np.array_equal(bits.host_uniforms(SEED, 1, (10,)), numbers[:10])
 
 
-# Random123's published vectors for Philox4x32 with 10 rounds: key, counter, result.
-PHILOX_ANSWERS = [
-    [(0, 0), (0, 0, 0, 0), (0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8)],
-    [
-        (0xA4093822, 0x299F31D0),
-        (0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344),
-        (0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1),
-    ],
-]
-
-
-@pytest.mark.parametrize("philox", [bits.philox, jax.jit(bits.philox)], ids=["numpy", "jax"])
-@pytest.mark.parametrize(("seed", "counter", "expected"), PHILOX_ANSWERS)
-def test_philox_gives_the_published_answers(philox, seed, counter, expected):
-    result = philox(tuple(np.array(seed, np.uint32)), *np.array(counter, np.uint32))
-    np.testing.assert_array_equal(np.array(result), np.array(expected, np.uint32), strict=True)
-
-
 def test_threefry4_gives_the_published_answer():
     zero = np.uint32(0)
     expected = [0x531C7E4F, 0x39491EE5, 0x2C855A92, 0x3D6ABF9A]  # Random123's, for 13 rounds

@@ -12,12 +12,20 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import logsumexp
-from structure_oracles import all_graphs, arc_probabilities, bdeu, graph_scores
+from structure_oracles import (
+    all_graphs,
+    arc_probabilities,
+    arc_probabilities_by_sinks,
+    bdeu,
+    graph_scores,
+)
 
 import jaxsample as js
 from jaxsample.cli import main
 from jaxsample.learning.structure import sampling
+from jaxsample.learning.structure.counting import Counter
 from jaxsample.learning.structure.equivalence import compelled
+from jaxsample.learning.structure.scores import NAT, Evidences
 
 KEY = jax.random.key(0)
 NAMES, SIZES = list("abcde"), [2, 3, 2, 2, 2]
@@ -65,6 +73,53 @@ def test_constraints_cut_the_prior_and_nothing_else():
     np.testing.assert_allclose(matrix(found), arc_probabilities(scores, 5), atol=0.03)
     assert matrix(found)[[4, 0, 0, 4], [2, 1, 3, 3]] == pytest.approx([1, 0, 0, 0], abs=1e-12)
     assert found.score == pytest.approx(scores.max(), abs=1e-3)
+
+
+def test_a_sparse_prior_weighs_the_arcs_but_does_not_choose_the_best_graph():
+    frame, num_arcs = five(24), all_graphs(5)[0].sum(axis=(1, 2))
+    found, scores = js.learn_structure(KEY, frame, arc_odds=0.1), graph_scores(frame.values, SIZES)
+    sparse = scores + num_arcs * np.log(0.1)
+    np.testing.assert_allclose(matrix(found), arc_probabilities(sparse, 5), atol=0.03)
+    assert scores[sparse.argmax()] < found.score - 0.1
+    assert found.score == pytest.approx(scores.max(), abs=1e-3)
+
+
+@pytest.mark.slow
+def test_twelve_variables_match_the_exact_posterior_under_the_default_prior():
+    net = js.random_dag(KEY, 12)
+    frame = js.forward(KEY, net, 120).to_pandas().apply(lambda column: column.cat.codes)
+    found = js.learn_structure(KEY, frame, max_parents=6)
+    assert found.verdict
+    exact = arc_probabilities_by_sinks(frame.to_numpy(), found.best.sizes, 5 / 7)
+    np.testing.assert_allclose(matrix(found), exact, atol=0.04)
+
+
+def test_a_weak_dependence_ranks_above_noise_though_its_table_is_larger():
+    """The parent of `b` is as improbable under BDeu as one that it is independent of."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.integers([5, 5, 2, 2, 2], size=(2_000, 5)), columns=NAMES)
+    frame["b"] = frame.b.where(rng.random(2_000) > 0.09, frame.a)
+    exact = arc_probabilities(graph_scores(frame.to_numpy(), [5, 5, 2, 2, 2]), 5)
+    found = matrix(js.learn_structure(KEY, frame))
+    assert exact[0, 1] < exact[:2, 2:].min()
+    assert found[0, 1] > found[:2, 2:].max()
+    np.testing.assert_allclose(found, exact, atol=0.02)
+
+
+def test_arcs_that_constraints_rule_out_indirectly_have_no_probability():
+    found = js.learn_structure(KEY, five(150), required=[("a", "e"), ("e", "b")], max_parents=1)
+    assert matrix(found)[1, 0] == matrix(found)[0, 1] == 0
+
+
+@pytest.mark.parametrize("weight", [1, 3])
+def test_counts_do_not_wrap_round_and_those_of_subsets_are_sums(weight):
+    codes = (np.random.default_rng(0).random((70_000, 5)) < 0.01).astype(np.int8)
+    weights, sizes = np.full(len(codes), float(weight)), np.full(5, 2)
+    evidences = Evidences(Counter(codes.T, weights, sizes), 1)
+    evidences.count([(0, 1, 3), (0, 3), (3,)])
+    for parents in (0, 1, 3), (0, 3), (3,):
+        score = (evidences[parents][2] - evidences.own(parents)) / NAT
+        assert score == pytest.approx(bdeu(codes, sizes, 2, parents, weights), abs=1e-3)
 
 
 def test_weights_stand_for_cases_and_may_be_fractions():
@@ -126,13 +181,14 @@ def test_a_network_too_large_to_enumerate():
     assert found.score >= score(net) + bdeu(codes, sizes, 39, [3, 35]) - 0.01
 
 
-def test_chains_that_disagree_are_reported():
-    halves = np.zeros((2, 2, 2, 64), int)
-    halves[:, 0, 1, :40] = halves[:, 1, 0, 40:] = 100
+@pytest.mark.parametrize(("strays", "shares"), [(24, [0, 1]), (1, [0, 1]), (32, [0.4, 0.6])])
+def test_chains_that_stay_apart_are_reported(strays, shares):
+    halves, rng = np.zeros((2, 2, 2, 64), int), np.random.default_rng(0)
+    halves[:, 0, 1] = rng.binomial(100, np.repeat(shares, [strays, 64 - strays]), (2, 64))
     stderrs, verdict = sampling._judge(halves, 100, ["a", "b"])
     assert not verdict
     assert "a -> b" in str(verdict)
-    assert stderrs[0, 1] > 0.05
+    assert stderrs[0, 1] == pytest.approx(halves[:, 0, 1].mean(axis=0).std(ddof=1) / 800)
 
 
 def test_compelled_arcs_are_those_that_all_equivalent_graphs_share():
@@ -168,6 +224,7 @@ def test_a_constant_has_no_arcs_and_an_id_is_no_variable():
         ({"required": ("a", "b")}, r"list of \(parent, child\)"),
         ({"forbidden": [("a", "z")]}, "'z' is not a variable"),
         ({"tiers": [["a"], ["a", "b"]]}, "two tiers"),
+        ({"arc_odds": 2}, "at most 1"),
         ({"weights": 0}, "more than 0"),
     ],
 )

@@ -43,3 +43,30 @@ def graph_scores(codes, sizes, **options):
 
 def arc_probabilities(logs, count):
     return np.tensordot(softmax(logs), all_graphs(count)[0], 1)
+
+
+def arc_probabilities_by_sinks(codes, sizes, arc_odds):
+    """For a dozen variables, by inclusion and exclusion of sinks (Tian and He 2009)."""
+    count, subsets = len(sizes), np.arange(2 ** len(sizes))
+    within = np.zeros((count, len(subsets)), np.longdouble)  # the weight of the sets in a subset
+    for child, bits in itertools.product(range(count), subsets):
+        parents = [v for v in range(count) if bits >> v & 1]
+        is_valid = child not in parents and len(parents) <= 6
+        score = bdeu(codes, sizes, child, parents) if is_valid else -np.inf
+        within[child, bits] = score + len(parents) * np.log(arc_odds)
+    within = np.exp(within - within.max(axis=1, keepdims=True))
+    for v in range(count):
+        halves = within.reshape(count, -1, 2, 2**v)
+        halves[:, :, 1] += halves[:, :, 0]
+
+    # Of the graphs on each subset that lack each arc. The diagonal has them all.
+    totals = np.zeros((len(subsets), count, count), np.longdouble)
+    totals[0] = 1
+    for rest in subsets[:-1]:
+        grown, terms = np.array([rest]), -totals[[rest]]
+        for sink in (v for v in range(count) if not rest >> v & 1):
+            factor = np.full((count, count), within[sink, rest])
+            factor[:, sink] = within[sink, rest & ~(1 << np.arange(count))]
+            grown, terms = np.append(grown, grown | 1 << sink), np.vstack([terms, -terms * factor])
+        totals[grown[1:]] += terms[1:]
+    return (1 - totals[-1] / totals[-1, 0, 0]).astype(float)

@@ -9,6 +9,7 @@ from jaxsample.learning.coding import code_cases
 from jaxsample.learning.structure import counting, graphs, orders
 from jaxsample.learning.structure.constraints import Constraints
 from jaxsample.learning.structure.problem import Problem
+from jaxsample.learning.structure.shortlist import Shortlist
 
 KEY = np.zeros(2, np.uint32)
 CHAINS = np.arange(8, dtype=np.uint32)
@@ -16,20 +17,20 @@ CASES = pd.DataFrame({name: np.arange(90) ** 2 % (7 + k) % 2 for k, name in enum
 
 
 def learned():
-    found = js.learn_structure(KEY, CASES, required=[("a", "b")])
+    found = js.learn_structure(KEY, CASES, required=[("a", "b")], arc_odds=0.5)
     return np.stack([found.posterior.probabilities, found.posterior.best])
 
 
 def search():
     coded = code_cases(CASES)
     constraints = Constraints.parse(coded.domain, [("a", "b")], (), (), 3)
-    return Problem(coded.domain, constraints, np.ones(len(CASES)), 1, 1).search(KEY, coded.codes)
+    return Problem(coded.domain, constraints, np.ones(len(CASES)), 1, 1, 1).search(KEY, coded.codes)
 
 
 def counts():
     sizes = np.full(5, 2)
     cases = counting.Cases.of(CASES.to_numpy().T, np.ones(len(CASES)), sizes)
-    return counting.tabulate, (cases, next(counting.batches([(0, 1)], sizes)))
+    return counting.tabulate, (cases, next(counting.batches([(0, 1)], sizes)), *np.int32([0, 1]))
 
 
 def order_step():
@@ -39,10 +40,10 @@ def order_step():
 
 
 def graph_step():
-    plan = graphs.plan_graphs(search().families.sets, np.ones((5, 5)))
+    plan = Shortlist(search()).plan()
     return graphs.step, (KEY, plan, jax.jit(graphs.init)(KEY, plan, CHAINS, np.zeros((8, 5), "i4")))
 
 
 RUNS = {"arcs": learned}
-DIGESTS = {"arcs": "f247eed7697c220e"}
+DIGESTS = {"arcs": "10f9d4b7fed1eee6"}
 KERNELS = {"counts": counts, "orders": order_step, "graphs": graph_step}

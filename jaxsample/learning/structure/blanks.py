@@ -13,11 +13,13 @@ from jaxsample.core.bits import Purpose, derive, random_bits
 from jaxsample.core.categorical import to_thresholds
 from jaxsample.core.dirichlet import portable_logs
 from jaxsample.formats.matching import BLANK
-from jaxsample.learning.structure.problem import Problem, scopes
+from jaxsample.learning.structure.families import scopes
+from jaxsample.learning.structure.problem import Problem
 from jaxsample.learning.structure.sampling import GraphChains, Posterior
 from jaxsample.learning.structure.search import Lead, keys
 from jaxsample.results.estimate import Verdict
 from jaxsample.results.mixing import some_names
+from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.workers import progress_bar
 
 _NUM_SEQUENCES, _FIRST_ROUNDS, _MOST_ROUNDS = 4, 8, 2**7
@@ -36,39 +38,42 @@ class Completion:
         self, key: np.ndarray, problem: Problem, codes: Int[np.ndarray, "variable case"]
     ) -> None:
         self._problem, self._keys = problem, keys(key)
-        self._given, self.codes = codes, codes.copy()
+        self.codes, self._blanks = codes.copy(), [np.flatnonzero(row == BLANK) for row in codes]
         self._lead: Lead | None = None
-        self.doubt = ""
-        for variable, cells in enumerate(self.codes):  # at first, as if they were independent
-            counts = np.bincount(cells[cells != BLANK], minlength=problem.domain.sizes[variable])
-            self._fill(variable, np.flatnonzero(cells == BLANK), counts + 1.0)
+        for variable, uniforms in enumerate(self._uniforms()):  # at first, as if independent
+            cells, size = codes[variable], problem.domain.sizes[variable]
+            self._fill(variable, uniforms, np.bincount(cells[cells != BLANK], minlength=size) + 1.0)
 
     def round(self) -> tuple[Float64[np.ndarray, "parent child"], Bool[np.ndarray, "parent child"]]:
         """The arcs' probabilities and the best graph, given the completion that it then renews."""
         search = self._problem.follow(next(self._keys), self.codes, self._lead)
-        chains = GraphChains(next(self._keys), search)
-        draws = chains.draw(_GRAPHS_PER_ROUND, _GRAPHS_PER_ROUND, 1)
-        self._lead, self.doubt = search.lead(), chains.doubt(draws, self._problem.domain.names)
+        self.chains = chains = GraphChains(next(self._keys), search)
+        self.draws = chains.draw(chains.starts, Thinning(_GRAPHS_PER_ROUND, _GRAPHS_PER_ROUND, 1))
+        self._lead, graph = search.lead(), chains.arcs(self.draws[-1, :, 0])
         for _ in range(_SWEEPS_PER_ROUND):
-            self.sweep(chains.arcs(draws[-1, :, 0]))
-        return chains.probabilities(draws), chains.arcs(chains.starts[:, 0])
+            self.sweep(graph)
+        return chains.shares(self.draws), chains.arcs(chains.starts[:, 0])
 
     def sweep(self, graph: Bool[np.ndarray, "parent child"]) -> list[np.ndarray]:
         """Draw tables, and then each blank given the rest of its case. Gives the tables' counts."""
         counts, families = self._problem.counts(self.codes, graph), scopes(graph)
-        key, logs = next(self._keys), []
-        for child, table in enumerate(counts):
-            drawn = portable_logs(derive(key, Purpose.GENERATE, np.uint32(child)), table)
-            logs.append(drawn - portable.log(np.cumsum(portable.exp(drawn), axis=-1)[..., -1:]))
-        for variable, given in enumerate(self._given):
-            if len(rows := np.flatnonzero(given == BLANK)):
-                total = np.zeros((len(rows), self._problem.domain.sizes[variable]))
+        drawn = portable_logs(
+            derive(next(self._keys), Purpose.GENERATE), np.concatenate(counts, None)
+        )
+        logs = []
+        for table, flat in zip(counts, _split(drawn, [each.size for each in counts]), strict=True):
+            rows = flat.reshape(table.shape)
+            rows -= rows.max(axis=-1, keepdims=True)
+            logs.append(rows - portable.log(np.cumsum(portable.exp(rows), axis=-1)[..., -1:]))
+        for variable, uniforms in enumerate(self._uniforms()):
+            if len(cases := self._blanks[variable]):
+                total = np.zeros((len(cases), self._problem.domain.sizes[variable]))
                 for child in [variable, *np.flatnonzero(graph[variable]).tolist()]:
                     table = np.moveaxis(logs[child], families[child].index(variable), -1)
                     total += table[
-                        tuple(self.codes[v, rows] for v in families[child] if v != variable)
+                        tuple(self.codes[v, cases] for v in families[child] if v != variable)
                     ]
-                self._fill(variable, rows, portable.exp(total - total.max(axis=1, keepdims=True)))
+                self._fill(variable, uniforms, portable.exp(total - total.max(axis=1)[:, None]))
         return counts
 
     def mean_tables(self, graph: Bool[np.ndarray, "parent child"]) -> list[np.ndarray]:
@@ -80,10 +85,20 @@ class Completion:
                 total += portable.normalised(counts)
         return totals
 
-    def _fill(self, variable: int, rows: np.ndarray, weights: np.ndarray) -> None:
-        seed = derive(next(self._keys), Purpose.CASE)
-        uniforms = random_bits(seed, rows.astype(np.uint32), np.uint32(variable)) >> 1
-        self.codes[variable, rows] = (to_thresholds(weights) <= uniforms[:, None]).sum(axis=1) - 1
+    def _uniforms(self) -> list[np.ndarray]:
+        """31 fresh bits for each blank of each variable."""
+        seed, sizes = derive(next(self._keys), Purpose.CASE), list(map(len, self._blanks))
+        return _split(
+            random_bits(seed, np.arange(sum(sizes), dtype="u4"), np.uint32(0)) >> 1, sizes
+        )
+
+    def _fill(self, variable: int, uniforms: np.ndarray, weights: np.ndarray) -> None:
+        drawn = (to_thresholds(weights) <= uniforms[:, None]).sum(axis=1) - 1
+        self.codes[variable, self._blanks[variable]] = drawn
+
+
+def _split(flat: np.ndarray, sizes: list[int]) -> list[np.ndarray]:
+    return np.split(flat, np.cumsum(sizes)[:-1])
 
 
 def augment(
@@ -113,13 +128,16 @@ def augment(
     distances = np.abs(links - likely) + np.abs(bests - probabilities) / 4
     typical = np.rint(1e6 * distances).sum(axis=(1, 2)).argmin()
 
+    chains, draws = completions[0].chains, completions[0].draws
     summary = f"{_NUM_SEQUENCES} sequences of {total:,} ways to fill the blanks"
     unsure = [f"{names[p]} -> {names[c]}" for p, c in np.argwhere(stderrs > _LARGEST_STDERR)]
     doubt = (
         f"{summary} disagree on {some_names(unsure)}. Raise effort."
         if unsure
-        else completions[0].doubt
+        else chains.doubt(draws, names)
     )
     verdict = Verdict(not doubt, doubt or f"{summary} agree.")
     tables = completions[typical % _NUM_SEQUENCES].mean_tables(bests[typical])
-    return Posterior(probabilities, stderrs, bests[typical], None, verdict), tables
+    return Posterior(
+        *chains.ranked(draws, probabilities, stderrs), bests[typical], None, verdict
+    ), tables

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Int
+from scipy.sparse.csgraph import shortest_path
 
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError, ModelError
@@ -50,14 +51,21 @@ class Constraints(NamedTuple):
                 f"{names[counts.argmax()]!r} has {counts.max()} required parents, "
                 f"but max_parents is {max_parents}."
             )
-        banned = np.logical_or.reduce([*bans.values(), needed.T, np.eye(len(names), dtype=bool)])
-        return cls(~banned, needed, max_parents, depths)
+        banned = np.logical_or.reduce([*bans.values(), reachable(needed).T]) | (
+            counts == max_parents
+        )
+        return cls(~banned | needed, needed, max_parents, depths)
 
     def without(self, variables: Bool[np.ndarray, " variable"]) -> Self:
         """With no arc to or from these variables, unless it is required."""
         return self._replace(
             allowed=self.allowed & np.outer(~variables, ~variables) | self.required
         )
+
+
+def reachable(graph: Bool[np.ndarray, "parent child"]) -> Bool[np.ndarray, "source target"]:
+    """Each variable reaches itself and its descendants."""
+    return np.isfinite(shortest_path(np.ascontiguousarray(graph), unweighted=True))
 
 
 def _matrix(domain: Variables, name: str, arcs: Any) -> Bool[np.ndarray, "parent child"]:

@@ -9,14 +9,14 @@ one exchanged, and the same family with another member as the child.
 import collections
 import itertools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from jaxtyping import Bool, Float64, Int, Int16, UInt64
 
 from jaxsample.learning.structure.constraints import Constraints
-from jaxsample.learning.structure.counting import MOST_MEMBERS, Members
+from jaxsample.learning.structure.counting import MOST_MEMBERS, Members, less_one
 from jaxsample.learning.structure.scores import BIT, Evidences, Score
 
 Graphs: TypeAlias = Bool[np.ndarray, "parent child order"]
@@ -36,6 +36,7 @@ class ParentSets(NamedTuple):
     parents: Int16[np.ndarray, "set parent"]
     """In increasing order, padded with the number of variables."""
     scores: Score
+    """BDeu, less the prior's cost for each parent."""
 
     def take(self, rows: np.ndarray) -> "ParentSets":
         return ParentSets(self.parents[rows], self.scores[rows])
@@ -62,8 +63,8 @@ class Ranking(NamedTuple):
 class Families:
     """Each variable's scored sets of parents, which grow as more sets of variables are counted."""
 
-    def __init__(self, evidences: Evidences, constraints: Constraints) -> None:
-        self.evidences, self.constraints = evidences, constraints
+    def __init__(self, evidences: Evidences, constraints: Constraints, arc_cost: int) -> None:
+        self.evidences, self.constraints, self.arc_cost = evidences, constraints, arc_cost
         self._required = [tuple(np.flatnonzero(row).tolist()) for row in constraints.required.T]
         self._allowed = [set(np.flatnonzero(row).tolist()) for row in constraints.allowed.T]
         self._extended: set[Members] = {()}
@@ -79,11 +80,18 @@ class Families:
             parent for parent in self.sets[child].parents[row].tolist() if parent < len(self)
         )
 
+    def drop_prior(self) -> None:
+        """From now on, score by BDeu alone."""
+        for child, (parents, scores) in enumerate(self.sets):
+            refund = self.arc_cost * (parents < len(self)).sum(axis=1)
+            self.sets[child] = _merged(ParentSets(parents, scores + refund))
+        self.arc_cost = 0
+
     def neighbours(self, child: int, parents: Members) -> list[Members]:
         """The sets of variables that are still to be counted, to score a family's neighbours."""
         family = tuple(sorted((*parents, child)))
         wanted = [family] if len(parents) < self.constraints.max_parents else []
-        return list(filter(self._is_new, [*wanted, *_less_one(family)]))
+        return list(filter(self._is_new, [*wanted, *less_one(family)]))
 
     def exhaust(self, most_sets: float) -> None:
         """Count all the sets of one size after another, while they are few enough.
@@ -94,6 +102,7 @@ class Families:
             if (most_sets := most_sets - math.comb(len(self), size)) < 0:
                 return
             self.add([itertools.combinations(range(len(self)), size)])
+            most_sets /= 4 if size == 2 else 1  # three parents seldom matter only together
 
     def widen(self, rankings: list[Ranking], most_sets: float) -> bool:
         """Score the neighbours of each variable's likeliest sets, and say whether any were new."""
@@ -119,11 +128,11 @@ class Families:
     def add(self, groups: Iterable[Iterable[Members]]) -> None:
         """Count sets of variables, and score every family that they and one more variable make."""
         new = list(filter(self._is_new, dict.fromkeys(itertools.chain.from_iterable(groups))))
-        self.evidences.count(each for family in new for each in (family, *_less_one(family)))
+        self.evidences.count(each for family in new for each in (family, *less_one(family)))
         self._extended.update(new)
         bases = collections.defaultdict(list)
         for family in new:
-            for child, parents in zip(family, _less_one(family), strict=True):
+            for child, parents in zip(family, less_one(family), strict=True):
                 if self._may_grow(child, parents):
                     bases[child].append((parents, family))
         for child, pairs in bases.items():
@@ -179,7 +188,7 @@ class Families:
         return Ranking(weights / weights.sum(), rows[firsts])
 
     def _is_new(self, members: Members) -> bool:
-        return members not in self._extended and self.evidences.can_count(members)
+        return members not in self._extended and self.evidences.counter.can_count(members)
 
     def _may_grow(self, child: int, parents: Members) -> bool:
         return (
@@ -191,7 +200,7 @@ class Families:
     def _smallest(self, child: int) -> ParentSets:
         parents = self._required[child]
         score = self.evidences[parents][child] - self.evidences.own(parents)
-        return ParentSets(self._padded([parents]), np.array([score]))
+        return ParentSets(self._padded([parents]), np.array([score - self.arc_cost * len(parents)]))
 
     def _one_more(self, child: int, pairs: list[tuple[Members, Members]]) -> ParentSets:
         """Each of some sets, given with its family, and each with any one parent more."""
@@ -200,9 +209,11 @@ class Families:
         own = np.array(
             [evidences.own(family) - evidences.own(parents) for parents, family in pairs]
         )
+        costs = self.arc_cost * (parents < len(self)).sum(axis=1)
+        own, scores = own - costs, scores - (costs + self.arc_cost)[:, None]
         is_new: Bool[np.ndarray, "set variable"] = np.ones((len(pairs), len(self) + 1), bool)
         np.put_along_axis(is_new, parents, False, axis=1)
-        floors = np.maximum(own, self._smallest(child).scores) - _HOPELESS
+        floors = np.maximum(own, self._smallest(child).scores) - _HOPELESS - self.arc_cost
         is_kept = is_new[:, :-1] & self.constraints.allowed[:, child] & (scores > floors[:, None])
         rows, added = np.nonzero(is_kept)
         grown = parents[rows]
@@ -211,6 +222,11 @@ class Families:
 
     def _padded(self, sets: list[Members]) -> Int16[np.ndarray, "set parent"]:
         return np.array([s + (len(self._required),) * (MOST_MEMBERS - len(s)) for s in sets], "i2")
+
+
+def scopes(graph: Bool[np.ndarray, "parent child"]) -> list[list[int]]:
+    """Each variable's parents, and then itself."""
+    return [[*np.flatnonzero(parents).tolist(), child] for child, parents in enumerate(graph.T)]
 
 
 def _turned(
@@ -229,10 +245,6 @@ def _turned(
     return turned
 
 
-def _less_one(members: Members) -> Iterator[Members]:
-    return (members[:place] + members[place + 1 :] for place in range(len(members)))
-
-
 def _pruned(sets: ParentSets, ranking: Ranking, count: int) -> ParentSets:
     """A crowded list loses its large sets that no order came near."""
     if len(sets.scores) <= _CROWDED:
@@ -241,7 +253,7 @@ def _pruned(sets: ParentSets, ranking: Ranking, count: int) -> ParentSets:
     return sets.take((ranking.shares > 0) | (sizes <= sizes.min() + 2))
 
 
-def _merged(old: ParentSets, new: ParentSets) -> ParentSets:
-    both = ParentSets(*map(np.concatenate, zip(old, new, strict=True)))
+def _merged(*lists: ParentSets) -> ParentSets:
+    both = ParentSets(*map(np.concatenate, zip(*lists, strict=True)))
     both = both.take(np.lexsort([*both.parents.view(np.int64).T, -both.scores]))
     return both.take(np.append(True, np.diff(both.parents.view(np.int64), axis=0).any(axis=1)))

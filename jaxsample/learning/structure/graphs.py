@@ -5,42 +5,49 @@ their own, unless u's set holds a descendant of v while v's holds one of u. So e
 are `free` of both, or `bound` to the other, and there are three ways to combine them. One draw can
 add, drop or reverse an arc and rewire both of its ends.
 
-The chains' states are graphs and not orders, so every graph has the same prior probability.
+A variable may have thousands of likely sets, so they come in groups, each a `head` and some of its
+supersets. Only the heads are weighed. A member of the group is drawn next, and the draw is rejected
+if its further parents make a cycle. What is accepted has the exact conditional distribution.
+
+The chains' states are graphs and not orders, which would favour the graphs that have many.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import Bool, Int32, UInt32
 
-from jaxsample.core import fixed, portable
-from jaxsample.core.bits import Purpose, derive, philox, random_bits, uniform_below
+from jaxsample.core import fixed
+from jaxsample.core.bits import Purpose, derive, random_bits, threefry4, uniform_below
 from jaxsample.core.fixed import IMPOSSIBLE, Cost
 from jaxsample.core.indexing import at, put, repeat, take
-from jaxsample.learning.structure.families import ParentSets
-from jaxsample.learning.structure.scores import BIT, NAT
 from jaxsample.runtime.kernel import Kernel
 
-MOST_SETS = 2**10
-"""For each variable."""
+MOST_GROUPS, MANTISSA_BITS = 2**12 - 1, 19
+"""The weights of all of a variable's groups add up within an int32."""
+WORD = 32
 
-_MANTISSA_BITS = 20  # so that the weights of all of a variable's sets add up within a word
-_NUM_PARTNERS = 2**7
-_WORD = 32
+_ATTEMPTS = 2
 
 
 class GraphPlan(NamedTuple):
-    """A set weighs `mantissa / 2^exponent`. Each variable's sets come heaviest first."""
+    """A group weighs `mantissa / 2^exponent`. Each variable's groups come heaviest first."""
 
-    masks: UInt32[Array, "variable*set word"]
+    first_groups: Int32[Array, " variable+1"]
+    heads: UInt32[Array, "group word"]
     """A bit for each parent."""
-    exponents: Int32[Array, " variable*set"]
-    mantissas: UInt32[Array, " variable*set"]
-    num_sets: Int32[Array, " variable"]
-    partners: Int32[Array, "variable partner"]
-    """Who is drawn together with each variable. The likelier an arc, the more often."""
+    exponents: Int32[Array, " group"]
+    mantissas: UInt32[Array, " group"]
+    members: Int32[Array, "group 2"]
+    """Its first set and its last."""
+    masks: UInt32[Array, "set word"]
+    ends: Int32[Array, " set"]
+    """The weights within a group, added up as far as its mantissa."""
+    pairs: Int32[Array, "move choice 2"]
+    """The variables that each move of a sweep may draw together."""
+    order: Int32[Array, " variable"]
+    """One that most arcs follow."""
 
 
 class GraphState(NamedTuple):
@@ -65,50 +72,59 @@ class _Weight(NamedTuple):
 
 def init(key: Array, plan: GraphPlan, chains: Array, starts: Array) -> GraphState:
     chosen = take(starts, chains).T
-    rows = jnp.arange(len(chosen), dtype=jnp.int32)[:, None] * MOST_SETS + chosen
-    return GraphState(chosen, take(plan.masks, rows).swapaxes(1, 2), chains, jnp.uint32(0))
+    return GraphState(chosen, take(plan.masks, chosen).swapaxes(1, 2), chains, jnp.uint32(0))
 
 
 def step(key: Array, plan: GraphPlan, state: GraphState) -> tuple[GraphState, None]:
-    """Draw each variable's parents together with a partner's, which all the chains share."""
+    """As many moves as variables. All the chains share each move's choice of a pair."""
     seed = derive(key, Purpose.STRUCTURE, state.num_sweeps)
+    num_moves, num_choices, _ = plan.pairs.shape
+    choices = random_bits(seed, jnp.arange(num_moves, dtype="u4"), jnp.uint32(0)) % num_choices
 
-    def move(u: Array, state: GraphState) -> GraphState:
-        stream, zero = u.astype(jnp.uint32), jnp.uint32(0)
-        v = at(at(plan.partners, u), random_bits(seed, zero, stream) % _NUM_PARTNERS)
-        bits = philox(seed, state.chains, stream, zero, zero)
+    def move(turn: Array, state: GraphState) -> GraphState:
+        u, v = pair = at(at(plan.pairs, turn), at(choices, turn))
         chosen, parents = state.chosen, state.parents
         for variable in u, v:
             parents = put(parents, variable, jnp.zeros_like(parents[:1]))
-        below = _descendants(parents, jnp.stack([u, v]))
-        pair = (u, below), (v, below[::-1])
-        weights = [_weigh(plan, *one) for one in pair]
-        for one, weight, is_bound, own_bits in zip(
-            pair, weights, _combine(bits[2], *weights), bits, strict=False
-        ):
-            weight = _Weight(*(jnp.where(is_bound, x[1], x[0]) for x in weight))
-            drawn = _draw(own_bits, plan, *one, is_bound, weight)
-            chosen = put(chosen, one[0], drawn[None])
-            parents = put(parents, one[0], take(plan.masks, one[0] * MOST_SETS + drawn).T[None])
+        below = _descendants(plan, parents, pair)
+        sides = pair, jnp.stack([below, below[::-1]])
+        weights = lax.map(lambda side: _weigh(plan, *side), sides)
+
+        def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+            number, is_due, kept = carry
+            bits = threefry4(seed, state.chains, turn.astype(jnp.uint32), number)
+            bound = _combine(bits[2], weights)
+            weight = _Weight(*(jnp.where(bound, x[:, 1], x[:, 0]) for x in weights))
+            inputs = jnp.stack(bits[:2]), *sides, bound, weight
+            drawn, is_valid, is_bound = lax.map(lambda side: _draw(plan, *side), inputs)
+            is_acyclic = is_valid[0] & is_valid[1] & ~(is_bound[0] & is_bound[1])
+            return number + 1, is_due & ~is_acyclic, jnp.where(is_due & is_acyclic, drawn, kept)
+
+        start = jnp.uint32(0), jnp.ones(state.chains.shape, bool), take(chosen, pair)
+        kept = lax.while_loop(lambda c: (c[0] < _ATTEMPTS) & c[1].any(), attempt, start)[2]
+        for variable, drawn in zip((u, v), kept, strict=True):
+            chosen = put(chosen, variable, drawn[None])
+            parents = put(parents, variable, take(plan.masks, drawn).T[None])
         return state._replace(chosen=chosen, parents=parents)
 
-    state = repeat(len(plan.num_sets), move, state)
+    state = repeat(num_moves, move, state)
     return state._replace(num_sweeps=state.num_sweeps + 1), None
 
 
 KERNEL = Kernel(init, step, GraphState(1, 2, 0, None))  # type: ignore[arg-type]
 
 
-def _descendants(parents: Array, roots: Array) -> UInt32[Array, "root word chain"]:
+def _descendants(plan: GraphPlan, parents: Array, roots: Array) -> UInt32[Array, "root word chain"]:
     """The roots and all that they reach. Each pass takes in the children of what is reached."""
     count, num_words, num_chains = parents.shape
     words = jnp.arange(num_words, dtype=jnp.int32)[:, None]
 
     def bit_of(variable: Array) -> Array:
-        bit = jnp.uint32(1) << (variable & (_WORD - 1)).astype(jnp.uint32)
+        bit = jnp.uint32(1) << (variable & (WORD - 1)).astype(jnp.uint32)
         return jnp.where(words == variable >> 5, bit, 0)
 
-    def visit(variable: Array, reached: Array) -> Array:
+    def visit(place: Array, reached: Array) -> Array:
+        variable = at(plan.order, place)
         shared = at(parents, variable) & reached
         is_child = sum(shared[:, word : word + 1] != 0 for word in range(num_words)) > 0
         return reached | jnp.where(is_child, bit_of(variable), 0)
@@ -121,87 +137,66 @@ def _descendants(parents: Array, roots: Array) -> UInt32[Array, "root word chain
     return lax.while_loop(lambda carry: carry[1], grow, (start, jnp.bool_(True)))[0]
 
 
-def _kinds(plan: GraphPlan, row: Array, below: Array) -> tuple[Array, Array]:
+def _kinds(mask: UInt32[Array, "word chain"], below: Array) -> tuple[Array, Array]:
     """Whether a set makes no cycle by itself, and whether it is bound to the partner."""
-    shared = at(plan.masks, row)[:, None] & below
-    own, other = (sum(words != 0) for words in shared)
+    own, other = (sum(words != 0) for words in mask & below)
     return jnp.equal(own, 0), jnp.greater(other, 0)
 
 
-def _share(plan: GraphPlan, row: Array, exponent: Array) -> Array:
-    return at(plan.mantissas, row) >> (at(plan.exponents, row) - exponent).astype(jnp.uint32)
+def _share(plan: GraphPlan, group: Array, exponent: Array) -> Array:
+    return at(plan.mantissas, group) >> (at(plan.exponents, group) - exponent).astype(jnp.uint32)
 
 
 def _weigh(plan: GraphPlan, variable: Array, below: Array) -> _Weight:
-    """The weight of a variable's free sets, and of its bound ones."""
+    """The weight of a variable's groups with free heads, and of those with bound ones."""
     kinds = jnp.array([False, True])[:, None]
 
-    def add(number: Array, weight: _Weight) -> _Weight:
-        row = variable * MOST_SETS + number
-        is_valid, is_bound = _kinds(plan, row, below)
-        belongs = is_valid & (is_bound == kinds)
-        exponent = jnp.where(weight.total == 0, at(plan.exponents, row), weight.exponent)
-        return _Weight(weight.total + jnp.where(belongs, _share(plan, row, exponent), 0), exponent)
+    def add(group: Array, weight: _Weight) -> _Weight:
+        is_valid, is_bound = _kinds(at(plan.heads, group)[:, None], below)
+        exponent = jnp.where(weight.total == 0, at(plan.exponents, group), weight.exponent)
+        share = jnp.where(is_valid & (is_bound == kinds), _share(plan, group, exponent), 0)
+        return _Weight(weight.total + share, exponent)
 
     zeros = jnp.zeros((2, below.shape[-1]), jnp.int32)
-    return repeat(at(plan.num_sets, variable), add, _Weight(zeros.astype(jnp.uint32), zeros))
+    first, stop = at(plan.first_groups, variable), at(plan.first_groups, variable + 1)
+    return lax.fori_loop(first, stop, add, _Weight(zeros.astype(jnp.uint32), zeros))
 
 
-def _combine(bits: Array, u: _Weight, v: _Weight) -> tuple[Bool[Array, " chain"], ...]:
-    """Whether u takes a bound set, and whether v does. Both cannot."""
-    free_u, bound_u, free_v, bound_v = (
-        Cost(*kind) for one in (u, v) for kind in zip(*one.cost, strict=True)
+def _combine(bits: Array, weights: _Weight) -> Bool[Array, "side chain"]:
+    """Whether u takes a bound head, and whether v does. Both cannot."""
+    cost = weights.cost
+    u, v = (Cost(*(x[side] for x in cost)) for side in range(2))
+    ways = Cost(*(x[jnp.array([0, 1, 0])] for x in u)).plus(
+        Cost(*(x[jnp.array([0, 0, 1])] for x in v))
     )
-    ways = free_u.plus(free_v), bound_u.plus(free_v), free_u.plus(bound_v)
-    least = jnp.minimum(jnp.minimum(ways[0].whole, ways[1].whole), ways[2].whole)
-    neither, only_u, only_v = (
-        Cost(w.whole - least + 2, w.fraction).exp2() * w.possible for w in ways
-    )
+    least = jnp.minimum(jnp.minimum(ways.whole[0], ways.whole[1]), ways.whole[2])
+    neither, only_u, only_v = Cost(ways.whole - least + 2, ways.fraction).exp2() * ways.possible
     point = uniform_below(bits, neither + only_u + only_v)
-    return point < only_u, point >= only_u + neither
+    return jnp.stack([point < only_u, point >= only_u + neither])
 
 
 def _draw(
-    bits: Array, plan: GraphPlan, variable: Array, below: Array, bound: Array, weight: _Weight
-) -> Int32[Array, " chain"]:
-    """One of the sets of the kind that each chain chose, by its weight."""
+    plan: GraphPlan, bits: Array, variable: Array, below: Array, bound: Array, weight: _Weight
+) -> tuple[Int32[Array, " chain"], Array, Array]:
+    """A set from the groups of the kind that each chain chose, by weight, and its own `_kinds`."""
 
-    def subtract(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        number, rest, drawn = carry
-        row = variable * MOST_SETS + number
-        is_valid, is_bound = _kinds(plan, row, below)
-        share = jnp.where(is_valid & (is_bound == bound), _share(plan, row, weight.exponent), 0)
-        rest -= share.astype(jnp.int32)
-        return number + 1, rest, drawn + (rest >= 0)
+    def subtract(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        group, rest, drawn, point = carry
+        is_valid, is_bound = _kinds(at(plan.heads, group)[:, None], below)
+        share = jnp.where(is_valid & (is_bound == bound), _share(plan, group, weight.exponent), 0)
+        left = rest - share.astype(jnp.int32)
+        return group + 1, left, drawn + (left >= 0), jnp.where(rest >= 0, rest, point)
 
-    point = uniform_below(bits, weight.total).astype(jnp.int32)
-    start = jnp.int32(0), point, jnp.zeros_like(point)
-    return lax.while_loop(lambda carry: (carry[1] >= 0).any(), subtract, start)[2]
+    first, point = at(plan.first_groups, variable), uniform_below(bits, weight.total).astype("i4")
+    start = first, point, jnp.full_like(point, first), point
+    _, _, group, point = lax.while_loop(lambda carry: (carry[1] >= 0).any(), subtract, start)
+    point <<= take(plan.exponents, group) - weight.exponent  # in the group's own units
 
+    def halve(span: tuple[Array, Array]) -> tuple[Array, Array]:
+        middle = (span[0] + span[1]) >> 1
+        is_later = take(plan.ends, middle) <= point
+        return jnp.where(is_later, middle + 1, span[0]), jnp.where(is_later, span[1], middle)
 
-def plan_graphs(sets: list[ParentSets], arcs: np.ndarray, sharpness: float = 1) -> GraphPlan:
-    """For graphs in proportion to their posterior probability to the power of `sharpness`.
-
-    `arcs` is a guess at how likely each is.
-    """
-    count = len(sets)
-    members = np.zeros((count, MOST_SETS, _WORD * (count // _WORD + 1)), bool)
-    costs = np.zeros((count, MOST_SETS), np.int64)
-    for child, (parents, scores) in enumerate(sets):
-        np.put_along_axis(members[child, : len(scores)], parents, True, axis=1)
-        costs[child, : len(scores)] = np.minimum(sharpness * (scores[0] - scores), 2**28 * BIT)
-    members[..., count] = False
-    masks = np.packbits(members[..., : _WORD * -(-count // _WORD)], -1, "little").view("<u4")
-    exponents, fractions = np.divmod(costs.ravel(), BIT)
-    mantissas = np.rint(portable.exp(-fractions / NAT) * 2**_MANTISSA_BITS)
-
-    affinities = np.cumsum((np.sqrt(arcs + arcs.T) + 0.1 / count) * ~np.eye(count, dtype=bool), 1)
-    points = (np.arange(_NUM_PARTNERS) + 0.5) / _NUM_PARTNERS
-    fields: Any = (
-        masks.reshape(count * MOST_SETS, -1),
-        exponents.astype(np.int32),
-        mantissas.astype(np.uint32),
-        np.array([len(each.scores) for each in sets], np.int32),
-        np.array([np.searchsorted(row, points * row[-1]) for row in affinities], np.int32),
-    )
-    return GraphPlan(*fields)
+    low, high = take(plan.members, group).T
+    drawn = lax.while_loop(lambda span: (span[0] < span[1]).any(), halve, (low, high))[0]
+    return drawn, *_kinds(take(plan.masks, drawn).T, below)

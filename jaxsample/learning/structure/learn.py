@@ -18,9 +18,10 @@ from jaxsample.learning.structure.blanks import augment
 from jaxsample.learning.structure.constraints import Arcs, Constraints, Tiers
 from jaxsample.learning.structure.counting import MOST_MEMBERS
 from jaxsample.learning.structure.equivalence import compelled
-from jaxsample.learning.structure.problem import Problem, scopes
+from jaxsample.learning.structure.families import scopes
+from jaxsample.learning.structure.problem import Problem
 from jaxsample.learning.structure.result import LearnedStructure
-from jaxsample.learning.structure.sampling import GraphChains
+from jaxsample.learning.structure.sampling import sample
 from jaxsample.learning.structure.search import keys
 from jaxsample.models.bayes import BayesNet
 
@@ -38,6 +39,7 @@ def learn_structure(
     tiers: Tiers = (),
     max_parents: int = MOST_MEMBERS,
     equivalent_sample_size: float = 1.0,
+    arc_odds: float | None = None,
     effort: float = 1.0,
 ) -> LearnedStructure:
     """The probability of each arc, and the best graph as a fitted network.
@@ -45,9 +47,10 @@ def learn_structure(
     `cases` is a data frame or a CSV or Parquet file. By default all its columns but IDs and weights
     are the `variables`. `weights` is as for `learn`. Blanks are taken to be missing at random.
 
-    The tables have the BDeu prior. All graphs are equally likely a priori if they have the
-    `required` arcs and no `forbidden` one, as (parent, child), no arc back to an earlier one of
-    `tiers`, and at most `max_parents` to a variable. `effort` scales the limits on the work.
+    The tables have the BDeu prior. A graph must have the `required` arcs and no `forbidden` one,
+    as (parent, child), no arc back to an earlier one of `tiers`, and at most `max_parents` to a
+    variable. Each arc multiplies its prior probability by `arc_odds`: by default 1 for up to ten
+    variables, and 5 / (n - 5) for n. `effort` scales the limits on the work.
 
     >>> import jax, pandas
     >>> cases = pandas.DataFrame({"rain": [0, 0, 1, 1], "wet": [0, 1, 0, 1]})
@@ -68,13 +71,16 @@ def learn_structure(
     codes, counts = _weighted_cases(coded)
     # A constant says nothing about any arc, and BDeu would give it those that the prior does.
     is_constant = np.array([(row[row != BLANK] == row.max()).all() for row in codes])
-    problem = Problem(domain, constraints.without(is_constant), counts, ess, effort)
+    if arc_odds is None:  # with equal odds, chance arcs would grow as the square of the variables
+        arc_odds = 5 / max(5, np.count_nonzero(~is_constant) - 5)
+    if (arc_odds := require_between("arc_odds", arc_odds, 1e-300)) > 1:
+        raise ArgumentError(f"arc_odds may be at most 1, not {arc_odds}.")
+    problem = Problem(domain, constraints.without(is_constant), counts, ess, arc_odds, effort)
 
     if blanks := count_blanks(domain, codes):
         posterior, tables = augment(next(subkeys), problem, codes)
     else:
-        chains = GraphChains(next(subkeys), problem.search(next(subkeys), codes), reheats=2)
-        posterior = chains.sample(domain.names, effort)
+        posterior = sample(next(subkeys), problem.search(next(subkeys), codes), problem)
         tables = problem.counts(codes, posterior.best)
     best = BayesNet.from_arrays(
         [scope[:-1] for scope in scopes(posterior.best)],

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from jaxtyping import Bool, Float64, Int
 
+from jaxsample.core import portable
 from jaxsample.core.errors import TooLargeError
 from jaxsample.learning.structure.constraints import Constraints
-from jaxsample.learning.structure.counting import MOST_CELLS
-from jaxsample.learning.structure.families import Families
-from jaxsample.learning.structure.scores import Evidences
+from jaxsample.learning.structure.counting import MOST_CELLS, Counter
+from jaxsample.learning.structure.families import Families, scopes
+from jaxsample.learning.structure.scores import NAT, Evidences
 from jaxsample.learning.structure.search import Lead, Search, keys
 from jaxsample.models.variables import Variables
 
@@ -19,6 +20,8 @@ _PILOT_ROWS = 2**14
 _USUAL_SWEEPS, _LONGEST_SWEEPS = 2**7, 2**8
 _HARD_FROM = 24
 """Fewer variables than this need fewer sweeps."""
+_FEW_VARIABLES, _FEW_CASES = 10, 2**10
+"""Within both, random orders are good enough to start from, which spares compiling a kernel."""
 _FIRST_EFFORT = 0.03
 """The first way to fill the blanks is crude, and not worth a thorough search."""
 
@@ -29,6 +32,7 @@ class Problem:
     constraints: Constraints
     weights: Float64[np.ndarray, " case"]
     ess: float
+    arc_odds: float
     effort: float
 
     def __post_init__(self) -> None:
@@ -49,7 +53,8 @@ class Problem:
             pilot.run(4, 2**5, 2**5)
             lead = pilot.lead()
         search = Search(key, self._families(codes), self.effort, lead)
-        search.run(4, scale * _USUAL_SWEEPS, max(8, scale * _LONGEST_SWEEPS))
+        if len(self.domain) > _FEW_VARIABLES or self.weights.sum() > _FEW_CASES:
+            search.run(4, scale * _USUAL_SWEEPS, max(8, scale * _LONGEST_SWEEPS))
         return search
 
     def follow(self, key: np.ndarray, codes: np.ndarray, lead: Lead | None) -> Search:
@@ -70,10 +75,6 @@ class Problem:
         return tables
 
     def _families(self, codes: np.ndarray, rows: Any = slice(None)) -> Families:
-        evidences = Evidences(codes[:, rows], self.weights[rows], self.domain.sizes, self.ess)
-        return Families(evidences, self.constraints)
-
-
-def scopes(graph: Bool[np.ndarray, "parent child"]) -> list[list[int]]:
-    """Each variable's parents, and then itself."""
-    return [[*np.flatnonzero(parents).tolist(), child] for child, parents in enumerate(graph.T)]
+        counter = Counter(codes[:, rows], self.weights[rows], self.domain.sizes)
+        arc_cost = -round(NAT * float(portable.log(np.array(self.arc_odds))))
+        return Families(Evidences(counter, self.ess), self.constraints, arc_cost)

@@ -12,15 +12,12 @@ import math
 from collections.abc import Iterable
 from typing import TypeAlias
 
-import jax
 import numpy as np
 from jaxtyping import Int, Int64
 
 from jaxsample.core import portable
 from jaxsample.core.portable import Floats
-from jaxsample.learning.structure import counting
-from jaxsample.learning.structure.counting import MOST_CELLS, MOST_MEMBERS, Batch, Cases, Members
-from jaxsample.runtime.workers import in_order
+from jaxsample.learning.structure.counting import Counter, Members, Tables
 
 Score: TypeAlias = Int64[np.ndarray, "..."]
 
@@ -35,53 +32,33 @@ _STIRLING_FROM = 8
 class Evidences(dict[Members, Score]):
     """For each set S that has been counted, E(S + u) for every variable u."""
 
-    def __init__(self, codes: np.ndarray, weights: Floats, sizes: np.ndarray, ess: float) -> None:
-        self.sizes, self._ess = sizes, ess
-        # Fractions of a case are counted in the finest unit in which the total fits an int32.
-        exponent = math.frexp(math.fsum(weights))[1] - 30 if (weights % 1).any() else 0
-        self._unit, units = 2.0**exponent, np.rint(np.ldexp(weights, -exponent)).astype(np.int64)
-        self._cases = jax.device_put(Cases.of(codes, units, sizes))
-        self._of_nothing = self._terms(np.ones(1), units.sum(keepdims=True))[0]
+    def __init__(self, counter: Counter, ess: float) -> None:
+        self.counter, self._ess = counter, ess
+        self._of_nothing = self._terms(np.ones(1), np.array([counter.total]))[0]
         self._tables: dict[int, Score] = {}
-        self.work_per_set = (len(weights) + _TABULATED_COUNTS) * (int(sizes.sum()) + 64)
+        self.work_per_set = (counter.num_cases + _TABULATED_COUNTS) * int(counter.sizes.sum() + 64)
 
     def own(self, members: Members) -> int:
         """E of a set that has been counted."""
         return self[members][members[0]] if members else self._of_nothing
 
-    def can_count(self, members: Members) -> bool:
-        return len(members) <= MOST_MEMBERS and self._num_cells(members) <= MOST_CELLS
-
     def count(self, sets: Iterable[Members]) -> None:
         """Add those of the sets that are new and not too large."""
-        if new := [
-            each for each in dict.fromkeys(sets) if each not in self and self.can_count(each)
-        ]:
-            found = in_order(self._of_batch, counting.batches(new, self.sizes))
-            self.update(zip(new, np.concatenate(list(found)), strict=True))
+        new = [each for each in dict.fromkeys(sets) if each not in self]
+        self.update(self.counter.sums(new, self._of_cells))
 
-    def _num_cells(self, members: Members) -> int:
-        return math.prod(self.sizes[list(members)].tolist())
-
-    def _of_batch(self, batch: Batch) -> Int64[np.ndarray, "set variable"]:
-        sizes, size = self.sizes, int(batch.num_sets)
-        members, starts = batch.members[:size], batch.starts[:size]
-        sets, places = np.nonzero(batch.strides[:size])
-        added = np.tile(sizes, (size, 1))
-        added[sets, members[sets, places]] = 1  # a member adds no cells to its own set
-        own_cells = np.where(batch.strides[:size] > 0, sizes[members], 1).prod(axis=1)
-        num_cells, kinds = np.unique(added * own_cells[:, None], return_inverse=True)
-
-        counts = np.asarray(counting.count(self._cases, batch))[:, : sizes.sum()]
-        cells = np.flatnonzero(counts[:, : sizes[0]].any(axis=1))  # empty cells add nothing
-        counts, set_of_cell = counts[cells], np.searchsorted(starts, cells, side="right") - 1
-        kinds = kinds.reshape(added.shape).repeat(sizes, axis=1)[set_of_cell]
-        tables = np.concatenate([self._table(each) for each in num_cells.tolist()])
-        terms = tables[kinds * _TABULATED_COUNTS + counts % _TABULATED_COUNTS]
+    def _of_cells(self, tables: Tables) -> Int64[np.ndarray, "cell indicator"]:
+        (sets, counts, set_of_cell), sizes = tables, self.counter.sizes
+        cells = np.outer([self.counter.num_cells(members) for members in sets], sizes)
+        for row, members in zip(cells, map(list, sets), strict=True):
+            row[members] //= sizes[members]  # a member adds no cells to its own set
+        num_cells, kinds = np.unique(cells, return_inverse=True)
+        kinds = kinds.reshape(cells.shape).repeat(sizes, axis=1)[set_of_cell]
+        tabulated = np.concatenate([self._table(each) for each in num_cells.tolist()])
+        terms = tabulated[kinds * _TABULATED_COUNTS + counts % _TABULATED_COUNTS]
         large = np.nonzero(counts >= _TABULATED_COUNTS)
         terms[large] = self._terms(num_cells[kinds[large]], counts[large])
-        by_set = np.add.reduceat(terms, np.searchsorted(cells, starts))
-        return np.add.reduceat(by_set, np.cumsum(sizes) - sizes, axis=1)
+        return terms
 
     def _table(self, num_cells: int) -> Score:
         if num_cells not in self._tables:
@@ -91,7 +68,7 @@ class Evidences(dict[Members, Score]):
     def _terms(self, num_cells: Int[np.ndarray, "..."], counts: Int[np.ndarray, "..."]) -> Score:
         """log Gamma(prior + count) - log Gamma(prior), for cells of tables of these sizes."""
         prior = self._ess / num_cells
-        logs = _log_gamma(prior + counts * self._unit) - _log_gamma(prior)
+        logs = _log_gamma(prior + counts * self.counter.unit) - _log_gamma(prior)
         return np.rint(logs * NAT).astype(np.int64)
 
 

@@ -25,7 +25,7 @@ _LEVELS_KEPT = [14, 13, 11, 9, 6, 3, 0]
 """Warm orders keep the families on offer that lie between one good graph and another."""
 _EXHAUSTIVE_WORK, _COUNTING_WORK = 2e10, 1e12
 """A core counts about 1e10 in a second; see `Evidences.work_per_set`."""
-_WIDENINGS = 2
+_WIDENINGS, _LAST_SWEEPS = 2, 2**5
 _MANY_SETS = 2**19
 """Beyond this many scored sets, more are scored only while the best graph improves."""
 _AGREEING, _CLOSE = NUM_CHAINS // 4, 4 * BIT
@@ -45,9 +45,9 @@ class Search:
         self, key: np.ndarray, families: Families, effort: float, lead: Lead | None = None
     ) -> None:
         self.families, self._keys = families, keys(key)
-        self._record = -np.inf
+        self._record, self._sweeps = -np.inf, 1
         per_set = families.evidences.work_per_set
-        self._most_sets = effort * _COUNTING_WORK / per_set + 8 * len(families)
+        self._most_sets = effort * _COUNTING_WORK / per_set / (8 if lead else 1) + 8 * len(families)
         families.exhaust(effort * _EXHAUSTIVE_WORK / per_set / (100 if lead else 1))
         if lead:
             families.add(families.neighbours(*family) for family in lead.families)
@@ -72,6 +72,13 @@ class Search:
                 return
             sweeps, before = 2 * sweeps, scores[0]
 
+    def drop_prior(self) -> None:
+        """Go on to look for the best graph by BDeu alone."""
+        self.families.drop_prior()
+        self._record = -np.inf
+        self._widen(None, 0)
+        self._anneal(min(self._sweeps, _LAST_SWEEPS))
+
     def scores(self, rankings: list[Ranking] | None = None) -> Score:
         """Of the best graph that each order allows."""
         pairs = zip(self.families.sets, rankings or self.rankings, strict=True)
@@ -86,6 +93,7 @@ class Search:
         return Lead(self.times, likely)
 
     def _anneal(self, sweeps: int) -> None:
+        self._sweeps = sweeps
         plan = orders.plan_orders(self.families, self.rankings, sweeps)
         chains = start_chains(next(self._keys), orders.KERNEL, plan)
         kept = chains.run(Thinning(orders.NUM_LEVELS, 0, sweeps), keep=_times).kept
