@@ -7,7 +7,7 @@ import itertools
 
 import numpy as np
 from scipy import ndimage
-from scipy.special import gammaln, logsumexp, softmax
+from scipy.special import expit, gammaln, logsumexp, softmax
 
 import jaxsample as js
 from benchmarks.differential.networks import binary, case
@@ -71,8 +71,40 @@ def _missed_by_a_climb(logs: np.ndarray) -> float:
     return 1 - np.exp(logsumexp(logs[basins == basins[tuple(here)]]) - logsumexp(logs))
 
 
+def magnets(rng, count: int = 2000) -> Case:
+    """Sparse magnets, barely joined. Each has a core, which orders first, and a fringe.
+
+    Their fields are opposed. Chains from disorder follow the core's, but in most magnets the
+    fringe's is stronger, by far. The oracle is the cavity method on regular random graphs.
+    """
+    number, coupling, degrees = rng.integers(1, 4), 0.3, np.array([[10, 2], [2, 4]])
+    pulls = np.column_stack([[-0.2] * number, [0.25, *rng.choice([0.15, 0.25], number - 1)]])
+    members, edges = np.arange(number * 2 * count).reshape(number, 2, count), []
+    for core, fringe in members:
+        edges += [rng.permutation(core).reshape(-1, 2) for _ in range(degrees[0, 0])]
+        edges += [rng.permutation(fringe).reshape(-1, 2) for _ in range(degrees[1, 1])]
+        edges += [np.column_stack([core, rng.permutation(fringe)]) for _ in range(degrees[0, 1])]
+    edges = np.vstack([*edges, rng.choice(members[:, :, 1:].ravel(), (10, 2), replace=False)])
+    signs, truth = rng.choice([-1, 1], members.size), {}
+    for (core, _), fields in zip(members, pulls, strict=True):
+        received = np.full((2, 2), coupling * np.sign(fields.sum()))
+        for _ in range(100):
+            totals = fields + (degrees * received).sum(axis=1)
+            received = np.arctanh(np.tanh(coupling) * np.tanh(totals - received.T))
+        truth[core[0]] = binary(expit(2 * signs[core[0]] * totals[0]))
+    spins = np.outer(signs, [-1, 1])
+    factors = [
+        (edges, coupling * spins[edges[:, 0], :, None] * spins[edges[:, 1], None]),
+        (members.reshape(-1, 1), pulls.repeat(count)[:, None] * spins),
+    ]
+    # One variable of three states rules out the moves that flip many spins at once.
+    net = js.MarkovNet.from_arrays([2] * members.size + [3], factors, log=True)
+    return case(net, {}, {net.variables[v]: p for v, p in truth.items()})._replace(slack=0.01)
+
+
 FAMILIES = {
     "pairs_in_groups": in_groups,
     "triples_in_groups": lambda rng: in_groups(rng, arity=3),
     "excluding_groups": lambda rng: in_groups(rng, excluded=True),
+    "magnets": magnets,
 }

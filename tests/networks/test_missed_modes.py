@@ -132,6 +132,24 @@ def test_the_ordered_phase_of_a_large_sparse_model_is_found():
     assert shares == pytest.approx([0.892, 0.137], abs=0.005)
 
 
+@pytest.mark.parametrize("last_size", [2, 3])
+def test_magnets_that_disorder_leads_astray_are_each_found_on_their_heavy_side(last_size):
+    """A core orders first, against the field on its fringe. That wins only in the first magnet."""
+    rng, members = np.random.default_rng(0), np.arange(4000).reshape(2, 2, -1)
+    edges = [[[0, 2000]]]
+    for core, fringe in members:
+        edges += [rng.permutation(part).reshape(-1, 2) for part in [core] * 10 + [fringe] * 4]
+        edges += [np.column_stack([core, rng.permutation(fringe)]) for _ in range(2)]
+    edges, spins = np.vstack(edges), np.outer(rng.choice([-1, 1], 4000), [-1, 1])
+    fields = np.repeat([-0.2, 0.25, -0.2, 0.15], 1000)[:, None] * spins
+    factors = [(edges, 0.3 * spins[edges[:, 0], :, None] * spins[edges[:, 1], None])]
+    factors += [(members.reshape(-1, 1), fields), ([[4000]], np.zeros(last_size))]
+    net = js.MarkovNet.from_arrays([2] * 4000 + [last_size], factors, log=True)
+    ((best, *_),) = modes_of(net, np.full(len(net), 7.2)).found
+    means = (best.marginals[:8000].reshape(-1, 2) * spins).sum(axis=1)
+    assert means.reshape(2, -1).mean(axis=1) == pytest.approx([1, -1], abs=0.1)
+
+
 def test_some_chains_start_in_the_order_of_a_lattice_however_its_states_are_numbered():
     sites = np.arange(900).reshape(30, 30)
     pairs = np.vstack([np.c_[sites.ravel(), np.roll(sites, 1, axis).ravel()] for axis in (0, 1)])

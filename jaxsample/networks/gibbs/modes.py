@@ -75,7 +75,7 @@ def find_modes(
         return None
     search = _Search(graph, scopes, int(np.clip(num_runs, _FEWEST_RUNS, _MOST_RUNS)))
     phases, complete = (
-        find_phases(graph, search.free, shifts=shifts) if quenching else ([search.free], True)
+        find_phases(graph, search.free, ties, shifts=shifts) if quenching else ([search.free], True)
     )
     hubs, settings, moved = search.sticky(hubs)
     for phase in phases[1:]:

@@ -16,9 +16,10 @@ NEGLIGIBLE = 8.0
 """Nats below the heaviest mode."""
 MOST_MODES = 32
 
-_WEAK_TIES, _WEAK_TIES_OF_SPINS = 2.0, 8.0
-"""Below the first there is one mode (Dobrushin 1968). Pairs of spins have no first-order
-transition, so random starts find their modes until the ties are far stronger."""
+_WEAK_TIES = 2.0
+"""Below this there is one mode (Dobrushin 1968)."""
+_MILD_TIES = 8.0
+"""Below this, dispersed chains reach the phases of pairs of spins, or else their opposites."""
 _DENSE = 12
 """Tables for each variable."""
 _LARGE_SPARSE, _LARGE_DENSE = 2**16, 2**22
@@ -30,19 +31,20 @@ _SUMMITS_TRIED = 8
 _MOST_STATES_TRIED = 16
 _FINDS = 3
 """Until each heavy mode has been found so often, there may well be more (Good 1953)."""
+_SMOOTHINGS = 24
 _SEED = np.uint32(0), np.uint32(1)
 
 
 def may_have_phases(graph: BeliefPropagation, ties: Float[np.ndarray, " variable"]) -> bool:
-    """Whether there may be several, and runs from random starts could find them."""
-    spins = all(stack.shape in ((2,), (2, 2)) for stack in graph.logs)
-    if ties.max() < (_WEAK_TIES_OF_SPINS if spins else _WEAK_TIES):
+    """Whether there may be several, and belief propagation could find them."""
+    mild, flat = _are_mild_spins(graph, ties), (stack.flat() for stack in graph.logs)
+    if ties.max() < _WEAK_TIES or (mild and all((logs == logs[:, ::-1]).all() for logs in flat)):
         return False
-    return not (_is_large(graph) and _is_wide_lattice(graph, int(ties.argmax())))
+    return not ((mild or _is_large(graph)) and _is_wide_lattice(graph, int(ties.argmax())))
 
 
 def find_phases(
-    graph: BeliefPropagation, free: Beliefs, *, shifts: bool
+    graph: BeliefPropagation, free: Beliefs, ties: Float[np.ndarray, " variable"], *, shifts: bool
 ) -> tuple[list[Beliefs], bool]:
     """The phase that dispersed chains would reach, then all heavy ones, and whether that is all.
 
@@ -54,8 +56,9 @@ def find_phases(
     phases = [free] if is_stable else [warm] if warm.settled else []
     finds, natural = [_FINDS] * len(phases), len(phases)
 
-    def record(tilts: np.ndarray, beta: float, worth: int) -> None:
-        for run in (run for run in graph.quench(4.0 * tilts, beta) if run.settled):
+    def record(tilts: np.ndarray, beta: float, worth: int) -> list[Beliefs]:
+        runs = [run for run in graph.quench(4.0 * np.atleast_2d(tilts), beta) if run.settled]
+        for run in runs:
             views = list(_shifted(graph, run, states)) if shifts else [run]
             gaps = [min(graph.distances(view, phase).sum() for view in views) for phase in phases]
             if min(gaps, default=APART) < APART:
@@ -63,8 +66,24 @@ def find_phases(
             else:
                 phases.append(run)
                 finds.append(worth)
+        return runs
 
-    # Starts with all variables alike are all tried, so one find is no hint of more.
+    def heavy() -> tuple[list[Beliefs], bool]:
+        weights = np.array([phase.log_totals.sum() for phase in phases])
+        light = weights.max(initial=-np.inf) - weights
+        kept = light < 2 * NEGLIGIBLE  # Bethe's estimate is rough
+        kept[:natural] = True  # chains there need a way out
+        complete = bool((np.array(finds)[light < NEGLIGIBLE] >= _FINDS).all())
+        return list(itertools.compress(phases, kept)) or [free], complete
+
+    # These starts are not random, so one find is no hint of more.
+    for phase in phases[:natural]:
+        _, mirror = itertools.islice(_shifted(graph, phase, states), 2)
+        for opposite in record(mirror.marginals, 1.0, _FINDS):
+            if graph.distances(opposite, phase).sum() >= APART:
+                record(_crossed(graph, phase, opposite), 1.0, _FINDS)
+    if _are_mild_spins(graph, ties):
+        return heavy()
     if (most := graph.sizes[graph.drawn].max()) <= _MOST_STATES_TRIED:
         record(np.arange(most)[:, None] == states, 1.0, _FINDS)
     if _is_dense(graph) and any(len(stack.shape) > 2 for stack in graph.logs):
@@ -73,14 +92,30 @@ def find_phases(
     for turn, beta in zip(range(1, _MOST_TURNS + 1), itertools.cycle(_BETAS)):
         count = 1 if _is_large(graph) and len(phases) <= 1 else _RUNS_PER_TURN
         record(host_uniforms(_SEED, turn, (count, len(states))), beta, 1)
-        weights = np.array([phase.log_totals.sum() for phase in phases])
-        light = weights.max(initial=-np.inf) - weights
-        kept = light < 2 * NEGLIGIBLE  # Bethe's estimate is rough
-        kept[:natural] = True  # chains there need a way out
-        complete = bool((np.array(finds)[light < NEGLIGIBLE] >= _FINDS).all())
-        if (complete and turn >= len(_BETAS)) or kept.sum() > MOST_MODES:
+        kept, complete = heavy()
+        if (complete and turn >= len(_BETAS)) or len(kept) > MOST_MODES:
             break
-    return list(itertools.compress(phases, kept)) or [free], complete
+    return kept, complete
+
+
+def _crossed(graph: BeliefPropagation, first: Beliefs, second: Beliefs) -> np.ndarray:
+    """The marginals of whichever phase is the heavier around each variable.
+
+    Parts of a model that barely touch may each be best in another phase.
+    """
+    scopes = [stack.scopes for stack in graph.logs]
+    members = np.concatenate([scope.ravel() for scope in scopes])
+    lead = second.log_totals - first.log_totals
+    degrees = np.bincount(members, minlength=len(lead)).clip(1)
+    for _ in range(_SMOOTHINGS):
+        shares = [(lead / degrees)[scope].mean(axis=1).repeat(scope.shape[1]) for scope in scopes]
+        lead = np.bincount(members, np.concatenate(shares), len(lead))
+    return np.where(lead.round(6)[graph.owners] > 0, second.marginals, first.marginals)
+
+
+def _are_mild_spins(graph: BeliefPropagation, ties: Float[np.ndarray, " variable"]) -> bool:
+    spins = all(stack.shape in ((2,), (2, 2)) for stack in graph.logs)
+    return spins and bool(ties.max() < _MILD_TIES)
 
 
 def _is_dense(graph: BeliefPropagation) -> bool:
