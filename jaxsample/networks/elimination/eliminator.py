@@ -62,7 +62,8 @@ class Eliminator:
         # Up to here, shapes do not depend on the evidence's values, so new values reuse a kernel.
         if self.order.num_entries > self._cheap:
             narrowed = problem.propagated()
-            if (self._searched and not hasty) or (narrowed.fixed != problem.fixed).any():
+            may_improve = self._searched and not hasty and self.order.num_entries < math.inf
+            if may_improve or (narrowed.fixed != problem.fixed).any():
                 self._prepare(narrowed, worth=most_entries if hasty else max(most_entries, 2**26))
 
     def _prepare(self, problem: Problem, worth: int) -> None:
@@ -137,16 +138,15 @@ class Eliminator:
         within = functools.partial(partition, scopes, self.order.variables, self.problem.sizes)
         if self.fits and self.order.num_entries <= max(most_entries, self._cheap):
             return within()
-        most_entries = min(most_entries, self._budget // BYTES_TO_DRAW)
+        budget = max(self._budget, BYTES_TO_DRAW)
+        most_entries = min(most_entries, budget // BYTES_TO_DRAW)
         limit = most_entries / (4 if self._searched else len(self.order.variables))
         while True:
             parts = within(limit=limit)
-            excess = max(
-                parts.num_entries / max(most_entries, 1), _bytes_to_draw(parts) / self._budget
-            )
+            excess = max(parts.num_entries / most_entries, _bytes_to_draw(parts) / budget)
             if excess <= 1 or limit <= 1:
                 return parts
-            limit /= max(2, math.sqrt(excess))
+            limit /= max(2, excess / 2)
 
 
 def _bytes_to_draw(parts: Partition) -> float:

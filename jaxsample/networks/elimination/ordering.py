@@ -115,6 +115,8 @@ def _search(
     for restart in range(_MOST_RESTARTS):
         spent = (restart + 1) * len(graph) * _ENTRIES_PER_VARIABLE_SEARCHED
         out_of_reach = restart > len(rules) and best.num_entries > worth * 2**8
+        if best.num_entries == math.inf:  # no other rule mends that, but a sweep may
+            spent, out_of_reach = 0, restart > 0
         if spent > min(best.num_entries, worth) or out_of_reach:
             break
         if restart == 0:
