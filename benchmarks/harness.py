@@ -1,5 +1,6 @@
 """What the benchmarks share: the public data, a stopwatch and a table."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -67,6 +68,11 @@ def in_new_process(code: str, timeout: float | None = None) -> tuple[float, floa
     seconds, output = timed(lambda: output_of(sys.executable, "-c", program, timeout=timeout))
     *printed, kibibytes = output.splitlines()
     return seconds, int(kibibytes) / 2**20, "\n".join(printed)
+
+
+def compile_sources() -> None:
+    """As pip does when it installs, so that no new process is timed compiling a clone's files."""
+    compileall.compile_dir(Path(js.__file__).parent, quiet=1)
 
 
 def heading(title: str, *columns: str) -> None:

@@ -28,7 +28,7 @@ import numpy as np
 import pandas as pd
 
 import jaxsample as js
-from benchmarks.harness import KEY, heading, row
+from benchmarks.harness import KEY, compile_sources, heading, row
 from jaxsample import kernels, lda, mcmc
 from jaxsample.runtime import cache
 
@@ -61,8 +61,15 @@ def log_normal(x: Any) -> Any:
     return -0.5 * jnp.sum(x**2)
 
 
-def swept(step: Callable[[Any], Any], state: Any) -> Any:
-    return jax.lax.scan(lambda state, _: (step(state)[0], None), state, length=20)[0]
+def running(make: Callable[[], mcmc.Kernel]) -> Callable[[Any], Any]:
+    kernel = functools.cache(make)
+    return lambda start: mcmc.run(KEY, kernel(), start, 1000).summary()
+
+
+@jax.jit
+def swept(model: js.Ising) -> Any:
+    state = kernels.gibbs.init(KEY, model, np.arange(16))
+    return jax.lax.scan(lambda s, _: kernels.gibbs.step(KEY, model, s), state, length=20)[0].values
 
 
 # fmt: off
@@ -83,11 +90,11 @@ INPUTS: Calls = {
     "model": lambda corpus, topics: lda.fit(KEY, corpus, topics, 10),
     "texts": as_texts,
     "start": lambda by: np.zeros(by(2, 500), np.float32),
-    "nodes": lambda by: [
+    "hybrid": lambda by: js.HybridNet([
         js.Node("on", [0, 1], [0.5, 0.5]), js.Gaussian("x0", [0, 1], given=["on"]),
         *(js.Gaussian(f"x{i + 1}", slopes={f"x{i}": 0.9}) for i in range(by(2, 300))),
         js.Custom("y", lambda key, x: x + jax.random.laplace(key), ["x0"]),
-    ],
+    ]),
     "tank": lambda: js.DynamicNet([js.Gaussian("x")], [
         js.Node("jump", [0, 1], [0.9, 0.1]), js.Gaussian("y", slopes={"x": 1}),
         js.Gaussian("x", sd=[0.3, 1], slopes={"x[t-1]": 0.9}, given=["jump"]),
@@ -152,8 +159,7 @@ OTHERS: Calls = {
         js.plan_gibbs(net, seen)),
     "Ising: gibbs": lambda glass: js.gibbs(KEY, glass, 20, burn_in=50, num_chains=16),
     "Ising: anneal": lambda glass: js.anneal(KEY, glass),
-    "Ising: kernels.gibbs": lambda glass: swept(functools.partial(kernels.gibbs.step, KEY, glass),
-                                                kernels.gibbs.init(KEY, glass, np.arange(16))),
+    "Ising: kernels.gibbs": lambda glass: swept(glass),
     "RBM: contrastive_gradient": lambda rbm: js.contrastive_gradient(
         KEY, rbm, kernels.gibbs.init(KEY, rbm, np.arange(99)), np.ones((99, rbm.num_visible), int)),
     "query_cases": lambda source, cases: js.query_cases(KEY, source, cases).to_pandas(),
@@ -162,10 +168,10 @@ OTHERS: Calls = {
     "most_probable, for cases": lambda source, cases: js.most_probable(KEY, source, cases=cases),
     "learn": lambda source, cases: js.learn(KEY, source, cases).mean(),
     "learn_structure": lambda complete: js.learn_structure(KEY, complete),
-    "HybridNet, Gaussian, Custom, plan_hybrid: forward": lambda nodes: js.forward(
-        KEY, js.HybridNet(nodes), 10_000),
-    "HybridNet: importance": lambda nodes: js.importance(
-        KEY, js.HybridNet(nodes), 10_000, evidence={"x2": 1.0}),
+    "HybridNet, Gaussian, Custom, plan_hybrid: forward": lambda hybrid: js.forward(
+        KEY, hybrid, 10_000),
+    "HybridNet: importance": lambda hybrid: js.importance(
+        KEY, hybrid, 10_000, evidence={"x2": 1.0}),
     "DynamicNet, plan_filter, particle_filter": lambda tank, by: js.particle_filter(
         KEY, tank, {"y": np.sin(np.arange(by(5, 2000)))}),
     "lda.generate": lambda by: lda.generate(KEY, *by((30, 50, 3, 20), (30_000, 30_000, 30, 70))),
@@ -183,12 +189,11 @@ OTHERS: Calls = {
     "lda.LatentDirichletAllocation": lambda corpus, topics: lda.LatentDirichletAllocation(
         topics, max_iter=10, random_state=0).fit(corpus.counts),
     "lda.lay_out": lambda corpus, topics: lda.lay_out(corpus.counts, topics),
-    "mcmc.run, random_walk, metropolis": lambda start: mcmc.run(
-        KEY, mcmc.random_walk(log_normal, 0.1), start, 1000).summary(),
-    "mcmc.gibbs, conditional": lambda start: mcmc.run(KEY, mcmc.gibbs(
-        [mcmc.conditional(lambda key, x: jax.random.normal(key, x.shape))]), start, 1000).summary(),
-    "mcmc.nuts": lambda start: mcmc.run(KEY, mcmc.nuts(log_normal), start, 1000).summary(),
-    "mcmc.hmc": lambda start: mcmc.run(KEY, mcmc.hmc(log_normal), start, 1000).summary(),
+    "mcmc.run, random_walk, metropolis": running(lambda: mcmc.random_walk(log_normal, 0.1)),
+    "mcmc.gibbs, conditional": running(lambda: mcmc.gibbs(
+        [mcmc.conditional(lambda key, x: jax.random.normal(key, x.shape))])),
+    "mcmc.nuts": running(lambda: mcmc.nuts(log_normal)),
+    "mcmc.hmc": running(lambda: mcmc.hmc(log_normal)),
     "plot.network, marginals": lambda source: [
         plot.figure.savefig("plot.png") for answer in [js.query(KEY, source)]
         for plot in (js.plot.network(source, answer), js.plot.marginals(answer))],
@@ -227,8 +232,8 @@ def bound(call: Callable[..., Any], shape: str) -> Callable[[], Any]:
     return functools.partial(call, *(given(name, shape) for name in signature(call).parameters))
 
 
-def run_command(line: str) -> None:
-    cached = os.environ | {"XDG_CACHE_HOME": str(Path("cache", line.split(".")[0]).resolve())}
+def run_command(line: str, cache_folder: str) -> None:
+    cached = os.environ | {"XDG_CACHE_HOME": cache_folder}
     command = [sys.executable, "-m", "jaxsample", *line.split()]
     subprocess.run(command, env=cached, check=True, capture_output=True)
 
@@ -253,6 +258,7 @@ def main() -> None:
     parser.add_argument("--cpu", action="store_true", help="processor time, for a busy machine")
     options = parser.parse_args()
     clock = processor_time if options.cpu else time.perf_counter
+    compile_sources()
     warnings.simplefilter("ignore")
     js.forward(KEY, js.load("student"), 1).to_pandas()  # `runtime.cold` times the imports
     for part in options.parts:
@@ -264,7 +270,9 @@ def main() -> None:
                 with in_folder(shape):
                     call = bound(parts[part][name], shape)
                     if part == "commands":
-                        call = functools.partial(run_command, call())
+                        call = functools.partial(
+                            run_command, call(), tempfile.mkdtemp(dir=Path.cwd())
+                        )
                     cells.append(first_and_again(call, clock))
             row(name, *cells)
 

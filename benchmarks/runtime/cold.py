@@ -11,7 +11,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import heading, network_path, row, timed
+from benchmarks.harness import compile_sources, heading, network_path, row, timed
 
 REPEATS = 2
 DRAWS = 100_000
@@ -62,6 +62,7 @@ def empty_then_filled(command: list[str]) -> tuple[float, float]:
 
 
 def main() -> None:
+    compile_sources()
     heading("Cold start", "Network", "Route", "Empty cache, s", "Ratio", "Filled cache, s", "Ratio")
     for name in sys.argv[1:] or JOBS:
         (peer, theirs), *routes = JOBS[name].items()

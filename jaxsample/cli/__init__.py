@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 from jaxsample.cli import cache
 from jaxsample.core.errors import JaxsampleError, UnreliableWarning
 from jaxsample.core.files import remove_drafts
+from jaxsample.core.imports import collect_seldom
 from jaxsample.core.outputs import protecting_inputs
 
 
@@ -30,6 +31,7 @@ def main(arguments: list[str] | None = None) -> None:
                 if signal.getsignal(number) != signal.SIG_IGN:  # as for a background job
                     signal.signal(number, _end)
             cache.switch_on()
+            collect_seldom()
         from jaxsample.cli.commands import app
 
         try:

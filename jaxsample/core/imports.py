@@ -3,6 +3,8 @@
 SciPy needs no help: after `import scipy`, it loads `scipy.sparse` and the rest on first use.
 """
 
+import atexit
+import gc
 import importlib
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -22,7 +24,8 @@ class _Deferred:
         self._name = name
 
     def __getattr__(self, attribute: str) -> Any:
-        return getattr(importlib.import_module(self._name), attribute)
+        found = vars(self)[attribute] = getattr(importlib.import_module(self._name), attribute)
+        return found
 
 
 if TYPE_CHECKING:
@@ -39,3 +42,9 @@ def import_extra(module: str, extra: str, needed_by: str = "This") -> ModuleType
         raise MissingExtraError(
             f'{needed_by} needs the `{extra}` extra: pip install "jaxsample[{extra}]" ({error}).'
         ) from None
+
+
+def collect_seldom() -> None:
+    """For a process of our own. A fifth of a short one goes on searching modules for garbage."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)

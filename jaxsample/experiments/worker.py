@@ -21,6 +21,7 @@ import psutil
 from jax.sharding import Mesh
 
 import jaxsample as js
+from jaxsample.core import imports
 from jaxsample.core.errors import JaxsampleError
 from jaxsample.experiments import measures
 from jaxsample.experiments.cells import Cell
@@ -29,6 +30,7 @@ from jaxsample.runtime.devices import AXIS, using
 from jaxsample.runtime.workers import num_cores
 
 _LIBRARIES = ("jax", "jaxlib", "numpy", "scipy")
+_START = f"import {imports.__name__} as i; i.collect_seldom(); import {__name__} as worker"
 
 
 def describe_machine() -> dict[str, dict[str, Any]]:
@@ -64,7 +66,7 @@ def _end_with(parent: psutil.Process) -> None:
 
 def _ask(request: dict[str, Any], **variables: str) -> Any:
     ended = subprocess.run(
-        [sys.executable, "-P", "-c", f"import {__name__} as worker; worker.serve({os.getpid()})"],
+        [sys.executable, "-P", "-c", f"{_START}; worker.serve({os.getpid()})"],
         input=json.dumps(request).encode(),
         capture_output=True,
         env=os.environ | variables | {"PYTHONPATH": os.pathsep.join(sys.path)},

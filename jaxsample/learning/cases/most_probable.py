@@ -3,29 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from typing import Any, overload
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, overload
 
 from jaxsample.core.bits import host_key
-from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.imports import pd
-from jaxsample.formats.cases import beside
-from jaxsample.learning.cases.elimination import CaseEliminator
-from jaxsample.learning.cases.outcomes import Outcomes
-from jaxsample.learning.cases.table import Cases, CaseTable
 from jaxsample.models.energy.base import EnergyModel
-from jaxsample.models.evidence import Findings, parse_evidence
+from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
-from jaxsample.networks.elimination.factorisation import likeliest_state
 from jaxsample.networks.explain import explain
 from jaxsample.networks.request import Request
-from jaxsample.results import frames
-from jaxsample.results.estimate import Basis
-from jaxsample.results.explanation import Explanation, explanations_frame
+from jaxsample.results.explanation import Explanation
+
+if TYPE_CHECKING:
+    from jaxsample.learning.cases.table import Cases
 
 
 @overload
@@ -69,37 +62,6 @@ def most_probable(
         return explain(key, request, evidence)
     if evidence is not None:
         raise ArgumentError("Give either evidence or cases. Shared findings can be a column.")
-    table = CaseTable.of(request.net, cases, unread=do or ())
-    return _explain_cases(key, request, table)
+    from jaxsample.learning.cases.explain import explain_cases  # with pandas, which is slow to load
 
-
-def _explain_cases(key: np.ndarray, request: Request, table: CaseTable) -> pd.DataFrame:
-    net, _, targets, memory_budget = request
-    wanted = list(range(len(net)) if targets is None else targets)
-    require_memory(8 * len(table) * len(wanted), "The explanations", "Name fewer targets or rows.")
-    codes = np.full((len(table), len(wanted)), -1, frames.code_dtype(net.domain))
-    weights, bounds = np.full((2, len(table)), np.nan)
-    outcomes = Outcomes(len(table))
-    eliminator = CaseEliminator(net, table.variables, wanted, memory_budget, maximise=True)
-
-    def together(rows: np.ndarray) -> None:
-        found = eliminator.factorise(table.codes[rows])
-        codes[rows] = eliminator.completed(found, likeliest_state)[:, 0, wanted]
-        weights[rows] = bounds[rows] = found.log_bound
-        outcomes.note_exact(rows, found.log_bound)
-
-    def alone(row: int) -> Basis:
-        findings = table.findings(row)
-        own = request._replace(evidence=parse_evidence(net.domain, findings))
-        best = explain(table.keys(key, row), own, findings)
-        codes[row], weights[row], bounds[row] = best.values, best.log_weight, best.log_bound
-        return Basis.BOUNDED
-
-    if eliminator.is_worth_sharing:
-        eliminator.in_batches(outcomes.pending(), together)
-    else:
-        outcomes.solve_each(alone)
-    codes[outcomes.failed] = -1
-    weights[outcomes.impossible] = bounds[outcomes.impossible] = -np.inf
-    extra = {"log_weight": weights, "log_bound": bounds, "status": outcomes.status}
-    return beside(table.others, explanations_frame(net.domain, wanted, codes, table.index, **extra))
+    return explain_cases(key, request, cases, unread=do or ())

@@ -1,0 +1,54 @@
+"""The most probable explanation of each row of a table."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from jaxsample.core.checks import require_memory
+from jaxsample.formats.cases import beside
+from jaxsample.learning.cases.elimination import CaseEliminator
+from jaxsample.learning.cases.outcomes import Outcomes
+from jaxsample.learning.cases.table import Cases, CaseTable
+from jaxsample.models.evidence import parse_evidence
+from jaxsample.networks.elimination.factorisation import likeliest_state
+from jaxsample.networks.explain import explain
+from jaxsample.networks.request import Request
+from jaxsample.results import frames
+from jaxsample.results.estimate import Basis
+from jaxsample.results.explanation import explanations_frame
+
+
+def explain_cases(
+    key: np.ndarray, request: Request, cases: Cases, unread: Iterable[str]
+) -> pd.DataFrame:
+    net, _, targets, memory_budget = request
+    table = CaseTable.of(net, cases, unread=unread)
+    wanted = list(range(len(net)) if targets is None else targets)
+    require_memory(8 * len(table) * len(wanted), "The explanations", "Name fewer targets or rows.")
+    codes = np.full((len(table), len(wanted)), -1, frames.code_dtype(net.domain))
+    weights, bounds = np.full((2, len(table)), np.nan)
+    outcomes = Outcomes(len(table))
+    eliminator = CaseEliminator(net, table.variables, wanted, memory_budget, maximise=True)
+
+    def together(rows: np.ndarray) -> None:
+        found = eliminator.factorise(table.codes[rows])
+        codes[rows] = eliminator.completed(found, likeliest_state)[:, 0, wanted]
+        weights[rows] = bounds[rows] = found.log_bound
+        outcomes.note_exact(rows, found.log_bound)
+
+    def alone(row: int) -> Basis:
+        findings = table.findings(row)
+        own = request._replace(evidence=parse_evidence(net.domain, findings))
+        best = explain(table.keys(key, row), own, findings)
+        codes[row], weights[row], bounds[row] = best.values, best.log_weight, best.log_bound
+        return Basis.BOUNDED
+
+    if eliminator.is_worth_sharing:
+        eliminator.in_batches(outcomes.pending(), together)
+    else:
+        outcomes.solve_each(alone)
+    codes[outcomes.failed] = -1
+    weights[outcomes.impossible] = bounds[outcomes.impossible] = -np.inf
+    extra = {"log_weight": weights, "log_bound": bounds, "status": outcomes.status}
+    return beside(table.others, explanations_frame(net.domain, wanted, codes, table.index, **extra))
