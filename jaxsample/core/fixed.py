@@ -29,8 +29,10 @@ def to_costs(
     logs: Float64[np.ndarray, "..."], fraction_bits: int = FRACTION_BITS
 ) -> Int32[np.ndarray, "..."]:
     """Entries for natural logs of at most 0. Rounding never makes a finite log impossible."""
-    costs = np.minimum(np.rint(logs * (-(2**fraction_bits) / math.log(2))), IMPOSSIBLE - 1)
-    return np.where(logs == -np.inf, IMPOSSIBLE, costs.astype(np.int32))
+    scaled = np.asarray(logs * (-(2**fraction_bits) / math.log(2)))
+    costs = np.minimum(np.rint(scaled, out=scaled), IMPOSSIBLE - 1, out=scaled).astype(np.int32)
+    costs += logs == -np.inf
+    return costs
 
 
 def add_entries(a: Int32[Array, "..."], b: Int32[Array, "..."]) -> Int32[Array, "..."]:
