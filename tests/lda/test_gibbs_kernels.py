@@ -14,7 +14,7 @@ from lda_oracles import (
     tokens_of,
 )
 
-from jaxsample.core.bits import host_key, threefry
+from jaxsample.core.bits import Purpose, host_key, threefry4
 from jaxsample.lda import collapsed, full
 from jaxsample.lda.sampler.blocks import lay_out
 from jaxsample.lda.sampler.collapsed import Priors
@@ -64,7 +64,7 @@ def test_full_gibbs_samples_the_enumerated_posterior(key):
     assert not fits_tiny_posterior(last(TINY_ALPHA[::-1]))
 
 
-def reference_sweep(seed, counts, layout, assignments, alpha, beta, seeds):
+def reference_sweep(key, chain, counts, layout, assignments, alpha, beta, seeds):
     """Sweep 1 as the manual describes it, by cumulative sums in float64."""
     groups, (documents, words) = layout.shape.groups, tokens_of(counts)
     n_dk, n_wk = tables_of(counts, assignments, groups.width)
@@ -78,7 +78,8 @@ def reference_sweep(seed, counts, layout, assignments, alpha, beta, seeds):
 
     for step in range(slots.shape[1]):
         filled = layout.numbers[:, step] < len(topics)
-        i, bits = layout.numbers[:, step][filled], threefry(seed, slots[:, step][filled], 1)
+        i, counter = layout.numbers[:, step][filled], np.uint32([1, chain, Purpose.LDA])
+        bits = threefry4(host_key(key), slots[:, step][filled], *counter)
         n_k = n_dk.sum(axis=0) if layout.shape.is_exact or step % 8 == 0 else n_k
         own = np.arange(groups.width) == topics[i, None]
         weights = (n_dk[documents[i]] - own + groups.pad(alpha)) * (n_wk[words[i]] - own + beta)
@@ -121,8 +122,7 @@ def test_a_sweep_draws_what_the_reference_draws(
         return first.topics, *collapsed.step(key, first, layout, priors, 3)
 
     first, state, info = jax.device_get(start_and_sweep(key, layout))
-    seed = collapsed.chain_seed(host_key(key), 3)
-    expected = reference_sweep(seed, counts, layout, layout.collect(first), alpha, 0.05, seeds)
+    expected = reference_sweep(key, 3, counts, layout, layout.collect(first), alpha, 0.05, seeds)
     assert np.array_equal(layout.collect(state.topics), expected)
     n_dk, n_wk = tables_of(counts, expected, num_topics)
     assert np.array_equal(state.documents.unpack()[layout.documents.rows(), :num_topics], n_dk)

@@ -29,8 +29,9 @@ def test_every_token_is_placed_once_and_concurrent_blocks_share_nothing(seed):
 
     part, step = places(layout)
     phase = step // (layout.numbers.shape[1] // num_parts)
-    assert np.array_equal(part, layout.documents.part[documents])
-    assert np.array_equal(part ^ gray(phase), layout.words.part[words])
+    parts = layout.documents.part[documents], layout.words.part[words]
+    assert np.array_equal(part, parts[np.argmax(counts.shape)])
+    assert np.array_equal(gray(phase), parts[0] ^ parts[1])
 
     assignments = random.integers(1000, size=counts.sum())
     topics = layout.spread(assignments)
@@ -47,6 +48,14 @@ def test_a_step_takes_an_even_share_of_each_row_of_the_larger_table(shape):
     rows = tokens_of(counts)[np.argmax(shape)]
     (row, _), together = np.unique([rows, places(layout)[1]], axis=1, return_counts=True)
     assert (together <= -(-np.bincount(rows)[row] // 32)).all()
+
+
+@pytest.mark.parametrize(
+    ("lengths", "num_steps"), [([6] * 90, 128), ([50] * 9, 32), ([2] * 99 + [300], 32)]
+)
+def test_steps_are_narrower_if_the_usual_token_is_in_a_short_document(lengths, num_steps):
+    counts = sparse.csr_array(np.array(lengths, np.int32)[:, None])
+    assert lay_out(counts, 5).numbers.shape[1] == num_steps
 
 
 def test_the_exact_layout_has_one_token_a_step_in_corpus_order():

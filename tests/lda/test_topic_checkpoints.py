@@ -1,5 +1,6 @@
 """A fit that is interrupted or killed, or spread over devices, has the bits of a plain one."""
 
+import itertools
 import os
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from lda_oracles import assert_same_chains, random_counts
 from scipy import sparse
 
 import jaxsample as js
-from jaxsample.lda.training import stretches
+from jaxsample.lda.training import placement, program
 
 CORPUS = js.lda.Corpus.from_counts(random_counts(0, 30, 40, 0.5))
 RUN = {"corpus": CORPUS, "num_topics": 4, "num_sweeps": 24, "num_chains": 2}
@@ -26,18 +27,18 @@ js.lda.fit(
 
 SHARED_OUT = """
 import jax, numpy as np, scipy.sparse, jaxsample as js
-from jaxsample.lda.training import stretches
+from jaxsample.lda.training import program
 
 corpus = js.lda.Corpus.from_counts(scipy.sparse.load_npz("counts.npz"))
 js.lda.lay_out.__kwdefaults__.update(num_parts=8)
-advance, results = stretches.advance, []
+advance, results = program.advance, []
 
-def checked(mesh, key, chain, layout, seeds, running, *arguments, **options):
-    for array in (running.state.topics, *layout.tokens):
-        assert {len(shard.data) for shard in array.addressable_shards} == {parts_held}
-    return advance(mesh, key, chain, layout, seeds, running, *arguments, **options)
+def checked(mesh, key, layout, *arguments, **options):
+    for array in (arguments[-1].state.topics, *layout.tokens[:2]):
+        assert {shard.data.shape[-3] for shard in array.addressable_shards} == {parts_held}
+    return advance(mesh, key, layout, *arguments, **options)
 
-stretches.advance = checked
+program.advance = checked
 for size, parts_held in ((1, 8), (3, 4), (9, 1)):
     mesh = jax.sharding.Mesh(jax.devices()[-size:], "any")
     seeds = {"a": range(9), "b": [3, 50]}
@@ -47,9 +48,9 @@ for size, parts_held in ((1, 8), (3, 4), (9, 1)):
 """
 
 
-def start(program, folder, num_devices):
+def start(script, folder, num_devices):
     environment = os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(num_devices)}
-    return subprocess.Popen([sys.executable, "-c", program], cwd=folder, env=environment)
+    return subprocess.Popen([sys.executable, "-c", script], cwd=folder, env=environment)
 
 
 @pytest.fixture
@@ -58,25 +59,26 @@ def saved(key, tmp_path):
     return tmp_path / "run"
 
 
-@pytest.mark.parametrize("num_done", [0, 2, 7, 12])
+@pytest.mark.parametrize(("num_done", "cores"), [(0, 1), (2, 1), (7, 1), (12, 1), (5, 2)])
 def test_an_interrupted_fit_repeats_no_sweep_and_ends_the_same(
-    key, tmp_path, monkeypatch, num_done
+    key, tmp_path, monkeypatch, num_done, cores
 ):
-    unbroken, advance, sweeps = js.lda.fit(key, **RUN), stretches.advance, []
+    unbroken, advance, sweeps = js.lda.fit(key, **RUN), program.advance, []
 
-    def counted(*arguments, **options):
-        is_interrupted = len(sweeps) == num_done
-        sweeps.append(0 if is_interrupted else arguments[-1].length)
-        if is_interrupted:
+    def counted(mesh, key, layout, seeds, schedule, *chains, **options):
+        if next(calls) == num_done:
             raise KeyboardInterrupt
-        return advance(*arguments, **options)
+        sweeps.append(schedule.length)
+        return advance(mesh, key, layout, seeds, schedule, *chains, **options)
 
-    monkeypatch.setattr(stretches, "advance", counted)
+    calls = itertools.count()
+    monkeypatch.setattr(placement, "num_cores", lambda: cores)
+    monkeypatch.setattr(program, "advance", counted)
     with pytest.raises(KeyboardInterrupt):
         js.lda.fit(key, **RUN, checkpoint=tmp_path / "run", checkpoint_seconds=1e-9)
     for _ in range(2):  # the second time there is nothing left to do
         assert_same_chains(js.lda.fit(key, **RUN, checkpoint=tmp_path / "run"), unbroken)
-        assert sum(sweeps) == 2 * 24
+        assert 0 <= sum(sweeps) - 2 * 24 <= 4 * (cores - 1)  # the other core's stretch is lost
 
 
 def test_a_resumed_model_has_checkpoints_of_its_own(key, saved, tmp_path):

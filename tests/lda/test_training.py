@@ -17,8 +17,9 @@ from scipy import sparse, stats
 
 import jaxsample as js
 from jaxsample.lda import collapsed
+from jaxsample.lda.sampler import blocks
 from jaxsample.lda.sampler.blocks import lay_out
-from jaxsample.lda.training import training
+from jaxsample.lda.training import placement, program
 from jaxsample.lda.training.priors import warm_beta
 from jaxsample.runtime import tiling
 from jaxsample.runtime.xla import cores_as_devices
@@ -50,10 +51,11 @@ def test_a_small_fit_is_the_pure_exact_sampler(key):
     assert np.array_equal(model.doc_topic_counts.sum(axis=0), info.topic_sizes)
 
 
-def test_a_fit_on_many_cores_is_the_pure_sampler_on_one(key, monkeypatch):
-    monkeypatch.setattr(training, "num_cores", lambda: 5)
-    monkeypatch.setattr(training, "_LEAST_ROUND", 1)
-    counts = random_counts(1, 200, 200, 0.5)
+@pytest.mark.parametrize("shape", [(190, 210), pytest.param((210, 190), marks=pytest.mark.slow)])
+def test_a_fit_on_many_cores_is_the_pure_sampler_on_one(key, monkeypatch, shape):
+    monkeypatch.setattr(placement, "num_cores", lambda: 5)
+    monkeypatch.setattr(placement, "_LEAST_ROUND", 1)
+    counts = random_counts(1, *shape, 0.5)
     corpus, layout = js.lda.Corpus.from_counts(counts), lay_out(counts, 4)
     model = js.lda.fit(key, corpus, 4, 5, sampler="stepped", warm_up=0, **FIXED)
     state, priors = jax.jit(collapsed.init)(key, layout), collapsed.Priors.of(layout, 0.1, 0.01)
@@ -67,13 +69,21 @@ def test_a_fit_on_many_cores_is_the_pure_sampler_on_one(key, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_fit_is_the_same_with_the_tiling_of_a_gpu(key, monkeypatch):
+def test_a_gpus_tiling_runs_chains_as_one_program_with_the_same_draws(key, monkeypatch):
     def fit(**options):
-        return js.lda.fit(key, CORPUS, 4, 12, sampler="stepped", **options)
+        return js.lda.fit(key, CORPUS, 4, 12, sampler="stepped", num_chains=4, **options)
 
-    tiled = fit()
+    def counted(mesh, key, layout, seeds, schedule, numbers, *arguments, **options):
+        groups.add(tuple(numbers))
+        return advance(mesh, key, layout, seeds, schedule, numbers, *arguments, **options)
+
+    tiled, advance, groups = fit(), program.advance, set()
     monkeypatch.setattr(tiling, "CPU", tiling.GPU)
-    assert_same_chains(js.lda.resume(fit(stop_after=10)), tiled)
+    monkeypatch.setattr(program, "advance", counted)
+    paused = fit(stop_after=10)
+    monkeypatch.setattr(placement.Placement, "_fitting_chains", lambda _: 3)
+    assert_same_chains(js.lda.resume(paused), tiled)
+    assert groups == {(0, 1, 2, 3), (0, 1), (2, 3)}
 
 
 def test_averaged_estimates_are_the_enumerated_posterior_means(key):
@@ -143,11 +153,11 @@ def test_the_first_chain_does_not_depend_on_the_others_but_does_on_the_key(key):
 
 
 def test_the_warm_up_falls_to_the_target_and_never_below():
-    betas = [warm_beta(0.01, sweep, 20, mean_count=1.0) for sweep in range(1, 23)]
+    betas = warm_beta(0.01, np.arange(1, 23), 20, mean_count=1.0).tolist()
     assert (np.diff(betas[:20]) < 0).all()
     assert betas[18] > betas[0] / 2
     assert betas[19:] == [0.01] * 3
-    assert warm_beta(5.0, 1, 20, mean_count=1.0) == 5.0
+    assert warm_beta(5.0, np.array(1), 20, mean_count=1.0) == 5.0
 
 
 def test_planted_topics_are_recovered(key):
@@ -249,6 +259,6 @@ def test_steps_match_the_exact_sampler_on_real_text(key, shared_data):
     exact = final("exact")
     assert stats.ttest_ind(final("stepped"), exact, equal_var=False).pvalue > 1e-3
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(training, "STEPS_PER_SWEEP", 2)
+        patch.setattr(blocks, "STEPS_PER_SWEEP", 2)
         patch.setitem(lay_out.__kwdefaults__, "num_parts", 1)
         assert stats.ttest_ind(final("stepped"), exact, equal_var=False).pvalue < 1e-3

@@ -10,8 +10,9 @@ import jaxsample as js
 from jaxsample.core.bits import random_bits
 from jaxsample.lda import collapsed
 from jaxsample.lda.sampler import folding
-from jaxsample.lda.sampler.tables import Groups
-from jaxsample.lda.training import stretches
+from jaxsample.lda.sampler.draw import Stream
+from jaxsample.lda.sampler.tables import Groups, Table
+from jaxsample.lda.training import program
 from jaxsample.runtime.devices import AXIS
 
 SEED = np.array([2026, 1], np.uint32)
@@ -45,7 +46,8 @@ def stepped():
     """Large enough for 16 parts, so that up to 16 devices have work."""
     documents = corpus(403, 381)
     assert js.lda.lay_out(documents.counts, 500).num_parts == 16
-    model = js.lda.fit(key(), documents, 500, 3, seeds={"first": [0, 7]}, learn_priors=False)
+    options = {"seeds": {"first": [0, 7]}, "learn_priors": False, "num_chains": 2}
+    model = js.lda.fit(key(), documents, 500, 3, **options)
     estimates = model.state.chains[0].doc_topic_sum.view(np.int32)
     return np.append(draws_of(model), estimates)
 
@@ -65,9 +67,9 @@ RUNS = {
 }
 
 DIGESTS = {
-    "exact sampler with learned priors": "b8ae95f1b7c9b813",
-    "stepped sampler": "c86e661c81d01da9",
-    "new documents": "ce68729bbfc76fe8",
+    "exact sampler with learned priors": "028f6a3f210071bb",
+    "stepped sampler": "e9d19492982a390f",
+    "new documents": "aa79a24fc159c81f",
 }
 
 
@@ -80,21 +82,22 @@ def sweep_arguments():
 def fit_kernel():
     state, layout, priors = sweep_arguments()
     sums = (jax.eval_shape(lambda t: 0.0 * t.unpack(), t) for t in (state.documents, state.words))
-    stretch = stretches.Stretch(
-        np.int32(1), priors, priors.beta[None], np.ones(1, bool), np.float32(30)
-    )
-    mesh = Mesh(jax.devices()[:1], (AXIS,))
-    arguments = SEED, np.uint32(0), layout.for_kernels(), None, stretches.Running(state, *sums)
-    traced = stretches.advance.trace(mesh, *arguments, stretch, is_full=False)
-    return jax.extend.core.jaxpr_as_fun(traced.jaxpr), jax.tree.leaves((arguments, stretch))
+    own = program.StretchPriors(priors, priors.beta[None], np.float32(30))
+    chains = np.uint32(0), own, program.Running(state, *sums)
+    chains = jax.tree.map(lambda x: np.zeros((2, *x.shape), x.dtype), chains)
+    schedule = program.Schedule(np.int32(1), np.ones(1, bool))
+    arguments = SEED, layout.for_kernels(), None, schedule, *chains
+    traced = program.advance.trace(Mesh(jax.devices()[:1], (AXIS,)), *arguments, is_full=False)
+    return jax.extend.core.jaxpr_as_fun(traced.jaxpr), jax.tree.leaves(arguments)
 
 
 def folding_kernel():
     groups = Groups(300)
-    fold_in = functools.partial(folding.fold_in, shape=(groups, 21, 999), tiled=False)
-    tokens = folding._in_steps(corpus(21, 33).counts, 32)
+    tokens, numbers = folding._in_steps(corpus(21, 33).counts, 32)
+    start = numbers % 300, Table.zeros(21, 999, groups, np)
     model = groups.pad(np.ones(300)), groups.pad(np.ones((33, 300)))
-    return fold_in, (SEED, *tokens, *model, np.uint32([2, 10]))
+    arguments = Stream.of(SEED, 0), tokens, numbers, *start, *model, np.uint32([2, 10])
+    return functools.partial(folding.fold_in, tiled=False), arguments
 
 
 KERNELS = {

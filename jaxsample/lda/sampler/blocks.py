@@ -1,7 +1,7 @@
 """Cut a corpus into blocks and steps. The cut depends on the corpus alone, never on hardware."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -26,6 +26,10 @@ if TYPE_CHECKING:
 STEPS_PER_SWEEP = 32
 """A step takes about one part in this many of a document or word, or less in a huge corpus."""
 
+_SHORT_DOCUMENT, _STEPS_FOR_SHORT_DOCUMENTS = 16, 128
+"""In a short document a token's topic rests on its word, and a word's tokens that share a step miss
+each other's moves. That lowers the log joint in proportion to the width of a step."""
+
 _LEAST_STEPS_PER_BLOCK = 2  # the copies of a word in a document are all in one block
 _USUAL_PARTS, _MOST_PARTS = 16, 64
 _LEAST_BLOCK, _LARGE_BLOCK = 2**10, 2**15  # tokens
@@ -39,19 +43,23 @@ def lay_out(
     counts: "csr_array",
     num_topics: int,
     *,
-    num_steps: int | None = STEPS_PER_SWEEP,
+    num_steps: int | Literal["auto"] | None = "auto",
     num_parts: int | None = None,
     seeds: Seeds | None = None,
     num_devices: int = 1,
 ) -> Layout:
     """Lay out a canonical matrix of counts, documents by words, for the current kind of device.
 
-    `num_steps=None` gives one token a step, in corpus order: the exact collapsed sampler.
+    `num_steps`, in a sweep, is by default 32, or 128 where documents are short.
+    `None` gives one token a step, in corpus order: the exact collapsed sampler.
     `num_parts`, a power of two, is chosen from the size of the corpus unless it is given.
     With several devices the kernels must run under `jax.shard_map`, as they do in `fit`.
     """
     lengths, frequencies = _sums(counts)
     num_tokens = int(lengths.sum())
+    if num_steps == "auto":
+        is_short = np.square(lengths).sum() <= _SHORT_DOCUMENT * num_tokens
+        num_steps = _STEPS_FOR_SHORT_DOCUMENTS if is_short else STEPS_PER_SWEEP
     if is_exact := num_steps is None:
         num_parts = 1
     elif num_parts not in (None, *(2**power for power in range(9))):
@@ -145,7 +153,7 @@ def _fill(layout: Layout, counts: "csr_array", lengths: np.ndarray) -> None:
         partition.rows(shape.parts_per_device).astype(field.dtype)
         for partition, field in zip((layout.documents, layout.words), layout.tokens, strict=False)
     )
-    by_word = not shape.is_exact and counts.shape[1] > counts.shape[0]
+    by_word = shape.words_stay and not shape.is_exact
     keys = layout.words.rows() if by_word else layout.words.part.astype(np.int32)
     keys_per_part = shape.words.rows_per_part if by_word else 1
 
@@ -167,11 +175,12 @@ def _fill(layout: Layout, counts: "csr_array", lengths: np.ndarray) -> None:
         for phase in range(shape.num_parts):
             other, turns = part ^ gray(phase), slice(phase * steps, (phase + 1) * steps)
             first, last = order.indptr[::keys_per_part][other : other + 2]
-            layout.tokens.sizes[part, turns] = (last - first + np.arange(steps)[::-1]) // steps
+            block = other if by_word else part, turns
+            layout.tokens.sizes[block] = (last - first + np.arange(steps)[::-1]) // steps
             chosen = np.full(steps * num_lanes, -1)
             chosen[: last - first] = order.data[first:last]
             for target, field in zip((*layout.tokens[:2], layout.numbers), fields, strict=True):
-                target[part, turns] = field[chosen].reshape(num_lanes, steps).T
+                target[block] = field[chosen].reshape(num_lanes, steps).T
 
     on_all_cores(fill_part, range(shape.num_parts))
 

@@ -11,7 +11,6 @@ docs/lda.md describes.
 `init` and `step` are pure, and work under `jit`, `vmap` and `scan`. That page has an example.
 """
 
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -23,11 +22,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float32, Int32, UInt, UInt32
 
-from jaxsample.core.bits import Purpose, Seed, Word, derive, random_bits
+from jaxsample.core.bits import Word
 from jaxsample.core.tracing import numpy_promotion
-from jaxsample.lda.sampler.draw import Read, Stage, draw_topics, reciprocal, two_uniforms
+from jaxsample.lda.sampler.draw import Read, Stage, Stream, draw_topics, reciprocal
 from jaxsample.lda.sampler.layout import Layout, Shape
-from jaxsample.lda.sampler.steps import Batch, Counts, Steps, run_steps
+from jaxsample.lda.sampler.steps import Batch, Counts, Steps, natively, run_steps
 from jaxsample.lda.sampler.tables import Table
 from jaxsample.runtime.devices import AXIS
 
@@ -62,7 +61,7 @@ class CollapsedState(NamedTuple):
     """n_dk. `unpack()[layout.documents.rows()]` puts it in corpus order."""
     words: Table
     """n_wk, in the rows `layout.words.rows()`."""
-    totals: Int32[Array, " width"]
+    totals: UInt32[Array, " width"]
     """n_k."""
     sweep: UInt32[Array, ""]
 
@@ -82,8 +81,8 @@ class _Round(NamedTuple):
 @numpy_promotion()
 def init(key: Any, layout: Layout, chain: Word = 0) -> CollapsedState:
     """Give every token a uniformly random topic."""
-    lanes, seed = layout.tokens.words, chain_seed(key, chain)
-    topics = first_topics(seed, lax.iota(np.uint32, lanes.size), layout.shape.groups.num_topics)
+    lanes, stream = layout.tokens.words, Stream.of(key, chain)
+    topics = stream.first_topics(lax.iota(np.uint32, lanes.size), layout.shape.groups.num_topics)
     return restore(layout, topics.reshape(lanes.shape).astype(layout.topic_dtype), 0)
 
 
@@ -96,14 +95,14 @@ def step(
     sweep = jax.custom_batching.sequential_vmap(_sweep) if layout.shape.is_tiled else _sweep
     # XLA would add a constant prior to the 2**23 that counts are read with, and so lose it.
     priors = lax.optimization_barrier(priors)
-    state = sweep(chain_seed(key, chain), state, layout.for_kernels(), priors)
-    return state, CollapsedInfo(state.totals[: layout.shape.groups.num_topics])
+    state = sweep(Stream.of(key, chain), state, layout.for_kernels(), priors)
+    return state, CollapsedInfo(state.totals[: layout.shape.groups.num_topics].astype(np.int32))
 
 
-def _sweep(seed: Seed, state: CollapsedState, layout: Layout, priors: Priors) -> CollapsedState:
-    """The phases, in rounds. Between rounds the devices swap words, or add up n_k, or both."""
+def _sweep(stream: Stream, state: CollapsedState, layout: Layout, priors: Priors) -> CollapsedState:
+    """The phases, in rounds. Between rounds the devices swap a table, or add up n_k, or both."""
     shape, sweep, num_steps = layout.shape, state.sweep + 1, state.topics.shape[1]
-    first_slot = _device(shape) * np.uint32(state.topics.size)
+    device = _device(shape)
     num_recounts = math.gcd(
         max(_RECOUNTS, shape.num_parts // 4), 1 if shape.is_exact else num_steps
     )
@@ -120,27 +119,31 @@ def _sweep(seed: Seed, state: CollapsedState, layout: Layout, priors: Priors) ->
                 in_topic = (n_wk + priors.beta) * read(inverse[own], None)
                 return (n_dk + read(priors.alpha, None)) * in_topic
 
-            uniforms = stage(lambda: two_uniforms(seed, first_slot + tokens.slots, sweep))
+            first_slot = device * np.uint32(state.topics.size)
+            uniforms = stage(lambda: stream.uniforms(first_slot + tokens.slots, sweep))
             return draw_topics(shape.groups, weigh, tokens.topics, uniforms, stage)
 
         return draw
 
-    def one_round(_: Array, now: _Round) -> _Round:
+    def one_round(now: _Round) -> _Round:
         steps = Steps(now.number * length, length, num_steps // shape.num_parts, shape.is_tiled)
         given = functools.partial(conditional, _inverse_sizes(now.n_k, priors))
         topics, counts = run_steps(given, layout.tokens, now.topics, now.counts, steps)
-        return often(_Round(now.number + 1, topics, counts, now.n_k))
+        return _Round(now.number + 1, topics, counts, now.n_k)
 
-    swap = functools.partial(_swap, shape.num_devices, num_rounds)
+    swap = functools.partial(_swap, shape, num_rounds)
     recount = functools.partial(_recount, layout)
     often, seldom = (swap, recount) if shape.num_devices > num_recounts else (recount, swap)
 
-    def some_rounds(_: Array, now: _Round) -> _Round:
-        return seldom(lax.fori_loop(0, num_rounds // fewer, one_round, now))
+    def a_round(_: Array, now: _Round) -> _Round:
+        return often(natively(shape.is_tiled, one_round, now))
 
-    # On a GPU all tokens would queue for the few cells of n_k, so there it is summed from a table.
+    def some_rounds(_: Array, now: _Round) -> _Round:
+        return seldom(lax.fori_loop(0, num_rounds // fewer, a_round, now))
+
+    # Each device follows a term of n_k. On a GPU all tokens would queue for its few cells.
     is_followed = shape.is_tiled or shape.is_exact
-    totals = Table(state.totals.view(np.uint32), 32, shape.groups) if is_followed else None
+    totals = Table(state.totals * (device == 0), 32, shape.groups) if is_followed else None
     counts = Counts(state.documents, add_seeds(layout, state.words, +1), totals)
     start = _Round(np.uint32(0), state.topics, counts, state.totals)
     _, topics, counts, n_k = lax.fori_loop(0, fewer, some_rounds, start)
@@ -157,16 +160,6 @@ def restore(layout: Layout, topics: Array, sweep: Word) -> CollapsedState:
     )
     totals = documents.column_sums()
     return CollapsedState(topics, documents, words, totals, jnp.asarray(sweep, np.uint32))
-
-
-def first_topics(seed: Seed, numbers: Word, num_topics: int) -> Word:
-    """The topics of sweep 0, for NumPy or JAX arrays."""
-    return random_bits(seed, numbers, np.uint32(0)) % np.uint32(num_topics)
-
-
-def chain_seed(key: Any, chain: Word) -> Seed:
-    """A token's bits are `threefry(seed, its slot in the layout, sweep)`."""
-    return derive(key, Purpose.LDA, np.uint32(chain) if isinstance(chain, int) else chain)
 
 
 def add_seeds(layout: Layout, words: Table, sign: int) -> Table:
@@ -188,13 +181,13 @@ def on_all_devices(shape: Shape, counts: Any) -> Any:
 
 def _inverse_sizes(n_k: Array, priors: Priors) -> list[Array]:
     """1 / (n_k + V beta), and the same without one token."""
-    sizes = ((n_k - own).astype(np.float32) for own in (0, 1))
+    sizes = ((n_k.astype(np.int32) - own).astype(np.float32) for own in (0, 1))
     return [reciprocal(size + priors.beta_sum) * _SCALE for size in sizes]
 
 
-def _swap(num_devices: int, num_rounds: int, now: _Round) -> _Round:
-    """Pass the words to the device that needs them next, or home again after the last round."""
-    if num_devices == 1:
+def _swap(shape: Shape, num_rounds: int, now: _Round) -> _Round:
+    """Pass the smaller table to the device that needs it next, or home after the last round."""
+    if (num_devices := shape.num_devices) == 1:
         return now
     pairings = (
         [(device, device ^ 1 << bit) for device in range(num_devices)]
@@ -203,19 +196,16 @@ def _swap(num_devices: int, num_rounds: int, now: _Round) -> _Round:
     swaps = [functools.partial(lax.ppermute, axis_name=AXIS, perm=pairs) for pairs in pairings]
     # A Gray code flips the lowest set bit of the turn. `switch` clamps the last to the top bit.
     turn = now.number // (num_rounds // num_devices)
-    words = lax.switch(lax.population_count(~turn & turn - 1), swaps, now.counts.words)
-    return now._replace(counts=now.counts._replace(words=words))
+    name = "documents" if shape.words_stay else "words"
+    table = lax.switch(lax.population_count(~turn & turn - 1), swaps, getattr(now.counts, name))
+    return now._replace(counts=now.counts._replace(**{name: table}))
 
 
 def _recount(layout: Layout, now: _Round) -> _Round:
     documents, words, totals = now.counts
-    if totals is not None:
-        n_k = now.n_k + on_all_devices(layout.shape, totals.packed.view(np.int32) - now.n_k)
-        totals = dataclasses.replace(totals, packed=n_k.view(np.uint32))
-    else:
-        is_smaller = layout.seeds is None and words.packed.size < documents.packed.size
-        n_k = on_all_devices(layout.shape, (words if is_smaller else documents).column_sums())
-    return now._replace(counts=Counts(documents, words, totals), n_k=n_k)
+    smaller = documents if layout.shape.words_stay or layout.seeds is not None else words
+    mine = smaller.column_sums() if totals is None else totals.packed
+    return now._replace(n_k=on_all_devices(layout.shape, mine))
 
 
 def _device(shape: Shape) -> Word:

@@ -11,14 +11,14 @@ Only float additions and multiplications occur, in the order written, which all 
 import functools
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float32, UInt32
 
-from jaxsample.core.bits import Seed, Word, threefry
+from jaxsample.core.bits import Purpose, Seed, Word, key_words, threefry4
 from jaxsample.core.floats import unfused
 from jaxsample.core.indexing import take
 from jaxsample.lda.sampler.tables import Groups, Table
@@ -39,6 +39,32 @@ Stage: TypeAlias = Callable[[Callable[[], Any]], Any]
 """Calls a function of no arguments, and decides whether its result is stored or fused."""
 
 _ROOT_RADIX = 8  # LLVM has no shuffles for a longer stride
+
+
+class Stream(NamedTuple):
+    """A chain's random numbers, for NumPy or JAX arrays. Each token has its own in each sweep."""
+
+    key: Seed
+    chain: Word
+
+    @classmethod
+    def of(cls, key: Any, chain: Word) -> Self:
+        words = key_words(key)
+        return cls((words[0], words[1]), np.uint32(chain) if isinstance(chain, int) else chain)
+
+    def bits(self, tokens: Word, sweep: Word) -> list[Word]:
+        # With the purpose in the counter, no second generator is compiled to derive a seed.
+        return threefry4(self.key, tokens, sweep, self.chain, np.uint32(Purpose.LDA))[:2]
+
+    def first_topics(self, tokens: Word, num_topics: int) -> Word:
+        """Those of sweep 0."""
+        return self.bits(tokens, np.uint32(0))[0] % np.uint32(num_topics)
+
+    def uniforms(self, tokens: UInt32[Array, " tokens"], sweep: Word) -> Float32[Array, "tokens 2"]:
+        """Numbers in [0, 1) of 24 bits. Stacking the two words would run the generator twice."""
+        first, second = (word[:, None] for word in self.bits(tokens, sweep))
+        bits = jnp.where(lax.iota(np.uint32, 2) == 0, first, second)
+        return (bits >> 8).astype(np.int32).astype(np.float32) * np.float32(2**-24)
 
 
 def draw_topics(
@@ -83,13 +109,6 @@ def draw_topics(
     )
     # Rounding can carry the point just past the last real topic.
     return lax.select(child == _ROOT_RADIX, old, lax.min(topic, np.uint32(groups.num_topics - 1)))
-
-
-def two_uniforms(seed: Seed, tokens: UInt32[Array, " tokens"], sweep: Word) -> Array:
-    """Numbers in [0, 1) of 24 bits. Stacking the two words would run the generator twice."""
-    first, second = (word[:, None] for word in threefry(seed, tokens, sweep))
-    bits = jnp.where(lax.iota(np.uint32, 2) == 0, first, second)
-    return (bits >> 8).astype(np.int32).astype(np.float32) * np.float32(2**-24)
 
 
 def reciprocal(value: Float32[Array, "..."]) -> Float32[Array, "..."]:
@@ -154,8 +173,8 @@ def _siblings(level: Array, radix: int) -> list[Array]:
 def _locate(point: Array, weights: Sequence[Array]) -> tuple[Array, Array]:
     """How many whole `weights` lie below `point`, and what is left of it after them."""
     count, passed = lax.full_like(point, 0, np.uint32), lax.full_like(point, 0)
-    for running in itertools.accumulate(weights, lax.add):
+    for number, running in enumerate(itertools.accumulate(weights, lax.add), start=1):
         below = lax.le(running, point)
-        count = lax.add(count, lax.convert_element_type(below, np.uint32))
+        count = lax.select(below, lax.full_like(count, number), count)
         passed = lax.select(below, running, passed)
     return count, point - passed

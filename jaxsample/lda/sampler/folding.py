@@ -15,14 +15,13 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Float64
 
-from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key, random_bits
+from jaxsample.core.bits import NUM_COUNTERS, host_key, random_bits
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.indexing import take
 from jaxsample.lda.sampler.blocks import STEPS_PER_SWEEP, sweep_work
-from jaxsample.lda.sampler.collapsed import first_topics
-from jaxsample.lda.sampler.draw import Read, Stage, draw_topics, two_uniforms
-from jaxsample.lda.sampler.steps import TILE, Batch, Counts, Steps, Tokens, run_steps
+from jaxsample.lda.sampler.draw import Read, Stage, Stream, draw_topics
+from jaxsample.lda.sampler.steps import TILE, Batch, Counts, Steps, Tokens, natively, run_steps
 from jaxsample.lda.sampler.tables import Groups, Table
 from jaxsample.lda.training.arguments import MOST_SWEEPS, require_prior
 from jaxsample.runtime.devices import alone
@@ -48,7 +47,7 @@ def infer_counts(
     burn_in: int | None = None,
 ) -> Float64[np.ndarray, "documents topics"]:
     """The posterior mean of each document's proportions. The default burn-in is a fifth."""
-    seed = np.array(derive(host_key(key), Purpose.LDA, np.uint32(NUM_COUNTERS - 1)))
+    stream = Stream.of(host_key(key), NUM_COUNTERS - 1)
     num_sweeps = require_count("num_sweeps", num_sweeps, least=1, most=MOST_SWEEPS)
     burn_in = require_count("burn_in", num_sweeps // 5 if burn_in is None else burn_in)
     if burn_in >= num_sweeps:
@@ -72,17 +71,18 @@ def infer_counts(
     tiled, num_lanes = _tiling(device)
     capacity = STEPS_PER_SWEEP * num_lanes * 3 // 4  # leaves room for uneven steps
     proportions = np.empty((num_documents, groups.num_topics))
+    sweeps = np.array([burn_in, num_sweeps], np.uint32)
 
     def infer(batch: slice) -> int:
-        tokens, sweeps = (
-            _in_steps(counts[batch], num_lanes),
-            np.array([burn_in, num_sweeps], np.uint32),
-        )
+        tokens, numbers = _in_steps(counts[batch], num_lanes)
+        topics = stream.first_topics(numbers, groups.num_topics)
         longest = 2**16 - 1 if lengths[batch].max() < 2**16 else 2**31 - 1  # few compiled shapes
-        shape = groups, capacity // _SHORTEST_DOCUMENT + 1, longest
-        sums = fetch(
-            alone(device), _fold_in(seed, *tokens, *model, sweeps, shape=shape, tiled=tiled)
-        )
+        table = Table.zeros(capacity // _SHORTEST_DOCUMENT + 1, longest, groups, np)
+        filled = np.arange(topics.shape[-1]) < tokens.sizes[..., None]
+        cells, additions = table.changes(tokens.documents, topics, filled)
+        np.add.at(table.packed, cells.ravel(), additions.ravel())
+        arguments = stream, tokens, numbers, topics, table, *model, sweeps
+        sums = fetch(alone(device), _fold_in(*arguments, tiled=tiled))
         mean = sums[: batch.stop - batch.start, : groups.num_topics].astype(np.float64)
         mean = mean / (num_sweeps - burn_in) + alpha
         proportions[batch] = mean / mean.sum(axis=1, keepdims=True)
@@ -130,21 +130,19 @@ def _in_steps(counts: "csr_array", num_lanes: int) -> tuple[Tokens, np.ndarray]:
 
 
 def fold_in(
-    seed: Array,
+    stream: Stream,
     tokens: Tokens,
     numbers: Array,
+    topics: Array,
+    documents: Table,
     alpha: Array,
     word_topic: Array,
     sweeps: Array,
     *,
-    shape: tuple[Groups, int, int],
     tiled: bool,
 ) -> Array:
-    """Each document's topic counts, summed over the sweeps after `sweeps[0]` up to `sweeps[1]`.
-
-    `shape` is the topics, the most documents, and the most tokens in one.
-    """
-    (groups, num_documents, longest), key = shape, (seed[0], seed[1])
+    """Each document's topic counts, summed over the sweeps after `sweeps[0]` up to `sweeps[1]`."""
+    groups = documents.groups
 
     def sweep(number: Array, carry: tuple[Array, Counts, Array]) -> tuple[Array, Counts, Array]:
         def conditional(counts: Counts) -> Callable[[Batch, Stage], Array]:
@@ -154,24 +152,21 @@ def fold_in(
                     return (n_dk + read(alpha, None)) * read(word_topic, batch.words)
 
                 counters = stage(lambda: take(numbers.ravel(), batch.slots))
-                uniforms = stage(lambda: two_uniforms(key, counters, number))
+                uniforms = stage(lambda: stream.uniforms(counters, number))
                 return draw_topics(groups, weigh, batch.topics, uniforms, stage)
 
             return draw
 
         steps = Steps(np.uint32(0), STEPS_PER_SWEEP, STEPS_PER_SWEEP, tiled)
         topics, counts = run_steps(conditional, tokens, *carry[:2], steps)
-        return (
-            topics,
-            counts,
-            carry[2] + jnp.where(number > sweeps[0], counts.documents.unpack(), 0),
-        )
+        kept = jnp.where(number > sweeps[0], counts.documents.unpack(), 0)
+        return topics, counts, carry[2] + kept
 
-    topics = first_topics(key, numbers, groups.num_topics)
-    filled = lax.iota(np.uint32, topics.shape[-1]) < tokens.sizes[..., None]
-    table = Table.zeros(num_documents, longest, groups).add(tokens.documents, topics, filled)
-    start = topics, Counts(table), jnp.zeros((num_documents, groups.width), np.float32)
-    return lax.fori_loop(np.uint32(1), sweeps[1] + 1, sweep, start)[2]
+    def run(start: tuple[Array, Counts]) -> Any:
+        sums = jnp.zeros(documents.unpack().shape, np.float32)
+        return lax.fori_loop(np.uint32(1), sweeps[1] + 1, sweep, (*start, sums))
+
+    return natively(tiled, run, (topics, Counts(documents)))[2]
 
 
-_fold_in = compiled(fold_in, static_argnames=["shape", "tiled"])
+_fold_in = compiled(fold_in, static_argnames=["tiled"])

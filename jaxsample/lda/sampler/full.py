@@ -13,10 +13,9 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float32, UInt32
 
-from jaxsample.core.bits import Word, threefry
+from jaxsample.core.bits import Word
 from jaxsample.core.tracing import numpy_promotion
-from jaxsample.lda.sampler.collapsed import chain_seed, first_topics
-from jaxsample.lda.sampler.draw import draw_topics, two_uniforms
+from jaxsample.lda.sampler.draw import Stream, draw_topics
 from jaxsample.lda.sampler.tables import Groups
 
 if TYPE_CHECKING:
@@ -57,7 +56,7 @@ def init(
 ) -> FullState:
     """Give every token a uniformly random topic. `shape` is (documents, words)."""
     numbers = lax.iota(np.uint32, len(tokens.words))
-    topics = first_topics(chain_seed(key, chain), numbers, num_topics)
+    topics = Stream.of(key, chain).first_topics(numbers, num_topics)
     return restore(tokens, shape, num_topics, topics, 0)
 
 
@@ -79,10 +78,10 @@ def step(
     """One sweep. Pass the same key every time: the state counts the sweeps."""
     num_documents, num_topics = state.doc_topic_counts.shape
     num_words = len(state.word_topic_counts)
-    seed, sweep, groups = chain_seed(key, chain), state.sweep + 1, Groups(num_topics)
+    stream, sweep, groups = Stream.of(key, chain), state.sweep + 1, Groups(num_topics)
 
     # No token has the last number, so these bits are used nowhere else.
-    words = jnp.stack(threefry(seed, np.uint32(2**32 - 1), sweep))
+    words = jnp.stack(stream.bits(np.uint32(2**32 - 1), sweep))
     keys = jax.random.split(jax.random.wrap_key_data(words, impl="threefry2x32"))
     doc_topic = jax.random.dirichlet(keys[0], state.doc_topic_counts + alpha, dtype=np.float32)
     topic_word = jax.random.dirichlet(keys[1], state.word_topic_counts.T + beta, dtype=np.float32)
@@ -92,7 +91,7 @@ def step(
 
     def redraw(batch: Array) -> Array:
         documents, words, old, numbers = batch
-        uniforms = two_uniforms(seed, numbers, sweep)
+        uniforms = stream.uniforms(numbers, sweep)
         return draw_topics(
             groups, lambda read, _: read(theta, documents) * read(phi, words), old, uniforms
         )

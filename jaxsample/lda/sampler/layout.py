@@ -3,13 +3,12 @@
 Documents are split into P parts, and so are words (Yan, Xu and Qi 2009). A sweep has P phases of a
 few steps each, and in phase r part p of the documents meets part `p ^ gray(r)` of the words. The P
 blocks of a phase share no document and no word, so a GPU runs them as one wide array, and cores or
-devices run them side by side. Under this pairing each of W devices keeps its words for P / W phases
-on end, so they need to meet only W times a sweep.
+devices run them side by side. A block's tokens lie with its part of the larger table, and the parts
+of the smaller one travel. Under this pairing W devices need to swap them only W times a sweep.
 """
 
 import dataclasses
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -18,7 +17,7 @@ from jaxtyping import Int32, Integer, UInt, UInt32
 
 from jaxsample.lda.sampler.steps import Tokens
 from jaxsample.lda.sampler.tables import Groups, Table
-from jaxsample.runtime.workers import num_cores
+from jaxsample.runtime.workers import in_threads
 
 
 class Partition(NamedTuple):
@@ -75,6 +74,11 @@ class Shape(NamedTuple):
     @property
     def parts_per_device(self) -> int:
         return self.num_parts // self.num_devices
+
+    @property
+    def words_stay(self) -> bool:
+        """Whether the words are the larger table, so that the documents travel."""
+        return self.words.num_items > self.documents.num_items
 
     def zeros(self, table: TableShape) -> Table:
         """One device's share of a table."""
@@ -145,8 +149,9 @@ class Layout:
         )
 
         def count_both(part: int) -> None:
-            count_part(documents, self.tokens.documents, part, np.full_like(phases, part))
-            count_part(words, self.tokens.words, part, part ^ gray(phases))
+            blocks = [np.full_like(phases, part), part ^ gray(phases)]
+            count_part(documents, self.tokens.documents, part, blocks[shape.words_stay])
+            count_part(words, self.tokens.words, part, blocks[not shape.words_stay])
 
         on_all_cores(count_both, range(self.num_parts))
         return [documents, words]
@@ -169,5 +174,4 @@ def gray(phase: Any) -> Any:
 
 
 def on_all_cores(task: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    with ThreadPoolExecutor(num_cores(), "jaxsample") as pool:
-        return list(pool.map(task, items))
+    return list(in_threads(task, items))

@@ -11,10 +11,9 @@ A GPU treats it as whole arrays, over all parts at once. A CPU draws the same to
 tokens at a time, so that their weights stay in the first-level cache.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +25,8 @@ from jaxsample.core.indexing import at, put, stored
 from jaxsample.lda.sampler.draw import Stage
 from jaxsample.lda.sampler.tables import Table
 from jaxsample.runtime.xla import as_one_kernel
+
+Result = TypeVar("Result")
 
 TILE = 64
 """How many tokens a CPU draws at once. A step has one lane, or a multiple of this."""
@@ -78,6 +79,11 @@ def run_steps(
     return (_run_tiled if steps.is_tiled else _run_wide)(conditional, tokens, topics, counts, steps)
 
 
+def natively(is_tiled: bool, update: Callable[[Any], Result], arrays: Any) -> Result:
+    """`update(arrays)`, on a CPU as one routine: a kernel for each operation is slow to compile."""
+    return (as_one_kernel(update, in_place=arrays) if is_tiled else update)(arrays)
+
+
 def _run_wide(
     conditional: Conditional, tokens: Tokens, topics: Array, counts: Counts, steps: Steps
 ) -> tuple[Array, Counts]:
@@ -116,43 +122,43 @@ def _run_tiled(
     blocks = (part * num_steps + phase * run).astype(np.uint32)
     tile, (flat, old) = min(TILE, num_lanes), jax.tree.map(jnp.ravel, (tokens, topics))
 
+    def batch_at(slot: Array, length: int) -> Batch:
+        documents, words, topics = (_window(field, slot, length) for field in (*flat[:2], old))
+        return Batch(documents, words, topics, slot + lax.iota(np.uint32, length))
+
     def step(turn: Array, carry: tuple[Array, Counts]) -> tuple[Array, Counts]:
         number = steps.first + at(blocks, lax.div(turn, run)) + lax.rem(turn, run)
         first, size = number * num_lanes, at(flat.sizes, number)
-        num_tiles, stage = (
-            lax.div(size + (tile - 1), np.uint32(tile)),
-            functools.partial(stored, size > 0),
-        )
-        draw = conditional(carry[1])
+        draw, stage = conditional(carry[1]), functools.partial(stored, size > 0)
 
-        def batch_at(slot: Array) -> Batch:
-            documents, words, topics = (_window(field, slot, tile) for field in (*flat[:2], old))
-            return Batch(documents, words, topics, slot + lax.iota(np.uint32, tile))
-
-        def draw_tile(number: Array, new: Array) -> Array:
-            batch = stage(lambda: batch_at(first + number * tile))
-            drawn = lax.select(batch.slots < first + size, draw(batch, stage), batch.topics)
+        def draw_tile(number: Any, new: Array) -> Array:
+            *fields, slots = batch_at(first + number * tile, tile)
+            # Unmasked, LLVM would unroll each copy into scalars, slow to compile and to run.
+            keep = functools.partial(lax.select, slots < first + size)
+            batch = Batch._make([*(keep(x, lax.full_like(x, 0)) for x in fields), slots])
+            drawn = keep(draw(batch, stage), fields[-1])
             return put(new, first + number * tile, drawn.astype(new.dtype))
 
-        def move_tile(number: Array, counts: Counts) -> Counts:
-            slot = first + number * tile
-            moves = stage(lambda: _moves(counts, batch_at(slot), _window(new, slot, tile)))
+        def move(lane: Any, counts: Counts) -> Counts:
+            moves = _moves(counts, batch_at(first + lane, 1), _window(new, first + lane, 1))
+            return _each_table(_apply_singly, counts, moves)
 
-            def move(token: Array, counts: Counts) -> Counts:
-                return _each_table(functools.partial(_apply_in_place, token), counts, moves)
+        if num_lanes == 1:  # the exact sampler
+            new = draw_tile(np.uint32(0), carry[0])
+            return new, move(np.uint32(0), carry[1])
+        new = _loop(lax.div(size + (tile - 1), np.uint32(tile)), draw_tile, carry[0])
+        return new, _loop(size, move, carry[1])
 
-            return _loop(tile, move, counts)
-
-        new = _loop(num_tiles, draw_tile, carry[0])
-        return new, _loop(num_tiles, move_tile, carry[1])
-
-    loop = as_one_kernel(_loop, in_place=counts)
-    new, counts = loop(num_parts * steps.length, step, (old, counts))
+    new, counts = _loop(num_parts * steps.length, step, (old, counts))
     return new.reshape(topics.shape), counts
 
 
 def _z_order(num_parts: int, num_phases: int) -> tuple[np.ndarray, np.ndarray]:
-    """The parts and phases of some blocks, along a curve that keeps their rows in cache."""
+    """The parts and phases of some blocks, along a curve that keeps their rows in cache.
+
+    Under the Gray code's pairing, any two blocks that share rows still come in the order of their
+    phases.
+    """
     part, phase = np.indices((num_parts, num_phases)).reshape(2, -1)
     bits = [number >> bit & 1 for bit in range(num_parts.bit_length()) for number in (part, phase)]
     order = np.lexsort(bits)
@@ -169,12 +175,10 @@ def _moves(counts: Counts, batch: Batch, new: Array) -> Counts:
     return _each_table(of_table, counts, Counts(batch.documents, batch.words, np.uint32(0)))
 
 
-def _apply_in_place(token: Array, table: Table, moves: Any) -> Table:
-    packed = table.packed
+def _apply_singly(table: Table, moves: Any) -> Table:
     for cells, additions in moves:
-        cell = at(cells, token)
-        packed = put(packed, cell, _window(packed, cell, 1) + at(additions, token))
-    return dataclasses.replace(table, packed=packed)
+        table = table.add_to_word(cells[0], additions[0])
+    return table
 
 
 def _each_table(function: Callable[[Table, Any], Any], counts: Counts, others: Counts) -> Counts:
@@ -193,4 +197,5 @@ def _loop(count: Any, body: Callable, carry: Any) -> Any:
 
 
 def _window(array: Array, start: Array, length: int) -> Array:
-    return lax.dynamic_slice_in_dim(array, start, length).astype(np.uint32)
+    window = lax.dynamic_slice_in_dim(array, start, length, allow_negative_indices=False)
+    return window.astype(np.uint32)

@@ -13,7 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float32, Integer, UInt32
 
-from jaxsample.core.indexing import take
+from jaxsample.core.indexing import at, put, take
+from jaxsample.runtime.tiling import current_tiling
 
 _FEWEST_GROUPS = 8
 _LARGEST_GROUP = 8
@@ -84,25 +85,36 @@ class Table:
         packed = self.packed.at[cells].add(additions, mode="drop", wrap_negative_indices=False)
         return dataclasses.replace(self, packed=packed)
 
+    def add_to_word(self, cell: Array, addition: Any) -> Self:
+        """Make one change. A CPU's routine cannot scatter, and makes them in a loop of these."""
+        word = lax.broadcast(at(self.packed, cell) + addition, [1])
+        return dataclasses.replace(self, packed=put(self.packed, cell, word))
+
     def add(self, rows: Array, topics: Array, amounts: Any) -> Self:
         return self.apply(*self.changes(rows, topics, amounts))
+
+    def select(self, rows: Any) -> Self:
+        """The table of some of the rows."""
+        words = self.packed.reshape(-1, _row_length(self.bits, self.groups))
+        return dataclasses.replace(self, packed=words[rows].ravel())
 
     def unpack(self) -> Integer[Any, "rows width"]:
         """The counts as a plain array of JAX or of NumPy, whichever `packed` is."""
         length = _row_length(self.bits, self.groups)
         words = self.packed.reshape(-1, length // self.groups.number, 1, self.groups.number)
         shifts = np.arange(0, 32, self.bits, dtype=np.uint32)[:, None]
-        counts = words >> shifts & np.uint32(2**self.bits - 1)
+        counts = words >> shifts
+        counts &= np.uint32(2**self.bits - 1)
         return counts.reshape(-1, length * len(shifts))[:, : self.groups.width].view(np.int32)
 
-    def column_sums(self) -> Integer[Array, " width"]:
+    def column_sums(self) -> UInt32[Array, " width"]:
         words = self.packed.reshape(-1, _row_length(self.bits, self.groups))
         mask = np.uint32(2**self.bits - 1)
         sums = [(words >> shift & mask).sum(0, np.uint32) for shift in range(0, 32, self.bits)]
         by_field = words.__array_namespace__().stack(
             [each.reshape(-1, self.groups.number) for each in sums], axis=1
         )
-        return by_field.ravel()[: self.groups.width].astype(np.int32)
+        return by_field.ravel()[: self.groups.width]
 
     def _locate(self, rows: Array, topics: Array) -> tuple[Array, Array]:
         group_bits, field_bits = (n.bit_length() - 1 for n in (self.groups.number, 32 // self.bits))
@@ -112,12 +124,11 @@ class Table:
         return first + word * self.groups.number + group, field * self.bits
 
     def _field(self, words: Array, shifts: Any) -> Array:
-        if self.bits == 32:
-            return words.astype(np.int32).astype(np.float32)
+        shifted = lax.shift_right_logical(words, shifts)
+        counts = lax.bitwise_and(shifted, np.uint32(2**self.bits - 1))
+        if self.bits == 32 or not current_tiling().unroll:
+            return lax.convert_element_type(lax.convert_element_type(counts, np.int32), np.float32)
         # A GPU's own conversion is several times slower than making the count the end of 2**23.
-        counts = lax.bitwise_and(
-            lax.shift_right_logical(words, shifts), np.uint32(2**self.bits - 1)
-        )
         offset = lax.bitwise_or(counts, np.float32(2**23).view(np.uint32))
         return lax.sub(lax.bitcast_convert_type(offset, np.float32), np.float32(2**23))
 

@@ -11,6 +11,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.lda.sampler.collapsed import PRIOR_RANGE
 from jaxsample.lda.sampler.tables import Groups
 from jaxsample.lda.training.state import Sampler, Settings
+from jaxsample.runtime.workers import num_cores
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -95,11 +96,12 @@ def require_room(counts: "csr_array", settings: Settings, num_chains: int) -> No
     """Refuse a model that would not fit in memory, before anything is allocated."""
     num_documents, num_words = counts.shape
     num_tokens, width = int(counts.data.sum()), Groups(settings.num_topics).width
-    # Each chain keeps its counts and their sums. The running one has three more tables at most.
-    num_tables = 2 * num_chains + (12 if settings.sampler == "full" else 3)
+    # Each chain keeps its counts and their sums. A running one has three more tables at most.
+    num_running = 1 if settings.sampler == "stepped" else min(num_chains, num_cores())
+    num_tables = 2 * num_chains + num_running * (12 if settings.sampler == "full" else 3)
     require_memory(
         4 * num_tables * (num_documents + num_words) * width
-        + (_BYTES_PER_TOKEN + 4 * (num_chains - 1)) * num_tokens,
+        + (_BYTES_PER_TOKEN + 4 * (num_chains + num_running - 2)) * num_tokens,
         f"A model of {settings.num_topics:,} topics over {num_documents:,} documents, "
         f"{num_words:,} words and {num_tokens:,} tokens",
         "Use fewer topics or chains, or a smaller vocabulary.",

@@ -27,7 +27,7 @@ class Saving(NamedTuple):
 class Progress:
     """The chains of a run from `start` to sweep `last`, each as it stood after its `sweeps`.
 
-    Chains run one after another, so they need not have come equally far.
+    Chains run in groups, one after another, so they need not have come equally far.
     """
 
     def __init__(self, start: State, last: int, saving: Saving) -> None:
@@ -47,11 +47,12 @@ class Progress:
             )
 
     def is_due(self) -> bool:
-        """Whether it is time to `record` the running chain, though it is not finished."""
+        """Whether it is time to `record` the running chains, though they are not finished."""
         return self._checkpoint is not None and self._checkpoint.is_due()
 
-    def record(self, number: int, sweep: int, chain: Chain) -> None:
-        self.sweeps[number], self.chains[number] = sweep, chain
+    def record(self, sweep: int, chains: Mapping[int, Chain]) -> None:
+        for number, chain in chains.items():
+            self.sweeps[number], self.chains[number] = sweep, chain
         if self._checkpoint:
             arrays = {"sweeps": np.array(self.sweeps)}
             for place, each in enumerate(self.chains):

@@ -32,8 +32,8 @@ class Tally(NamedTuple):
         row, column = table.nonzero()
         parts = [(column, table[row, column], np.ones(len(row)))]
         if histogram is not None:
-            value, column = histogram.nonzero()
-            parts.append((column, value, histogram[value, column]))
+            below, column = histogram[1:].nonzero()
+            parts.append((column, below + 1, histogram[1:][below, column]))
         return cls(*map(np.concatenate, zip(*parts, strict=True))).merged()
 
     def merged(self) -> Self:

@@ -2,6 +2,7 @@
 
 Both feed the draws, and both use functions whose last bits differ between machines. So they work
 in float64 on the CPU, and round their results to a grid far coarser than those differences.
+A device would need digamma in portable float32, and a longer compilation than all the stops take.
 """
 
 import functools
@@ -21,8 +22,8 @@ _LEARNED_RANGE = (1e-6, 1e3)  # a dead topic's alpha would otherwise sink to 0
 _ASCENT_STEPS = 30
 
 
-def warm_beta(beta: float, sweep: int, warm_up: int, mean_count: float) -> float:
-    """Beta at a sweep, given the mean count of a word in a topic.
+def warm_beta(beta: float, sweeps: np.ndarray, warm_up: int, mean_count: float) -> np.ndarray:
+    """Beta at some sweeps, given the mean count of a word in a topic.
 
     Under the heaviest prior at which topics still form, words change topics freely, and the topics
     are better than those that freeze early under a small beta. So the warm-up lingers there: beta
@@ -31,10 +32,9 @@ def warm_beta(beta: float, sweep: int, warm_up: int, mean_count: float) -> float
     Only n_wk + beta is warmed. With V beta as heavy in the denominator, a small topic would be
     nearly all prior, fit no word, and die. As it is, small topics grow and split the large ones.
     """
-    if sweep >= warm_up:
-        return beta
     first = min(0.3 * mean_count ** (2 / 3), _LARGEST_FIRST_BETA)
-    return max(beta, float(_to_grid(first / 2 ** (sweep / warm_up))))
+    warm = _to_grid(first * 0.5 ** (sweeps / max(warm_up, 1)))
+    return np.where(sweeps < warm_up, np.maximum(warm, beta), beta)
 
 
 def warm_alpha(alpha: np.ndarray) -> np.ndarray:
@@ -44,26 +44,27 @@ def warm_alpha(alpha: np.ndarray) -> np.ndarray:
 
 def learn_priors(census: Census, alpha: np.ndarray, beta: float) -> tuple[np.ndarray, float]:
     """Move the priors towards the maximum of the collapsed likelihood."""
-    return _ascend(census.documents, alpha), float(_ascend(census.topics, np.array([beta]))[0])
+    priors = _ascend(census, np.append(alpha, beta))
+    return priors[:-1], float(priors[-1])
 
 
-def _ascend(model: DirichletMultinomial, prior: np.ndarray) -> np.ndarray:
-    """Gradient ascent with momentum on the logarithm of a prior.
+def _ascend(census: Census, priors: np.ndarray) -> np.ndarray:
+    """Gradient ascent with momentum on the logarithms of the alphas and of beta, which is last.
 
     Each gradient is scaled as in Minka's fixed-point iteration, so a step of 1 is safe at any size
     of corpus. With no line search and a fixed number of steps, the result is a smooth function of
     the counts, and rounding errors die away instead of choosing a branch.
     """
     low, high = np.log(np.clip(_LEARNED_RANGE, *PRIOR_RANGE))
+    logs, (start, update) = np.log(priors).clip(low, high), _optimiser()
     with jax.enable_x64(True), jax.default_device(cpu_device()):
-        start, update = _optimiser()
-        log_prior = np.log(prior).clip(low, high)
-        memory = start(log_prior)
+        memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(start, logs))
         for _ in range(_ASCENT_STEPS):
-            gained, lost = model.slopes(np.exp(log_prior))
-            change, memory = update((lost - gained) / lost, memory)
-            log_prior = (log_prior + np.asarray(change)).clip(low, high)
-    return _to_grid(np.exp(log_prior))
+            slopes = map(DirichletMultinomial.slopes, census, np.split(np.exp(logs), [-1]))
+            gradient = np.concatenate([(lost - gained) / lost for gained, lost in slopes])
+            change, memory = jax.device_get(update(gradient, memory))
+            logs = (logs + change).clip(low, high)
+    return _to_grid(np.exp(logs))
 
 
 @functools.cache
@@ -71,7 +72,7 @@ def _optimiser() -> tuple[Callable, Callable]:
     import optax
 
     optimiser = optax.chain(optax.clip(1.0), optax.sgd(learning_rate=1.0, momentum=0.6))
-    return jax.jit(optimiser.init), jax.jit(optimiser.update)
+    return optimiser.init, jax.jit(optimiser.update)
 
 
 def _to_grid(value: Any) -> np.ndarray:

@@ -1,0 +1,165 @@
+"""A fit as a JAX program, which runs a stretch of some chains' sweeps.
+
+It is written for one device's share of the corpus. The estimates stay on the devices,
+and the host is sent only histograms of the counts.
+"""
+
+import dataclasses
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import Bool, Float32, Int32, UInt32
+
+from jaxsample.core.floats import unfused
+from jaxsample.core.indexing import at, stored
+from jaxsample.lda.sampler import collapsed, full
+from jaxsample.lda.sampler.collapsed import CollapsedState, Priors, on_all_devices
+from jaxsample.lda.sampler.draw import reciprocal
+from jaxsample.lda.sampler.layout import Layout, Shape, TableShape
+from jaxsample.lda.sampler.steps import natively
+from jaxsample.lda.sampler.tables import Table
+from jaxsample.runtime.shards import WHOLE, on_each_device, split
+from jaxsample.runtime.xla import as_one_kernel
+
+PARTS, EACH_CHAINS_PARTS = split(0), split(1)
+LONGEST = 64
+"""The most sweeps in a stretch. The length is known only at run time, so all share a program."""
+
+
+class Running(NamedTuple):
+    """A chain on the devices, with the sums of its posterior means over the kept sweeps."""
+
+    state: CollapsedState
+    doc_topic_sum: Float32[Array, "rows width"]
+    word_topic_sum: Float32[Array, "rows width"]
+
+
+class Schedule(NamedTuple):
+    """Of the next `length` sweeps, those that count towards the estimates."""
+
+    length: Int32[Any, ""]
+    is_kept: Bool[Any, " LONGEST"]
+
+
+class StretchPriors(NamedTuple):
+    """A chain's priors in those sweeps."""
+
+    priors: Priors
+    betas: Float32[Any, " LONGEST"]
+    """Each sweep's beta in n_wk + beta. The denominator keeps the target; see `warm_beta`."""
+    alpha_sum: Float32[Any, ""]
+
+
+class Histogram(NamedTuple):
+    """A table in brief: its few rows with many tokens, and how often the others hold each count."""
+
+    long_rows: Int32[Array, "rows width"]
+    times: UInt32[Array, "counts width"]
+
+
+_OWN: Any = EACH_CHAINS_PARTS
+RUNNING = Running(CollapsedState(_OWN, _OWN, _OWN, WHOLE, WHOLE), _OWN, _OWN)  # type: ignore[arg-type]
+_HISTOGRAMS = [Histogram(_OWN, WHOLE)] * 2  # type: ignore[arg-type]
+
+
+@on_each_device(
+    (WHOLE, PARTS, WHOLE, WHOLE, WHOLE, WHOLE, RUNNING), (RUNNING, _HISTOGRAMS), donate_argnums=[6]
+)
+def advance(
+    key: Array, layout: Layout, seeds: Any, schedule: Schedule, *chains: Any, is_full: bool
+) -> tuple[Running, list[Histogram]]:
+    """`chains` are their numbers, `StretchPriors` and `Running` arrays, along a first axis."""
+    step = _full_step if is_full else collapsed.step
+    run = functools.partial(_run, step, key, dataclasses.replace(layout, seeds=seeds), schedule)
+    if len(chains[0]) > 1:
+        return jax.vmap(run)(*chains)
+    alone = run(*jax.tree.map(lambda x: x[0], chains))  # which a CPU's routines must be
+    return jax.tree.map(lambda x: x[None], alone)
+
+
+def _run(
+    step: Any,
+    key: Array,
+    layout: Layout,
+    schedule: Schedule,
+    chain: Array,
+    given: StretchPriors,
+    running: Running,
+) -> tuple[Running, list[Histogram]]:
+    shape = layout.shape
+
+    def sweep(turn: Array, running: Running) -> Running:
+        priors = given.priors._replace(beta=at(given.betas, turn))
+        state, _ = step(key, running.state, layout, priors, chain)
+
+        def add_means(sums: tuple[Array, ...]) -> tuple[Array, ...]:
+            n_dk, n_wk = state.documents.unpack(), state.words.unpack()
+            n_d = n_dk.sum(axis=1, keepdims=True, dtype=np.int32)
+            return (
+                sums[0] + _posterior_mean(n_dk, priors.alpha, n_d, given.alpha_sum),
+                sums[1] + _posterior_mean(n_wk, priors.beta, state.totals, priors.beta_sum),
+            )
+
+        keep = functools.partial(natively, shape.is_tiled, add_means)
+        return Running(state, *lax.cond(at(schedule.is_kept, turn), keep, lambda x: x, running[1:]))
+
+    def histograms(tables: tuple[Table, Table]) -> list[Histogram]:
+        pairs = zip(tables, (shape.documents, shape.words), strict=True)
+        return [_histogram(shape, table, sizes) for table, sizes in pairs]
+
+    running = lax.fori_loop(np.int32(0), schedule.length, sweep, running)
+    tally = as_one_kernel(histograms) if shape.is_tiled else histograms
+    mine = tally((running.state.documents, running.state.words))
+    return running, [each._replace(times=on_all_devices(shape, each.times)) for each in mine]
+
+
+def _posterior_mean(counts: Array, prior: Array, total: Array, prior_total: Array) -> Array:
+    scale = reciprocal(total.astype(np.float32) + prior_total)
+    return unfused((counts.astype(np.float32) + prior) * lax.optimization_barrier(scale))
+
+
+def _histogram(shape: Shape, table: Table, sizes: TableShape) -> Histogram:
+    """A part's rows run from the longest to the shortest. A CPU takes one row at a time."""
+    width, num_long = shape.groups.width, sizes.num_long_rows
+    parts = table.packed.reshape(shape.parts_per_device, sizes.rows_per_part, -1)
+    times = Table.zeros(sizes.longest_short_row + 1, 2**32 - 1, shape.groups)
+
+    def unpacked(rows: Array) -> Array:
+        return dataclasses.replace(table, packed=rows.ravel()).unpack()
+
+    def changes(rows: Array) -> tuple[Array, Array]:
+        counts = unpacked(rows).astype(np.uint32)
+        return (counts * width + lax.iota(np.uint32, width)).ravel(), counts.ravel() > 0
+
+    def tally_row(number: Array, times: Table) -> Table:
+        part, rank = jnp.divmod(number, sizes.rows_per_part - num_long)
+        cells = stored(part >= 0, lambda: changes(at(at(parts, part), num_long + rank))[0])
+        return lax.fori_loop(0, width, lambda k, t: t.add_to_word(at(cells, k), 1), times)
+
+    short_rows = parts[:, num_long:]
+    if not short_rows.size:
+        pass
+    elif shape.is_tiled:
+        times = lax.fori_loop(0, len(parts) * short_rows.shape[1], tally_row, times)
+    else:
+        cells, is_positive = changes(short_rows)
+        times = times.apply(cells, is_positive.astype(np.uint32))
+    return Histogram(unpacked(parts[:, :num_long]), times.packed.reshape(-1, width))
+
+
+def _full_step(
+    key: Array, state: CollapsedState, layout: Layout, priors: Priors, chain: Array
+) -> tuple[CollapsedState, None]:
+    """`full.step` on the layout of the exact sampler, which lists the tokens."""
+    num_topics = layout.shape.groups.num_topics
+    *tokens, topics = (x.ravel().astype(np.uint32) for x in (*layout.tokens[:2], state.topics))
+    tables = state.documents, collapsed.add_seeds(layout, state.words, +1)
+    n_dk, n_wk = (table.unpack()[:, :num_topics] for table in tables)
+    before, alpha = full.FullState(topics, n_dk, n_wk, state.sweep), priors.alpha[:num_topics]
+    after, _ = full.step(key, before, full.TokenList(*tokens), alpha, priors.beta, chain)
+    topics = after.topics.reshape(state.topics.shape).astype(state.topics.dtype)
+    return collapsed.restore(layout, topics, after.sweep), None
