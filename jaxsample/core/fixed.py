@@ -31,7 +31,7 @@ def to_costs(
     """Entries for natural logs of at most 0. Rounding never makes a finite log impossible."""
     scaled = np.asarray(logs * (-(2**fraction_bits) / math.log(2)))
     costs = np.minimum(np.rint(scaled, out=scaled), IMPOSSIBLE - 1, out=scaled).astype(np.int32)
-    costs += logs == -np.inf
+    costs[logs == -np.inf] = IMPOSSIBLE
     return costs
 
 
