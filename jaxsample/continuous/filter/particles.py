@@ -133,16 +133,18 @@ def step(
     previous, (log_weights, log_unit, *lineage) = lax.cond(uneven, resample, keep)
     is_first, num_nodes = state.time == 0, jnp.size(plan.slices.variables)
     is_brief = count <= _MOST_FOR_ONE_CORE and not plan.slices.is_custom
-    values, log_weights = (as_one_kernel(visit) if is_brief else visit)(
+    values = put(state.values, len(plan.sizes), previous)
+    values, log_weights = (as_one_kernel(visit, in_place=values) if is_brief else visit)(
         derive(key, Purpose.FORWARD, time),
         plan.slices,
         (jnp.where(is_first, 0, plan.num_first), jnp.where(is_first, plan.num_first, num_nodes)),
         jnp.arange(count, dtype=jnp.uint32),
         observed,
-        put(state.values, len(plan.sizes), previous),
+        values,
         log_weights,
     )
-    masses, ess, log_mean = _weigh(log_weights)
+    weigh = as_one_kernel(_weigh) if count <= _MOST_FOR_ONE_CORE else _weigh
+    masses, ess, log_mean = weigh(log_weights)
     log_likelihood = log_unit + log_mean
     return (
         State(state.time + 1, values, log_weights, masses, ess, log_unit, log_likelihood, *lineage),
@@ -276,19 +278,27 @@ def _log_boosts(plan: FilterPlan, state: State) -> Float64[Array, " particle"]:
 
 def _weigh(log_weights: Float64[Array, " particle"]) -> tuple[Array, Array, Array]:
     """The masses, their effective sample size, and the log of the mean weight."""
-    peak = log_weights.max()
+    peak, has_faults = _peak(log_weights)
     ratios = jnp.exp((log_weights - peak).astype(jnp.float32))
     masses = (ratios * _FULL_MASS + 0.5).astype(jnp.int32)
-
-    def add_up() -> tuple[Array, ...]:
-        wide, faults = masses.astype(jnp.int64), jnp.isnan(log_weights).astype(jnp.int64)
-        return _sums(wide, jnp.square(wide >> _SQUARE_SHIFT), faults)
-
-    sums = as_one_kernel(add_up)()
-    total, squares, num_faults = (part.astype(jnp.float64) for part in sums)
+    total, squares = (part.astype(jnp.float64) for part in _mass_sums(masses))
     ess = jnp.square(total / 2.0**_SQUARE_SHIFT) / squares
     log_mean = peak + jnp.log(total / float(len(masses) * _FULL_MASS))
-    return masses, ess, jnp.where(num_faults > 0, np.nan, log_mean)
+    return masses, ess, jnp.where(has_faults, np.nan, log_mean)
+
+
+@as_one_kernel
+def _peak(logs: Array) -> tuple[Array, Array]:
+    """The largest, and whether any is NaN, in one reduction as for `_sums`."""
+    terms, starts = (logs, jnp.isnan(logs).astype(float)), (-np.inf, 0.0)
+    peak, fault = lax.reduce(terms, starts, lambda a, b: tuple(map(jnp.maximum, a, b)), [0])
+    return peak, fault > 0
+
+
+@as_one_kernel
+def _mass_sums(masses: Array) -> tuple[Array, ...]:
+    wide = masses.astype(jnp.int64)
+    return _sums(wide, jnp.square(wide >> _SQUARE_SHIFT))
 
 
 def _sums(*terms: Array) -> tuple[Array, ...]:
