@@ -116,6 +116,13 @@ def weight_column(others: pd.DataFrame, weights: Any) -> pd.Series | None:
     return None
 
 
+def arc_rows(arcs: Any) -> Any:
+    """A data frame's columns `parent` and `child`, or else all of them, as rows."""
+    if isinstance(arcs, pd.DataFrame) and arcs.shape[1] >= 2:
+        return (arcs[["parent", "child"]] if {"parent", "child"} <= {*arcs} else arcs).to_numpy()
+    return arcs
+
+
 def count_blanks(domain: Variables, codes: Int[np.ndarray, "variable case"]) -> dict[str, int]:
     """Of each variable that has any, the most first."""
     counts = (int(np.count_nonzero(cells == BLANK)) for cells in codes)

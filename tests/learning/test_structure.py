@@ -64,8 +64,8 @@ def test_arcs_and_the_best_graph_match_all_graphs_on_five_nodes(num_rows):
 def test_constraints_cut_the_prior_and_nothing_else():
     frame, (graphs, _) = five(150), all_graphs(5)
     found = js.learn_structure(
-        KEY, frame, required=[("e", "c")], forbidden=[("a", "b")], tiers=["d", ["a", "e"]],
-        max_parents=2, equivalent_sample_size=4,
+        KEY, frame, required=[("e", "c")], tiers=["d", ["a", "e"]], max_parents=2,
+        forbidden=pd.DataFrame({"from": ["a"], "to": ["b"]}), equivalent_sample_size=4,
     )  # fmt: skip
     keeps = graphs[:, 4, 2] & ~graphs[:, [0, 0, 4], [1, 3, 3]].any(axis=1)
     keeps &= graphs.sum(axis=1).max(axis=1) <= 2
@@ -127,7 +127,7 @@ def test_weights_stand_for_cases_and_may_be_fractions():
     rows = frame.value_counts().rename("NumCases").reset_index()
     whole = js.learn_structure(KEY, frame)
     pd.testing.assert_frame_equal(js.learn_structure(KEY, rows).arcs(), whole.arcs())
-    fitted = js.learn(KEY, whole.best, frame, prior="bdeu").mean()
+    fitted = js.learn(KEY, whole, frame, prior="bdeu").mean()
     for name in NAMES:
         np.testing.assert_allclose(whole.best.table(name), fitted.table(name))
     weights = 0.37 * rows.pop("NumCases")

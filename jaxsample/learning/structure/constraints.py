@@ -4,16 +4,18 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+import pandas as pd
 from jaxtyping import Bool, Int
 from scipy.sparse.csgraph import shortest_path
 
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError, ModelError
+from jaxsample.learning.coding import arc_rows
 from jaxsample.learning.structure.counting import MOST_MEMBERS
 from jaxsample.models.graphs import topological_depths
 from jaxsample.models.variables import Variables
 
-Arcs: TypeAlias = Iterable[tuple[str, str]]
+Arcs: TypeAlias = Iterable[tuple[str, str]] | pd.DataFrame
 Tiers: TypeAlias = Iterable[str | Iterable[str]]
 
 
@@ -70,7 +72,7 @@ def reachable(graph: Bool[np.ndarray, "parent child"]) -> Bool[np.ndarray, "sour
 
 def _matrix(domain: Variables, name: str, arcs: Any) -> Bool[np.ndarray, "parent child"]:
     matrix = np.zeros((len(domain), len(domain)), bool)
-    for arc in _listed(name, arcs):
+    for arc in _listed(name, arc_rows(arcs)):
         if not isinstance(arc, tuple | list | np.ndarray) or len(arc) != 2:
             raise ArgumentError(f"{name} must be a list of (parent, child), but holds {arc!r}.")
         matrix[domain.index(arc[0]), domain.index(arc[1])] = True

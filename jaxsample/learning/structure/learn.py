@@ -103,7 +103,10 @@ def _weighted_cases(coded: CodedCases) -> tuple[np.ndarray, np.ndarray]:
         )
     has_blanks = codes.min(axis=0) == BLANK
     if (weights[has_blanks] % 1).any():
-        raise ArgumentError("A row with blanks must stand for a whole number of cases.")
+        raise ArgumentError(
+            "A row with blanks must stand for a whole number of cases. Round the weights, or make "
+            "a blank a state of its own, as with frame.fillna('no answer')."
+        )
     repeats = np.where(has_blanks, weights, weights > 0).astype(np.int64)
     total = repeats.sum()
     require_memory(8 * (len(codes) + 4) * total, f"Learning from {total:,} cases", "Use fewer.")

@@ -15,7 +15,13 @@ from jaxsample.formats.cases import as_weights
 from jaxsample.formats.matching import BLANK, Names, means_missing
 from jaxsample.formats.parsing import FileWarning
 from jaxsample.learning.cases.table import Cases, CaseTable
-from jaxsample.learning.coding import code_cases, count_blanks, describe_blanks, weight_column
+from jaxsample.learning.coding import (
+    arc_rows,
+    code_cases,
+    count_blanks,
+    describe_blanks,
+    weight_column,
+)
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import is_labelled
@@ -41,6 +47,7 @@ class TrainingSet(NamedTuple):
 
     @classmethod
     def of(cls, structure: BayesNet | Arcs, cases: Cases, weights: Any) -> Self:
+        structure = getattr(structure, "best", structure)  # what `learn_structure` returns
         if isinstance(structure, BayesNet):
             parameters, table = Parameters.of(structure), CaseTable.of(structure, cases)
             codes, others = np.full((len(structure), len(table)), BLANK, np.int32), table.others
@@ -98,13 +105,11 @@ def _parents(arcs: Any) -> dict[str, list[str]]:
     """Of each variable, in the order in which they are first named."""
     refuse_continuous(arcs, "Learning")
     wanted = "Learning needs a Bayesian network, or a list of (parent, child) arcs"
-    if isinstance(arcs, pd.DataFrame) and arcs.shape[1] >= 2:
-        arcs = (arcs[["parent", "child"]] if {"parent", "child"} <= {*arcs} else arcs).to_numpy()
     # A mapping or a graph would be read as its nodes alone.
     if isinstance(arcs, str | Mapping | Network) or hasattr(arcs, "edges") or not np.iterable(arcs):
         raise ArgumentError(f"{wanted}, not a {type(arcs).__name__}.")
     parents: dict[str, list[str]] = {}
-    for arc in arcs:
+    for arc in arc_rows(arcs):
         is_pair = isinstance(arc, tuple | list | np.ndarray) and len(arc) == 2
         if not (is_pair or isinstance(arc, str)):
             raise ArgumentError(f"{wanted}. {arc!r} is no such pair.")
