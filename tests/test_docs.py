@@ -66,6 +66,13 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
 
 
+@pytest.mark.parametrize("package", [js, js.lda, js.mcmc], ids=lambda p: p.__name__)
+def test_every_public_function_is_in_the_benchmark_of_calls(package):
+    timed = re.findall(r"\w+", (ROOT / "benchmarks" / "runtime" / "calls.py").read_text("utf-8"))
+    functions = {name for name in package.__all__ if name.islower()}
+    assert functions - set(timed) == set()
+
+
 @pytest.mark.parametrize("package", [js, js.lda, js.mcmc, js.plot], ids=lambda p: p.__name__)
 def test_the_api_page_names_everything_public(package):
     listed = re.findall(r"`(\w+)[`(]", (ROOT / "docs" / "api.md").read_text("utf-8"))

@@ -2,7 +2,8 @@
 
 A large input is ten times a usual one. A first call has nothing planned or compiled. A command runs
 in a new process, with an empty compilation cache and then a filled one. The classes of results,
-errors and protocols do no work of their own, and are left out.
+errors and protocols do no work of their own, and are left out. A row also names what its call
+runs on the way, as `inverse_cdf` runs `thresholds`.
 
 Usage: python -m benchmarks.runtime.calls [networks|others|commands]... [--only REGEX] [--cpu]
 """
@@ -142,6 +143,7 @@ OTHERS: Calls = {
     "save_evidence, load_evidence": lambda net, seen: js.load_evidence(
         saved("seen.evid", lambda name: js.save_evidence(seen, net, name)), net),
     "load_cases": lambda source, cases_csv: js.load_cases(cases_csv, source),
+    "formats.load_table": lambda cases_csv: js.formats.load_table(cases_csv),
     "load_gset, load_qubo": lambda graph: (js.load_gset(graph), js.load_qubo(graph)),
     "to_pgmpy, from_pgmpy": lambda net: js.from_pgmpy(js.to_pgmpy(net)),
     "to_pyagrum, from_pyagrum": lambda net: js.from_pyagrum(js.to_pyagrum(net)),
@@ -179,7 +181,9 @@ OTHERS: Calls = {
     "lda.read_corpus": lambda lines: lda.read_corpus(lines),
     "lda.split_documents, split_tokens": lambda corpus: (
         lda.split_documents(KEY, corpus, 0.1), lda.split_tokens(KEY, corpus, 0.1)),
-    "lda.fit": lambda corpus, topics: lda.fit(KEY, corpus, topics, 40),
+    "lda.fit, collapsed": lambda corpus, topics: lda.fit(KEY, corpus, topics, 40),
+    "lda.fit, by the full sampler": lambda corpus, topics: lda.fit(
+        KEY, corpus, topics, 5, sampler="full"),
     "lda.load, resume": lambda fitted: lda.resume(lda.load(fitted), 20),
     "lda.read_documents": lambda fitted, lines: lda.read_documents(lines, lda.load(fitted)),
     "TopicModel.infer": lambda model, corpus: model.infer(KEY, corpus),
@@ -197,6 +201,9 @@ OTHERS: Calls = {
     "plot.network, marginals": lambda source: [
         plot.figure.savefig("plot.png") for answer in [js.query(KEY, source)]
         for plot in (js.plot.network(source, answer), js.plot.marginals(answer))],
+    "plot.running_mean, trace, autocorrelation": lambda by: [
+        plot(np.sin(np.arange(by(400, 640_000))).reshape(by(4, 64), -1)).figure.savefig("plot.png")
+        for plot in (js.plot.running_mean, js.plot.trace, js.plot.autocorrelation)],
 }
 
 COMMANDS: Calls = {

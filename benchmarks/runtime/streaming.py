@@ -1,7 +1,7 @@
-"""`jaxsample sample -o` on ANDES: the writer beside pyarrow's own, and ten million rows.
+"""`jaxsample sample -o` on ANDES: the writer beside pyarrow's own, and five million rows.
 
 Usage: python -m benchmarks.runtime.streaming [writer] [parquet] [csv]
-(csv needs 13 GB of free disk)
+(csv needs 7 GB of free disk)
 """
 
 import sys
@@ -17,7 +17,7 @@ from benchmarks.harness import KEY, best_time, heading, in_new_process, network_
 from jaxsample.results.export import write_draws, write_table
 
 TABLE_ROWS = 300_000
-STREAMED_ROWS = 10**6, 10**7
+STREAMED_ROWS = 500_000, 5_000_000
 PYARROW = {"csv": pyarrow.csv.write_csv, "parquet": pyarrow.parquet.write_table}
 
 
@@ -36,8 +36,8 @@ def compare_writers(path: Path) -> None:
 def stream(path: Path, count: int) -> None:
     arguments = ["sample", network_path("andes"), "-n", count, "--seed", 0, "-o", path]
     seconds, peak, _ = in_new_process(
-        "import contextlib, jaxsample.cli\n"
-        f"with contextlib.suppress(SystemExit): jaxsample.cli.main({list(map(str, arguments))})"
+        f"import contextlib, sys, jaxsample.cli; sys.argv[1:] = {list(map(str, arguments))}\n"
+        "with contextlib.suppress(SystemExit): jaxsample.cli.main()"
     )
     row(path.suffix[1:], f"{count:,}", seconds, peak, path.stat().st_size / 1e6)
     path.unlink()
