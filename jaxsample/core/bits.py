@@ -1,9 +1,9 @@
 """Random bits as a pure function of a key and a counter.
 
-The generators are those of Salmon, Moraes, Dror and Shaw (2011), and are written
-out here for two reasons: JAX promises no stream across versions, and its own Threefry lowers to
-a loop that the CPU cannot vectorise. The functions take NumPy or JAX arrays and give the same
-words for both.
+The generator is Threefry (Salmon, Moraes, Dror and Shaw 2011), for two words or for four. It is
+written out here for two reasons: JAX promises no stream across versions, and its own lowers to a
+loop that the CPU cannot vectorise. The functions take NumPy or JAX arrays and give the same words
+for both.
 """
 
 import enum
@@ -134,6 +134,11 @@ def derive(key: Any, purpose: Purpose, step: Word = np.uint32(0)) -> Seed:  # no
     return threefry((words[0], words[1]), np.uint32(purpose), step)
 
 
+def derive_on_host(key: np.ndarray, purpose: Purpose, number: int = 0) -> np.ndarray:
+    """The same as a raw key, for a run of its own."""
+    return np.array(derive(key, purpose, np.uint32(number)))
+
+
 def draw_bits(seed: Seed, draw: Word, stream: Word) -> Word:
     """32 bits for each `draw` (or chain) of each `stream` (a variable). Four draws share a call."""
     return _word_of(threefry4(seed, draw >> np.uint32(2), stream), draw)
@@ -176,7 +181,7 @@ def host_uniforms(seed: Seed, stream: int, shape: tuple[int, ...]) -> Float64[np
 
 def host_generator(key: np.ndarray, purpose: Purpose, number: int = 0) -> np.random.RandomState:
     """For gammas and binomials. NumPy keeps the streams of these classes fixed, unlike others."""
-    return np.random.RandomState(np.random.PCG64(np.array(derive(key, purpose, np.uint32(number)))))
+    return np.random.RandomState(np.random.PCG64(derive_on_host(key, purpose, number)))
 
 
 def to_uniforms(bits: np.ndarray) -> Float64[np.ndarray, "..."]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key
+from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive_on_host, host_key
 from jaxsample.core.checks import require_choice, require_count
 from jaxsample.core.errors import BudgetError, UnreliableAnswerError
 from jaxsample.models.evidence import Findings
@@ -183,7 +183,7 @@ class _Sampler:
 
     def later_runs(self, method: str, count: int, size: int) -> Iterator[Samples]:
         for number, span in enumerate(spans(size, count, size), start=1):
-            key = np.array(derive(self.key, Purpose.REPLICATE, np.uint32(number)))
+            key = derive_on_host(self.key, Purpose.REPLICATE, number)
             with using(self.mesh):
                 draws = self._run(method, key, len(span), count)
             yield self._trusted(draws)

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float64, Int
 
 from jaxsample.core import portable
 from jaxsample.core.bits import Purpose, derive, random_bits
-from jaxsample.core.categorical import to_thresholds
+from jaxsample.core.categorical import draw_on_host, to_thresholds
 from jaxsample.core.dirichlet import portable_logs
 from jaxsample.formats.matching import BLANK
 from jaxsample.learning.structure.families import scopes
@@ -40,9 +40,9 @@ class Completion:
         self._problem, self._keys = problem, keys(key)
         self.codes, self._blanks = codes.copy(), [np.flatnonzero(row == BLANK) for row in codes]
         self._lead: Lead | None = None
-        for variable, uniforms in enumerate(self._uniforms()):  # at first, as if independent
+        for variable, bits in enumerate(self._bits()):  # at first, as if independent
             cells, size = codes[variable], problem.domain.sizes[variable]
-            self._fill(variable, uniforms, np.bincount(cells[cells != BLANK], minlength=size) + 1.0)
+            self._fill(variable, bits, np.bincount(cells[cells != BLANK], minlength=size) + 1.0)
 
     def round(self) -> tuple[Float64[np.ndarray, "parent child"], Bool[np.ndarray, "parent child"]]:
         """The arcs' probabilities and the best graph, given the completion that it then renews."""
@@ -65,7 +65,7 @@ class Completion:
             rows = flat.reshape(table.shape)
             rows -= rows.max(axis=-1, keepdims=True)
             logs.append(rows - portable.log(np.cumsum(portable.exp(rows), axis=-1)[..., -1:]))
-        for variable, uniforms in enumerate(self._uniforms()):
+        for variable, bits in enumerate(self._bits()):
             if len(cases := self._blanks[variable]):
                 total = np.zeros((len(cases), self._problem.domain.sizes[variable]))
                 for child in [variable, *np.flatnonzero(graph[variable]).tolist()]:
@@ -73,7 +73,7 @@ class Completion:
                     total += table[
                         tuple(self.codes[v, cases] for v in families[child] if v != variable)
                     ]
-                self._fill(variable, uniforms, portable.exp(total - total.max(axis=1)[:, None]))
+                self._fill(variable, bits, portable.exp(total - total.max(axis=1)[:, None]))
         return counts
 
     def mean_tables(self, graph: Bool[np.ndarray, "parent child"]) -> list[np.ndarray]:
@@ -85,16 +85,13 @@ class Completion:
                 total += portable.normalised(counts)
         return totals
 
-    def _uniforms(self) -> list[np.ndarray]:
-        """31 fresh bits for each blank of each variable."""
+    def _bits(self) -> list[np.ndarray]:
+        """Fresh bits for each blank of each variable."""
         seed, sizes = derive(next(self._keys), Purpose.CASE), list(map(len, self._blanks))
-        return _split(
-            random_bits(seed, np.arange(sum(sizes), dtype="u4"), np.uint32(0)) >> 1, sizes
-        )
+        return _split(random_bits(seed, np.arange(sum(sizes), dtype="u4"), np.uint32(0)), sizes)
 
-    def _fill(self, variable: int, uniforms: np.ndarray, weights: np.ndarray) -> None:
-        drawn = (to_thresholds(weights) <= uniforms[:, None]).sum(axis=1) - 1
-        self.codes[variable, self._blanks[variable]] = drawn
+    def _fill(self, variable: int, bits: np.ndarray, weights: np.ndarray) -> None:
+        self.codes[variable, self._blanks[variable]] = draw_on_host(bits, to_thresholds(weights))
 
 
 def _split(flat: np.ndarray, sizes: list[int]) -> list[np.ndarray]:

@@ -7,7 +7,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import UInt32
 
-from jaxsample.core.bits import Purpose, derive
+from jaxsample.core.bits import Purpose, derive_on_host
 from jaxsample.learning.structure import orders
 from jaxsample.learning.structure.counting import Members
 from jaxsample.learning.structure.families import Families, Graphs, Ranking
@@ -119,7 +119,7 @@ class Search:
 
 def keys(key: np.ndarray) -> Iterator[np.ndarray]:
     """Independent keys."""
-    return (np.array(derive(key, Purpose.REPLICATE, np.uint32(k))) for k in range(2**32))
+    return (derive_on_host(key, Purpose.REPLICATE, k) for k in range(2**32))
 
 
 def start_chains(key: np.ndarray, kernel: Kernel, plan: Any, *starts: np.ndarray) -> ChainDriver:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from jaxsample.core.bits import Purpose, derive
+from jaxsample.core.bits import Purpose, derive_on_host
 from jaxsample.core.errors import ArgumentError, BudgetError
 from jaxsample.core.tracing import explaining_tracers, require_repeatable
 from jaxsample.networks.gibbs.kernel import GibbsInfo
@@ -65,7 +65,7 @@ def doubt_about_start(
     net, length = request.net, max(_SHORTEST_TALLY, chains.num_steps // 8)
     watched = np.arange(len(net))
     try:
-        others = GibbsChains(np.stack(derive(key, Purpose.REPLICATE)), chains.layout)
+        others = GibbsChains(derive_on_host(key, Purpose.REPLICATE), chains.layout)
     except BudgetError:
         return "No other start was found, so nothing shows whether the chains depend on theirs."
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from jaxsample.core.bits import Purpose, derive, host_key
+from jaxsample.core.bits import Purpose, derive_on_host, host_key
 from jaxsample.core.checks import require_choice
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Findings
@@ -140,7 +140,7 @@ def accepted(
     numbers, sums = run(key)
     estimator = Accepted(sums)
     if ratio:
-        estimator = Ratio(sums, run(np.array(derive(key, Purpose.REPLICATE)))[1])
+        estimator = Ratio(sums, run(derive_on_host(key, Purpose.REPLICATE))[1])
     return dataclasses.replace(unweighted(key, request, test.whole, numbers), estimator=estimator)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jaxtyping import Float64, Int, UInt
 
 from jaxsample.core import portable
-from jaxsample.core.bits import Purpose, derive
+from jaxsample.core.bits import Purpose, derive_on_host
 from jaxsample.core.categorical import RANGE
 from jaxsample.core.fixed import Cost
 from jaxsample.models.energy.binary import RBM, Ising
@@ -82,7 +82,7 @@ class Annealer:
 
     def new_key(self) -> np.ndarray:
         self._num_keys += 1
-        return np.array(derive(self._key, Purpose.TEMPER, np.uint32(self._num_keys)))
+        return derive_on_host(self._key, Purpose.TEMPER, self._num_keys)
 
     def logs(self, counts: Int[np.ndarray, "... cell"]) -> Float64[np.ndarray, "... cell"]:
         """The log probabilities of references. No particle has a state that is not counted."""
