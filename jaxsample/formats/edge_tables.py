@@ -30,9 +30,9 @@ class Edge(NamedTuple):
 def read_edges(text: str) -> Iterator[Edge]:
     """The cells of each row, with a weight of 1 if there is no column for it."""
     lines = [line + "\n" for line in text.split("\n")]
-    head, places = _titled(lines) or _untitled(lines)
-    first = head.header.line if places is None else head.header.last_line + 1
-    width, places = head.header.extent, places or range(min(head.header.extent, 3))
+    head, named = _titled(lines) or _untitled(lines)
+    first = head.header.line if named is None else head.header.last_line + 1
+    width, places = head.header.extent, named or range(min(head.header.extent, 3))
     wanted = "two nodes" + " and a weight" * (len(places) > 2)
     for row in split_rows(lines[first - 1 :], head.separator, first):
         if not row.filled:

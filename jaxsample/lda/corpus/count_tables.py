@@ -56,7 +56,7 @@ def read_counts(
     is_count[[k for k in (id_place, *map(first.place_of, metadata_columns)) if k is not None]] = 0
     if not is_count.any():
         raise FileError(f"{path} has no column of counts.")
-    blocks, others, spellings = [], [], set()
+    blocks, others, spellings = [], [], set[str]()
     for part in itertools.chain([first], rest):
         blocks.append(_sparse(part.frame.iloc[:, is_count], path))
         others.append(part._replace(frame=part.frame.iloc[:, ~is_count]))

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import scipy
 from jaxtyping import Float64, Integer
-from scipy import sparse
 
 from jaxsample.core.errors import ArgumentError
 from jaxsample.lda.training.state import Chain
@@ -20,10 +20,8 @@ _MOST_TOKENS = 2**17
 _CELLS_AT_ONCE = 2**21
 
 
-def stability(chains: Sequence[Chain], counts: sparse.csr_array) -> pd.DataFrame:
+def stability(chains: Sequence[Chain], counts: scipy.sparse.csr_array) -> pd.DataFrame:
     """For each topic of the first chain, its matches in the others and how well they agree."""
-    from scipy.optimize import linear_sum_assignment
-
     if len(chains) < 2:
         raise ArgumentError("Stability compares chains. Fit with num_chains=2 or more.")
     documents, words = _some_tokens(counts)
@@ -31,7 +29,7 @@ def stability(chains: Sequence[Chain], counts: sparse.csr_array) -> pd.DataFrame
     matches, scores = {}, []
     for number, chain in enumerate(chains[1:], 1):
         agreement = _concordance(first, _Claims(chain, documents, words))
-        topics, partners = linear_sum_assignment(agreement, maximize=True)
+        topics, partners = scipy.optimize.linear_sum_assignment(agreement, maximize=True)
         matches[f"in_chain_{number}"] = partners
         scores.append(agreement[topics, partners].clip(0, 1))
     summary = {"agreement": np.mean(scores, axis=0), "worst": np.min(scores, axis=0)}
@@ -69,7 +67,7 @@ def _concordance(left: _Claims, right: _Claims) -> Float64[np.ndarray, "topics t
     return 2 * (products - by_chance) / np.maximum(spread, 1)
 
 
-def _some_tokens(counts: sparse.csr_array) -> tuple[Integer[np.ndarray, " tokens"], ...]:
+def _some_tokens(counts: scipy.sparse.csr_array) -> tuple[Integer[np.ndarray, " tokens"], ...]:
     """The document and the word of every token, or of evenly spaced ones."""
     ends = np.cumsum(counts.data, dtype=np.int64)
     size = min(ends[-1], _MOST_TOKENS)

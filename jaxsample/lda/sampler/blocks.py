@@ -1,9 +1,10 @@
 """Cut a corpus into blocks and steps. The cut depends on the corpus alone, never on hardware."""
 
 import math
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError
@@ -19,9 +20,6 @@ from jaxsample.lda.sampler.layout import (
 from jaxsample.lda.sampler.steps import TILE, Tokens
 from jaxsample.lda.sampler.tables import Groups, Table
 from jaxsample.runtime.tiling import current_tiling
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 STEPS_PER_SWEEP = 32
 """A step takes about one part in this many of a document or word, or less in a huge corpus."""
@@ -40,7 +38,7 @@ _CACHE_LINE = 64
 
 
 def lay_out(
-    counts: "csr_array",
+    counts: csr_array,
     num_topics: int,
     *,
     num_steps: int | Literal["auto"] | None = "auto",
@@ -101,7 +99,7 @@ def sweep_work(num_tokens: int, num_topics: int) -> float:
     return num_tokens * (Groups(num_topics).width + _TOKEN_OVERHEAD) / _TOPICS_PER_LOOKUP
 
 
-def _sums(counts: "csr_array") -> list[np.ndarray]:
+def _sums(counts: csr_array) -> list[np.ndarray]:
     """Tokens in each document and of each word. A product is SciPy's one sum without a copy."""
     matrices = counts, counts.T
     sums = on_all_cores(lambda m: m @ np.ones(m.shape[1], np.int32), matrices)
@@ -127,7 +125,7 @@ def _parts_to_try(num_tokens: int, most_frequent: int) -> list[int]:
 
 
 def _block_sizes(
-    counts: "csr_array", documents: Partition, words: Partition, num_parts: int
+    counts: csr_array, documents: Partition, words: Partition, num_parts: int
 ) -> np.ndarray:
     """The number of tokens in each block, by part of the documents and part of the words."""
 
@@ -138,14 +136,12 @@ def _block_sizes(
     return np.array(on_all_cores(of_part, range(num_parts)), np.int64)
 
 
-def _fill(layout: Layout, counts: "csr_array", lengths: np.ndarray) -> None:
+def _fill(layout: Layout, counts: csr_array, lengths: np.ndarray) -> None:
     """Write the tokens into their lanes, a part of the documents at a time to bound the memory.
 
     A block's tokens go round its steps in the order of the table with more rows. So the tokens of
     a short document or of a rare word, which lean on each other most, are seldom drawn together.
     """
-    from scipy.sparse import csr_array
-
     shape, (_, num_steps, num_lanes) = layout.shape, layout.numbers.shape
     steps = num_steps // shape.num_parts
     starts, num_tokens = (lengths.cumsum() - lengths).astype(np.uint32), lengths.sum()

@@ -8,12 +8,13 @@ One of up to 32 tokens has a token a step, which is exact.
 
 import itertools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float, Float64
+from scipy.sparse import csr_array
 
 from jaxsample.core.bits import NUM_COUNTERS, host_key, random_bits
 from jaxsample.core.checks import require_count, require_memory
@@ -29,9 +30,6 @@ from jaxsample.runtime.shards import fetch, place
 from jaxsample.runtime.workers import in_order, mesh_for_steps, progress_bar
 from jaxsample.runtime.xla import compiled
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 _SHORTEST_DOCUMENT = 16  # shorter ones count as this long, which bounds the rows of a batch
 _LEAST_PROBABILITY = 2.0**-100
 _SCALE = 2.0**56  # with the floor above, this keeps every weight a normal float32
@@ -39,7 +37,7 @@ _SCALE = 2.0**56  # with the floor above, this keeps every weight a normal float
 
 def infer_counts(
     key: Any,
-    counts: "csr_array",
+    counts: csr_array,
     topic_word: Float[np.ndarray, "topics words"],
     alpha: Float[np.ndarray, " topics"],
     *,
@@ -107,7 +105,7 @@ def _batches(lengths: np.ndarray, capacity: int) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
-def _in_steps(counts: "csr_array", num_lanes: int) -> tuple[Tokens, np.ndarray]:
+def _in_steps(counts: csr_array, num_lanes: int) -> tuple[Tokens, np.ndarray]:
     """Tokens, and their counters for random bits. A hash of a document picks its first step."""
     lengths = counts.sum(axis=1)
     fixed = np.uint32(0), np.uint32(0)

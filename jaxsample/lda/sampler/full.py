@@ -5,21 +5,19 @@ assignments, which are independent given those. The chain is exact, but mixes mo
 Dirichlet draws are floats, so it is outside the promise of identical draws across devices.
 """
 
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jaxtyping import Float32, UInt32
+from scipy.sparse import csr_array
 
 from jaxsample.core.bits import Word
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.lda.sampler.draw import Stream, draw_topics
 from jaxsample.lda.sampler.tables import Groups
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 _TOKENS_AT_ONCE = 2**14
 
@@ -31,7 +29,7 @@ class TokenList(NamedTuple):
     words: UInt32[Any, " tokens"]
 
     @classmethod
-    def of(cls, counts: "csr_array") -> Self:
+    def of(cls, counts: csr_array) -> Self:
         documents = np.arange(counts.shape[0], dtype=np.uint32).repeat(counts.sum(axis=1))
         return cls(documents, counts.indices.astype(np.uint32).repeat(counts.data))
 

@@ -1,9 +1,10 @@
 """Check the arguments of a fit, and resolve its defaults."""
 
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
 
 import numpy as np
 from jaxtyping import Float64
+from scipy.sparse import csr_array
 
 from jaxsample.core.bits import NUM_COUNTERS
 from jaxsample.core.checks import require_array, require_choice, require_count, require_memory
@@ -12,9 +13,6 @@ from jaxsample.lda.sampler.collapsed import PRIOR_RANGE
 from jaxsample.lda.sampler.tables import Groups
 from jaxsample.lda.training.state import Sampler, Settings
 from jaxsample.runtime.workers import num_cores
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 MOST_SWEEPS = NUM_COUNTERS - 1
 MOST_TOKENS_FOR_EXACT = 50_000
@@ -92,7 +90,7 @@ def require_prior(name: str, value: Any, size: int | None = None) -> Float64[np.
     return prior if size is None else np.broadcast_to(prior, size).copy()
 
 
-def require_room(counts: "csr_array", settings: Settings, num_chains: int) -> None:
+def require_room(counts: csr_array, settings: Settings, num_chains: int) -> None:
     """Refuse a model that would not fit in memory, before anything is allocated."""
     num_documents, num_words = counts.shape
     num_tokens, width = int(counts.data.sum()), Groups(settings.num_topics).width

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
+import scipy
 from jaxtyping import Float64, Int64, Integer
 
 # Importing scipy.special would add a tenth to the time of a small fit.
@@ -61,9 +62,7 @@ class DirichletMultinomial(NamedTuple):
 
     def slopes(self, prior: np.ndarray) -> tuple[np.ndarray, float]:
         """The gradient with respect to the prior is the first of these less the second."""
-        from scipy.special import digamma
-
-        gained, lost = self._rises(digamma, prior)
+        gained, lost = self._rises(scipy.special.digamma, prior)
         return gained, self.copies * lost
 
     def _rises(self, function: Callable, prior: np.ndarray) -> tuple[np.ndarray, float]:

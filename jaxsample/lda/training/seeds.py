@@ -7,19 +7,15 @@ count, estimate or score includes them.
 import functools
 import warnings
 from collections.abc import Hashable, Iterable, Mapping
-from typing import TYPE_CHECKING, NamedTuple, Self, cast
+from typing import NamedTuple, Self, cast
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from jaxsample.core.checks import require_between
 from jaxsample.core.errors import ArgumentError
+from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.sampler.layout import Seeds
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
-    from jaxsample.lda.corpus.documents import Corpus
-
 
 SEED_STRENGTH = 1.0
 _MOST_COUNTS = 2**31 - 1
@@ -31,7 +27,7 @@ class SeededTopics(NamedTuple):
     names: tuple[str, ...]
     counts: Seeds
 
-    def head_starts(self, counts: "csr_array", num_topics: int) -> np.ndarray:
+    def head_starts(self, counts: csr_array, num_topics: int) -> np.ndarray:
         """For each token, 1 + the seeded topic in which it starts, or 0 for a random one.
 
         Pseudo-counts of a few rare words cannot decide where their theme forms. So a topic starts
@@ -67,7 +63,7 @@ class SeededTopics(NamedTuple):
 
 
 def seed_topics(
-    seeds: Mapping[str, Iterable[Hashable]], strength: float, corpus: "Corpus", num_topics: int
+    seeds: Mapping[str, Iterable[Hashable]], strength: float, corpus: Corpus, num_topics: int
 ) -> SeededTopics | None:
     """Give each seed word `strength` times its own number of tokens, rounded up."""
     if not isinstance(seeds, Mapping) or not all(isinstance(name, str) for name in seeds):
@@ -94,7 +90,7 @@ def seed_topics(
 
 
 def _columns(
-    corpus: "Corpus", frequencies: np.ndarray, name: str, words: Iterable[Hashable]
+    corpus: Corpus, frequencies: np.ndarray, name: str, words: Iterable[Hashable]
 ) -> np.ndarray:
     """The columns of a topic's seed words, each once."""
     if isinstance(words, str) or not isinstance(words, Iterable):
@@ -111,7 +107,7 @@ def _columns(
     return np.unique(columns[is_known])
 
 
-def _column(word: Hashable, corpus: "Corpus") -> int:
+def _column(word: Hashable, corpus: Corpus) -> int:
     """A word's column, or -1. For raw text, "NASA" is spelled as the tokeniser would spell it."""
     if not isinstance(word, Hashable):
         raise ArgumentError(f"A seed must be one word, not {word!r}.")

@@ -7,15 +7,13 @@ about how a kernel lays its work out. So a state saved on one machine resumes on
 import dataclasses
 import json
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from jaxtyping import Float32, Float64, Int32, Int64, Integer, UInt32
+from scipy.sparse import csr_array
 
 from jaxsample.lda.training.seeds import SeededTopics
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 Sampler = Literal["stepped", "exact", "full"]
 
@@ -81,7 +79,7 @@ class Chain:
     """log p(words, assignments | alpha, beta) at each of `State.traced_sweeps`."""
 
     @classmethod
-    def unstarted(cls, counts: "csr_array", alpha: np.ndarray, beta: float) -> Self:
+    def unstarted(cls, counts: csr_array, alpha: np.ndarray, beta: float) -> Self:
         """A chain at sweep 0. Its arrays are placeholders that take no memory."""
         (num_documents, num_words), num_topics = counts.shape, len(alpha)
         assignments = np.broadcast_to(np.uint8(0), counts.data.sum())
@@ -106,7 +104,7 @@ class Chain:
         cls,
         arrays: Mapping[str, np.ndarray],
         number: int,
-        counts: "csr_array",
+        counts: csr_array,
         settings: Settings,
         sweep: int,
     ) -> Self:
@@ -141,7 +139,7 @@ class State:
     settings: Settings
     key: UInt32[np.ndarray, " 2"]
     sweep: int
-    counts: "csr_array"
+    counts: csr_array
     """The training corpus, documents by words."""
     chains: tuple[Chain, ...]
     seeds: SeededTopics | None = None
@@ -172,8 +170,6 @@ class State:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Self:
         """The inverse of `to_arrays`. Other arrays raise KeyError, TypeError or ValueError."""
-        from scipy.sparse import csr_array
-
         data, indices, indptr, shape = (arrays[f"counts.{part}"] for part in _SPARSE_PARTS)
         counts = csr_array((data, indices, indptr), shape=(int(shape[0]), int(shape[1])))
         counts.check_format()

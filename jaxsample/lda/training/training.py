@@ -7,7 +7,9 @@ and works out the trace. The devices wait for it only to learn the priors or wri
 import dataclasses
 import itertools
 import operator
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from scipy.sparse import csr_array
 
 from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_count
@@ -20,13 +22,10 @@ from jaxsample.lda.training.state import Chain, Settings, State
 from jaxsample.runtime.stretches import stretches
 from jaxsample.runtime.workers import in_order
 
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
-
 
 def train(
     key: Any,
-    counts: "csr_array",
+    counts: csr_array,
     settings: Settings,
     alpha: Any,
     beta: float,
