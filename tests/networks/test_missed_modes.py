@@ -76,7 +76,9 @@ def test_beliefs_weigh_the_states_of_a_hub_in_a_tree_exactly():
 
 def test_more_heavy_modes_than_can_be_listed_get_no_jumps():
     """Jumps among some of them would make the chains agree, and hide the rest."""
-    assert not modes_of(stars([np.ones(40)], 60), np.array([60.0] + [1.0] * 60)).complete
+    ties = np.array([60.0] + [1.0] * 60)
+    assert modes_of(stars([np.ones(100)], 60), ties).complete
+    assert not modes_of(stars([np.ones(140)], 60), ties).complete
 
 
 @pytest.mark.slow

@@ -34,6 +34,7 @@ _MOVED = 1e-4
 _MANY_WIDE = 12
 """Tables of three or more variables can hold a hub by correlations, which no marginal shows."""
 _FEWEST_RUNS, _MOST_RUNS = 16, 256
+_MOST_JUMPED = 128
 _ENTRIES_SEARCHED = 2**22
 _SEED = np.uint32(0), np.uint32(0)
 
@@ -86,13 +87,15 @@ def find_modes(
     labels = _components(scopes, moved)
     regions = _regions(labels, scopes, hubs, settings)
     complete &= search.explore(regions, hubs)
-    most = int(np.clip(4 * num_runs, 2, MOST_MODES))
+    most = int(np.clip(4 * num_runs, 2, _MOST_JUMPED))
     found: list[list[Beliefs]] = []
     for region in regions:
         modes = search.ranked(region, phases)
         complete &= len(modes) <= most or region.is_light(modes[most], modes[0])
         labels[region.members] = len(found) if len(modes) > 1 else OUTSIDE
         found += [modes[:most]] if len(modes) > 1 else []
+    if not complete:  # they then only serve as starts
+        found = [modes[:MOST_MODES] for modes in found]
     return Modes(graph, hubs, labels, found, complete) if found else None
 
 

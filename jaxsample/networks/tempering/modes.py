@@ -17,6 +17,7 @@ from jaxtyping import Float64, Int, UInt
 
 from jaxsample.core.errors import BudgetError
 from jaxsample.networks.arguments import NUM_CHAINS
+from jaxsample.networks.gibbs.phases import MOST_MODES
 from jaxsample.networks.gibbs.planning import chain_layout
 from jaxsample.networks.gibbs.running import GibbsChains
 from jaxsample.networks.request import Request
@@ -41,7 +42,7 @@ _ALIKE = 3.0
 class Witnesses(NamedTuple):
     rows: Int[np.ndarray, "witness variable"]
     complete: bool
-    """False if a search for modes was given up."""
+    """False if a search for modes was given up, or found more than have witnesses."""
 
 
 class Modes(NamedTuple):
@@ -78,7 +79,8 @@ def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -
         shifts = 1 + np.arange(len(in_modes))[:, None] // int(np.max(jumps.num_modes))
         found.append((in_modes + shifts) % net.domain.sizes)
     found += [] if seen is None else [seen]
-    return Witnesses(np.vstack(found), jumps is None or jumps.enabled)
+    complete = jumps is None or (jumps.enabled and int(np.max(jumps.num_modes)) <= MOST_MODES)
+    return Witnesses(np.vstack(found), complete)
 
 
 def find_modes(
