@@ -48,6 +48,7 @@ class LearnStructure(OnCases):
 
     max_parents: Count | None = None
     equivalent_sample_size: Positive | None = None
+    arc_odds: Positive | None = None
     effort: Positive | None = None
 
     def check(self, given: "js.BayesNet | Path") -> None:
