@@ -164,6 +164,20 @@ def test_cells_missing_at_random_make_no_arc():
 
 
 @pytest.mark.slow
+def test_blanks_that_were_drawn_without_an_arc_do_not_keep_it_out():
+    """Only `b` has blanks, so the whole rows alone give the exact answer."""
+    rng = np.random.default_rng(17)
+    a, b = rng.integers(5, size=(2, 2_000))
+    b = np.where(rng.random(2_000) < 0.16, a, b)
+    found = js.learn_structure(
+        KEY, pd.DataFrame({"a": pd.Series(a), "b": pd.Series(b[:1_200])}), effort=0.1
+    )
+    exact = arc_probabilities(graph_scores(np.c_[a, b][:1_200], [5, 5]), 2)
+    assert exact.sum() > 0.99
+    np.testing.assert_allclose(matrix(found), exact, atol=0.05)
+
+
+@pytest.mark.slow
 def test_a_network_too_large_to_enumerate():
     """Forty variables need two words of bits. The last is a parity, which no single arc shows."""
     net = js.random_dag(KEY, 39)

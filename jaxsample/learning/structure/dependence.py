@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float64, Int
 from jaxsample.core import portable
 from jaxsample.learning.structure.constraints import reachable
 from jaxsample.learning.structure.counting import Counter
-from jaxsample.learning.structure.families import scopes
+from jaxsample.learning.structure.families import scope
 from jaxsample.learning.structure.scores import NAT
 
 _EVEN_ODDS = 2.5
@@ -30,7 +30,8 @@ def dependences(
         logs = counts * counter.unit * portable.log(np.maximum(counts, 1.0))
         return np.stack([np.rint(logs * NAT).astype(np.int64), counts > 0], axis=1)
 
-    families = [[(tuple(s[:-1]), tuple(sorted(s))) for s in scopes(graph)] for graph in graphs]
+    scopes = ([scope(graph, child) for child in range(len(graph))] for graph in graphs)
+    families = [[(tuple(each[:-1]), tuple(sorted(each))) for each in own] for own in scopes]
     wanted = {members for pairs in families for pair in pairs for members in pair}
     sums = counter.sums(sorted(wanted), lambda tables: terms(tables.counts))
     of_nothing, total = terms(np.array([[counter.total]]))[0], np.zeros(graphs.shape[1:])

@@ -19,6 +19,7 @@ from jaxsample.learning.structure.constraints import Constraints
 from jaxsample.learning.structure.counting import MOST_MEMBERS, Members, less_one
 from jaxsample.learning.structure.scores import BIT, Evidences, Score
 
+Graph: TypeAlias = Bool[np.ndarray, "parent child"]
 Graphs: TypeAlias = Bool[np.ndarray, "parent child order"]
 
 _MARGINS = range(0, 16, 2)
@@ -224,9 +225,9 @@ class Families:
         return np.array([s + (len(self._required),) * (MOST_MEMBERS - len(s)) for s in sets], "i2")
 
 
-def scopes(graph: Bool[np.ndarray, "parent child"]) -> list[list[int]]:
-    """Each variable's parents, and then itself."""
-    return [[*np.flatnonzero(parents).tolist(), child] for child, parents in enumerate(graph.T)]
+def scope(graph: Graph, child: int) -> list[int]:
+    """A variable's parents, and then itself."""
+    return [*np.flatnonzero(graph[:, child]).tolist(), child]
 
 
 def _turned(

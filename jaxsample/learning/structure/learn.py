@@ -18,7 +18,6 @@ from jaxsample.learning.structure.blanks import augment
 from jaxsample.learning.structure.constraints import Arcs, Constraints, Tiers
 from jaxsample.learning.structure.counting import MOST_MEMBERS
 from jaxsample.learning.structure.equivalence import compelled
-from jaxsample.learning.structure.families import scopes
 from jaxsample.learning.structure.problem import Problem
 from jaxsample.learning.structure.result import LearnedStructure
 from jaxsample.learning.structure.sampling import sample
@@ -72,7 +71,7 @@ def learn_structure(
     # A constant says nothing about any arc, and BDeu would give it those that the prior does.
     is_constant = np.array([(row[row != BLANK] == row.max()).all() for row in codes])
     if arc_odds is None:  # with equal odds, chance arcs would grow as the square of the variables
-        arc_odds = 5 / max(5, np.count_nonzero(~is_constant) - 5)
+        arc_odds = 5 / max(5, int(np.count_nonzero(~is_constant)) - 5)
     if (arc_odds := require_between("arc_odds", arc_odds, 1e-300)) > 1:
         raise ArgumentError(f"arc_odds may be at most 1, not {arc_odds}.")
     problem = Problem(domain, constraints.without(is_constant), counts, ess, arc_odds, effort)
@@ -83,7 +82,7 @@ def learn_structure(
         posterior = sample(next(subkeys), problem.search(next(subkeys), codes), problem)
         tables = problem.counts(codes, posterior.best)
     best = BayesNet.from_arrays(
-        [scope[:-1] for scope in scopes(posterior.best)],
+        [np.flatnonzero(parents).tolist() for parents in posterior.best.T],
         [portable.normalised(table) for table in tables],
         names=domain.names,
         states=domain.states,

@@ -1,17 +1,19 @@
 """What is fixed while a structure is learned: the cases' weights, the prior and the constraints."""
 
+import functools
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from jaxtyping import Bool, Float64, Int
+from jaxtyping import Float64, Int
 
 from jaxsample.core import portable
 from jaxsample.core.errors import TooLargeError
-from jaxsample.learning.structure.constraints import Constraints
+from jaxsample.learning.structure.constraints import Constraints, reachable
 from jaxsample.learning.structure.counting import MOST_CELLS, Counter
-from jaxsample.learning.structure.families import Families, scopes
+from jaxsample.learning.structure.families import Families, Graph, scope
 from jaxsample.learning.structure.scores import NAT, Evidences
 from jaxsample.learning.structure.search import Lead, Search, keys
 from jaxsample.models.variables import Variables
@@ -64,17 +66,32 @@ class Problem:
         search.run(sweeps if lead else 4, sweeps, sweeps)
         return search
 
-    def counts(self, codes: np.ndarray, graph: Bool[np.ndarray, "parent child"]) -> list[Any]:
-        """The Dirichlet posterior of each table, given complete cases."""
-        tables = []
-        for scope in scopes(graph):
-            shape = self.domain.sizes[scope]
-            cells = np.ravel_multi_index(tuple(codes[scope]), shape)
-            counts = np.bincount(cells, self.weights, shape.prod())
+    @functools.cached_property
+    def log_odds(self) -> float:
+        return float(portable.log(np.array(self.arc_odds)))
+
+    def permits(self, graph: Graph) -> bool:
+        allowed, required, max_parents, _ = self.constraints
+        cells = np.where(graph, self.domain.sizes[:, None], 1.0).prod(axis=0)
+        return bool(
+            ((required <= graph) & (graph <= allowed)).all()
+            and graph.sum(axis=0).max() <= max_parents
+            and cells.max() <= MOST_CELLS
+            and not (graph & reachable(graph).T).any()
+        )
+
+    def counts(
+        self, codes: np.ndarray, graph: Graph, children: Iterable[int] = (), is_used: Any = True
+    ) -> list[Any]:
+        """The Dirichlet posterior of some tables, by default of all, given complete cases."""
+        tables, weights = [], self.weights * is_used
+        for child in children or range(len(graph)):
+            shape = self.domain.sizes[family := scope(graph, child)]
+            cells = np.ravel_multi_index(tuple(codes[family]), shape)
+            counts = np.bincount(cells, weights, shape.prod())
             tables.append(counts.reshape(shape) + self.ess / shape.prod())
         return tables
 
     def _families(self, codes: np.ndarray, rows: Any = slice(None)) -> Families:
         counter = Counter(codes[:, rows], self.weights[rows], self.domain.sizes)
-        arc_cost = -round(NAT * float(portable.log(np.array(self.arc_odds))))
-        return Families(Evidences(counter, self.ess), self.constraints, arc_cost)
+        return Families(Evidences(counter, self.ess), self.constraints, -round(NAT * self.log_odds))

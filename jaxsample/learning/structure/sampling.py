@@ -102,14 +102,16 @@ class GraphChains:
     def shares(self, draws: np.ndarray) -> Float64[np.ndarray, "parent child"]:
         return self.count_arcs(draws).sum(axis=-1) / (len(draws) * NUM_CHAINS)
 
+    def dependences(self, draws: np.ndarray) -> Float64[np.ndarray, "parent child"]:
+        tested = np.stack([self.arcs(graph) for graph in draws[-1].T[:_GRAPHS_TESTED]])
+        return dependences(self._search.families.evidences.counter, tested)
+
     def ranked(
         self, draws: np.ndarray, shares: np.ndarray, stderrs: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Probabilities, raised a little to rank the rare arcs, and errors that allow for that."""
-        families = self._search.families
-        tested = np.stack([self.arcs(graph) for graph in draws[-1].T[:_GRAPHS_TESTED]])
-        hints = (2 * dependences(families.evidences.counter, tested) + self._shortlist.arcs) / 3
-        room = families.constraints.allowed * (1 - shares - shares.T / 2)
+        hints = (2 * self.dependences(draws) + self._shortlist.arcs) / 3
+        room = self._search.families.constraints.allowed * (1 - shares - shares.T / 2)
         rises = _RANKING_SHARE * room * hints
         return shares + rises, np.sqrt(stderrs * stderrs + rises * rises)
 

@@ -72,6 +72,16 @@ class Evidences(dict[Members, Score]):
         return np.rint(logs * NAT).astype(np.int64)
 
 
+def log_evidence(tables: list[Floats], ess: float) -> float:
+    """BDeu in nats, of the families with these posterior counts."""
+    cells, signs = [], []
+    for table in tables:
+        for sign, counts in (1, table.ravel()), (-1, np.cumsum(table, axis=-1)[..., -1].ravel()):
+            cells += [counts, np.array([ess / counts.size])]
+            signs += [np.full(counts.size, sign), np.array([-sign * counts.size])]
+    return math.fsum((np.concatenate(signs) * _log_gamma(np.concatenate(cells))).tolist())
+
+
 def _log_gamma(x: Floats) -> Floats:
     """Up to a constant, by Stirling's series. Unlike SciPy's, it is the same on every machine."""
     rising = math.prod(x + step for step in range(_STIRLING_FROM))
