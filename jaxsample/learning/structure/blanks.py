@@ -72,7 +72,7 @@ def augment(
                 bar.update()
             if total >= _FIRST_ROUNDS:
                 # A sequence's halves may be alike, so only the sequences count as independent.
-                arcs, bests = np.moveaxis(rounds, 2, 0)
+                arcs, bests = np.moveaxis(np.array(rounds), 2, 0)
                 halves = np.concatenate([half.mean(axis=0) for half in np.split(arcs, 2)])
                 stderrs = halves.std(axis=0, ddof=1) / np.sqrt(_NUM_SEQUENCES)
                 is_early = total < _ROUNDS_WITH_JUMPS and any(s.has_jumped for s in sequences)

@@ -125,7 +125,9 @@ class Completion:
         for variable, cases in summed.items():
             conditional = _normalised(self._conditional(graph, logs, variable, cases))
             terms.append(-conditional[np.arange(len(cases)), self.codes[variable, cases]])
-            terms += [logs[c][tuple(self.codes[np.ix_(scope(graph, c), cases)])] for c in children]
+            terms += [
+                logs[c][tuple(self.codes[v, cases] for v in scope(graph, c))] for c in children
+            ]
         return math.fsum(np.concatenate(terms).tolist())
 
     def _fill(self, graph: Graph, blanks: dict[int, Cases]) -> None:

@@ -48,11 +48,11 @@ class Cases(NamedTuple):
         owners, states = (np.pad(x, (0, -len(x) % _VECTOR)) for x in (owners, states))
         length = max(_VECTOR, min(_INDICATORS_PER_BLOCK // len(owners), 2**10) // _VECTOR * _VECTOR)
         num_parts = 2 if weights.max() == 1 or weights.sum() < 2**_HALF_WORD else 1
-        owners, states = (x.reshape(-1, num_parts).T.copy() for x in (owners, states))
+        indicators = (x.reshape(-1, num_parts).T.copy() for x in (owners, states))
         padding = 0, -len(weights) % length
         blocks = np.pad(codes, ((0, 0), padding)).reshape(len(sizes), -1, length).swapaxes(0, 1)
         weights = np.pad(weights.astype(np.int32), padding).reshape(-1, length)
-        return cls(np.ascontiguousarray(blocks, np.uint8), weights, owners, states)
+        return cls(np.ascontiguousarray(blocks, np.uint8), weights, *indicators)
 
 
 class Batch(NamedTuple):
@@ -116,11 +116,11 @@ class Counter:
         return dict(itertools.chain(*in_order(of_batch, batches(list(derived), self.sizes))))
 
     def _tables(self, batch: Batch, derived: dict[Members, list[Members]]) -> Tables:
-        size, dtype = int(batch.num_sets), f"<u{4 // len(self._cases.owners)}"
-        counts = np.int32(0)
+        size, dtype = int(batch.num_sets), "<u2" if len(self._cases.owners) == 2 else "<i4"
+        counts = np.zeros((batch.starts[size], self.sizes.sum()), np.int32)
         for span in self._spans:
             part = np.asarray(count(self._cases, batch, *span)).view(dtype)
-            counts = counts + part[: batch.starts[size], : self.sizes.sum()]
+            counts += part[: len(counts), : counts.shape[1]]
         sets, tables = [], []
         for number, row in enumerate(np.where(batch.strides > 0, batch.members, -1)[:size]):
             source = tuple(row[row >= 0].tolist())

@@ -188,7 +188,7 @@ def _draw(
         return group + 1, left, drawn + (left >= 0), jnp.where(rest >= 0, rest, point)
 
     first, point = at(plan.first_groups, variable), uniform_below(bits, weight.total).astype("i4")
-    start = first, point, jnp.full_like(point, first), point
+    start: tuple[Array, ...] = first, point, jnp.full_like(point, first), point
     _, _, group, point = lax.while_loop(lambda carry: (carry[1] >= 0).any(), subtract, start)
     point <<= take(plan.exponents, group) - weight.exponent  # in the group's own units
 

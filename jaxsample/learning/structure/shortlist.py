@@ -67,7 +67,7 @@ class Shortlist:
         ends = np.rint(ends / ends[lasts][groups] * mantissas[groups])
         by_weight = np.lexsort([costs, self._children])
 
-        return GraphPlan(
+        fields: Any = (
             first_groups.astype(np.int32),
             _padded(self._masks[firsts[by_weight]], np.uint32),
             _padded(exponents[by_weight], np.int32),
@@ -78,6 +78,7 @@ class Shortlist:
             _pairs(self.arcs, self.arcs * self.arcs.T if focus is None else focus),
             self._order.astype(np.int32),
         )
+        return GraphPlan(*fields)
 
 
 def _padded(rows: np.ndarray, dtype: Any) -> Any:
