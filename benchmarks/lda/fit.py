@@ -1,7 +1,7 @@
-"""LDA training beside tomotopy and MALLET: the time to equal held-out perplexity.
+"""LDA training beside tomotopy and MALLET: the time to equal held-out perplexity or log joint.
 
 Usage: python -m benchmarks.lda.fit [CORPUS:K[:SWEEPS...] ...] [--peers NAME ...]
-[--python PATH ...]   (needs tomotopy and mallet)
+[--python PATH ...] [--log-joint]   (needs tomotopy and mallet)
 
 Each peer runs 200 sweeps. Our fit is timed in a new process, compile included, at each length in
 turn until it scores as well as the faster peer or takes longer. Both sides are scored from their
@@ -69,22 +69,27 @@ def run_ours(
     return Run(seconds, model.doc_topic_counts, model.topic_word_counts), compiling
 
 
-def compare(cell: str, peers: list[str], pythons: list[str]) -> None:
+def compare(cell: str, peers: list[str], pythons: list[str], by_log_joint: bool) -> None:
     name, *numbers = cell.split(":")
     num_topics, *lengths = map(int, numbers)
     corpus, held_out = js.lda.split_tokens(KEY, load(name))
 
-    def described(run: Run) -> str:
+    def log_joint(run: Run) -> float:
         tables = run.doc_topic_counts, run.topic_word_counts.T, corpus.document_lengths[:, None]
         census = Census.of(*map(Tally.of, tables), corpus.num_words)
-        log_joint = census.log_joint(np.full(num_topics, ALPHA), BETA) / corpus.num_tokens
-        return f"{run.seconds:.2f} s, {score(run, held_out):.0f}, {log_joint:.2f}"
+        return census.log_joint(np.full(num_topics, ALPHA), BETA) / corpus.num_tokens
+
+    def described(run: Run) -> str:
+        return f"{run.seconds:.2f} s, {score(run, held_out):.0f}, {log_joint(run):.3f}"
+
+    def loss(run: Run) -> float:
+        return -log_joint(run) if by_log_joint else score(run, held_out)
 
     runs = {peer: PEERS[peer](corpus.counts, num_topics, 1) for peer in peers}
     rival = min(runs.values(), key=lambda run: run.seconds)
     for num_sweeps in lengths or LENGTHS:
         ours, compiling = run_ours(sys.executable, corpus.counts, num_topics, num_sweeps)
-        reached = score(ours, held_out) <= score(rival, held_out)
+        reached = loss(ours) <= loss(rival)
         if reached or ours.seconds > rival.seconds:
             break
     others = [run_ours(python, corpus.counts, num_topics, num_sweeps)[0] for python in pythons]
@@ -110,13 +115,14 @@ def main() -> None:
     parser.add_argument("cells", nargs="*", default=CELLS, metavar="CORPUS:K[:SWEEPS...]")
     parser.add_argument("--peers", nargs="+", choices=list(PEERS), default=list(PEERS))
     parser.add_argument("--python", nargs="+", default=[], help="more interpreters to time fit in")
+    parser.add_argument("--log-joint", action="store_true", help="match that, not the perplexity")
     options = parser.parse_args()
     heading(
         "LDA training: time, perplexity, log joint a token", "Corpus", "K", *PEERS, "jaxsample",
         "Our sweeps", "Compile, s", "Ratio", "M tokens/s: ours, faster peer's",
     )  # fmt: skip
     for cell in options.cells:
-        compare(cell, options.peers, options.python)
+        compare(cell, options.peers, options.python, options.log_joint)
 
 
 if __name__ == "__main__":

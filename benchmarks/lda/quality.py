@@ -17,7 +17,7 @@ from benchmarks.harness import KEY, heading, row
 from benchmarks.lda.fit import FIXED_PRIORS, load, score
 from jaxsample.lda.model.evaluation import perplexity_of
 
-NUM_SWEEPS, NUM_SEEDS = 100, 5
+NUM_SWEEPS, NUM_SEEDS = 100, 20
 
 
 def reshaped(name: str) -> js.lda.Corpus:
@@ -43,12 +43,11 @@ def compare_steps(name: str, num_topics: int) -> None:
         np.transpose([outcome(sampler, seed) for seed in range(NUM_SEEDS)])
         for sampler in ("exact", "stepped")
     )
-    cells = []
-    for theirs, ours, digits in zip(exact, stepped, (3, 0), strict=True):
-        cells.append(
-            f"{theirs.mean():.{digits}f} ({theirs.min():.{digits}f} to {theirs.max():.{digits}f})"
-        )
-        cells.append(f"{ours.mean():.{digits}f}")
+    cells = (
+        f"{side[figure].mean():.{digits}f} ± {side[figure].std(ddof=1):.{digits}f}"
+        for figure, digits in enumerate((3, 0))
+        for side in (exact, stepped)
+    )
     row(name, num_topics, *cells)
 
 

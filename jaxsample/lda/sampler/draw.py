@@ -18,7 +18,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float32, UInt32
 
-from jaxsample.core.bits import Purpose, Seed, Word, key_words, threefry4
+from jaxsample.core.bits import Purpose, Word, key_words, threefry4
 from jaxsample.core.floats import unfused
 from jaxsample.core.indexing import take
 from jaxsample.lda.sampler.tables import Groups, Table
@@ -44,17 +44,17 @@ _ROOT_RADIX = 8  # LLVM has no shuffles for a longer stride
 class Stream(NamedTuple):
     """A chain's random numbers, for NumPy or JAX arrays. Each token has its own in each sweep."""
 
-    key: Seed
+    key: UInt32[Any, " 2"]
     chain: Word
 
     @classmethod
     def of(cls, key: Any, chain: Word) -> Self:
-        words = key_words(key)
-        return cls((words[0], words[1]), np.uint32(chain) if isinstance(chain, int) else chain)
+        return cls(key_words(key), np.uint32(chain) if isinstance(chain, int) else chain)
 
     def bits(self, tokens: Word, sweep: Word) -> list[Word]:
         # With the purpose in the counter, no second generator is compiled to derive a seed.
-        return threefry4(self.key, tokens, sweep, self.chain, np.uint32(Purpose.LDA))[:2]
+        seed = self.key[0], self.key[1]
+        return threefry4(seed, tokens, sweep, self.chain, np.uint32(Purpose.LDA))[:2]
 
     def first_topics(self, tokens: Word, num_topics: int) -> Word:
         """Those of sweep 0."""

@@ -116,6 +116,12 @@ class Table:
         )
         return by_field.ravel()[: self.groups.width]
 
+    def first_topic(self, cells: Array) -> Array:
+        """The topic in the lowest field of a word. Each next field is `groups.number` topics on."""
+        place = lax.rem(cells, np.uint32(_row_length(self.bits, self.groups)))
+        group = place & self.groups.number - 1
+        return (place - group) * (32 // self.bits) + group
+
     def _locate(self, rows: Array, topics: Array) -> tuple[Array, Array]:
         group_bits, field_bits = (n.bit_length() - 1 for n in (self.groups.number, 32 // self.bits))
         member, group = topics >> group_bits, topics & self.groups.number - 1

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxtyping import Bool, Float32, Int32, UInt32
 
 from jaxsample.core.floats import unfused
-from jaxsample.core.indexing import at, stored
+from jaxsample.core.indexing import at, repeat
 from jaxsample.lda.sampler import collapsed, full
 from jaxsample.lda.sampler.collapsed import CollapsedState, Priors, on_all_devices
 from jaxsample.lda.sampler.draw import reciprocal
@@ -57,7 +57,7 @@ class StretchPriors(NamedTuple):
 class Histogram(NamedTuple):
     """A table in brief: its few rows with many tokens, and how often the others hold each count."""
 
-    long_rows: Int32[Array, "rows width"]
+    long_rows: Table
     times: UInt32[Array, "counts width"]
 
 
@@ -123,32 +123,37 @@ def _posterior_mean(counts: Array, prior: Array, total: Array, prior_total: Arra
 
 
 def _histogram(shape: Shape, table: Table, sizes: TableShape) -> Histogram:
-    """A part's rows run from the longest to the shortest. A CPU takes one row at a time."""
+    """A part's rows run from the longest to the shortest."""
     width, num_long = shape.groups.width, sizes.num_long_rows
     parts = table.packed.reshape(shape.parts_per_device, sizes.rows_per_part, -1)
+    length = parts.shape[2]
     times = Table.zeros(sizes.longest_short_row + 1, 2**32 - 1, shape.groups)
-
-    def unpacked(rows: Array) -> Array:
-        return dataclasses.replace(table, packed=rows.ravel()).unpack()
-
-    def changes(rows: Array) -> tuple[Array, Array]:
-        counts = unpacked(rows).astype(np.uint32)
-        return (counts * width + lax.iota(np.uint32, width)).ravel(), counts.ravel() > 0
-
-    def tally_row(number: Array, times: Table) -> Table:
-        part, rank = jnp.divmod(number, sizes.rows_per_part - num_long)
-        cells = stored(part >= 0, lambda: changes(at(at(parts, part), num_long + rank))[0])
-        return lax.fori_loop(0, width, lambda k, t: t.add_to_word(at(cells, k), 1), times)
-
-    short_rows = parts[:, num_long:]
-    if not short_rows.size:
-        pass
-    elif shape.is_tiled:
-        times = lax.fori_loop(0, len(parts) * short_rows.shape[1], tally_row, times)
+    if shape.is_tiled:
+        times = _tally_natively(table, sizes.rows_per_part * length, num_long * length, times)
     else:
-        cells, is_positive = changes(short_rows)
-        times = times.apply(cells, is_positive.astype(np.uint32))
-    return Histogram(unpacked(parts[:, :num_long]), times.packed.reshape(-1, width))
+        counts = dataclasses.replace(table, packed=parts[:, num_long:].ravel()).unpack()
+        times = times.add(counts.astype(np.uint32), lax.iota(np.uint32, width), counts > 0)
+    long_rows = dataclasses.replace(table, packed=parts[:, :num_long].ravel())
+    return Histogram(long_rows, times.packed.reshape(-1, width))
+
+
+def _tally_natively(table: Table, part_size: int, start: int, times: Table) -> Table:
+    """Go through each part's words from `start` on. Most are 0, and cost only a look."""
+    groups = table.groups
+
+    def tally_field(state: tuple[Array, Array, Table]) -> tuple[Array, Array, Table]:
+        word, topic, times = state
+        count = word & np.uint32(2**table.bits - 1)
+        times = times.add_to_word(count * groups.width + topic, 1)
+        return word >> table.bits, topic + groups.number, times
+
+    def tally_word(number: Array, times: Table) -> Table:
+        number = number.astype(np.uint32)
+        cell = number + (lax.div(number, np.uint32(max(1, part_size - start))) + 1) * start
+        state = at(table.packed, cell), table.first_topic(cell), times
+        return lax.while_loop(lambda state: state[0] != 0, tally_field, state)[2]
+
+    return repeat(len(table.packed) // part_size * (part_size - start), tally_word, times)
 
 
 def _full_step(

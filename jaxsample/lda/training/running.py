@@ -67,8 +67,7 @@ class RunningChains:
         documents, words = layout.documents.rows(), layout.words.rows()
 
         def counts(table: Table, rows: np.ndarray) -> list[np.ndarray]:
-            each = (dataclasses.replace(table, packed=packed) for packed in get(table.packed))
-            return [own.select(rows).unpack()[:, :num_topics] for own in each]
+            return [own.select(rows).unpack()[:, :num_topics] for own in _each_chains(get(table))]
 
         def sums(array: jax.Array, rows: np.ndarray) -> list[np.ndarray]:
             return [own[rows, :num_topics] for own in get(array)]
@@ -91,7 +90,10 @@ class RunningChains:
         """Wait for the last stretch, and bring the priors and the trace up to its end."""
         histograms, self._unread = fetch(self._placed.mesh, self._unread), None
         if histograms is not None and self._state.settings.tallies(self._done):
-            tallies = (map(Tally.of, *histogram) for histogram in histograms)
+            tallies = (
+                map(Tally.of, map(Table.unpack, _each_chains(long_rows)), times)
+                for long_rows, times in histograms
+            )
             self._chains = list(map(self._tallied, self._chains, *tallies))
 
     def _tallied(self, chain: Chain, by_document: Tally, by_word: Tally) -> Chain:
@@ -161,6 +163,10 @@ class RunningChains:
             is_seeded = layout.spread(starts > 0).astype(bool)
             topics[is_seeded] = layout.spread(starts - 1)[is_seeded]
         return topics
+
+
+def _each_chains(tables: Table) -> list[Table]:
+    return [dataclasses.replace(tables, packed=packed) for packed in tables.packed]
 
 
 def _stacked(trees: Sequence[Any]) -> Any:
