@@ -93,10 +93,10 @@ def fit_kernel():
 
 def folding_kernel():
     groups = Groups(300)
-    tokens, numbers = folding._in_steps(corpus(21, 33).counts, 32)
-    start = numbers % 300, Table.zeros(21, 999, groups, np)
+    tokens = folding._in_steps(corpus(21, 33).counts, 32)
+    start = tokens.numbers % 300, Table.zeros(21, 999, groups, np)
     model = groups.pad(np.ones(300)), groups.pad(np.ones((33, 300)))
-    arguments = Stream.of(SEED, 0), tokens, numbers, *start, *model, np.uint32([2, 10])
+    arguments = Stream.of(SEED, 0), tokens, *start, *model, np.uint32([2, 10])
     return functools.partial(folding.fold_in, tiled=False), arguments
 
 

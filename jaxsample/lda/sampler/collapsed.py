@@ -120,7 +120,7 @@ def _sweep(stream: Stream, state: CollapsedState, layout: Layout, priors: Priors
                 return (n_dk + read(priors.alpha, None)) * in_topic
 
             first_slot = device * np.uint32(state.topics.size)
-            uniforms = stage(lambda: stream.uniforms(first_slot + tokens.slots, sweep))
+            uniforms = stage(lambda: stream.uniforms(first_slot + tokens.numbers, sweep))
             return draw_topics(shape.groups, weigh, tokens.topics, uniforms, stage)
 
         return draw
@@ -152,7 +152,7 @@ def _sweep(stream: Stream, state: CollapsedState, layout: Layout, priors: Priors
 
 def restore(layout: Layout, topics: Array, sweep: Word) -> CollapsedState:
     """The state that has these topics after `sweep` sweeps, on one device."""
-    shape, (*rows, sizes) = layout.shape, layout.tokens
+    shape, (*rows, sizes, _) = layout.shape, layout.tokens
     filled = lax.iota(np.uint32, topics.shape[-1]) < sizes[..., None]
     documents, words = (
         shape.zeros(table).add(row.astype(np.uint32), topics.astype(np.uint32), filled)

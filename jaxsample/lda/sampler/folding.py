@@ -19,7 +19,6 @@ from scipy.sparse import csr_array
 from jaxsample.core.bits import NUM_COUNTERS, host_key, random_bits
 from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.indexing import take
 from jaxsample.lda.sampler.blocks import STEPS_PER_SWEEP, sweep_work
 from jaxsample.lda.sampler.draw import Read, Stage, Stream, draw_topics
 from jaxsample.lda.sampler.steps import TILE, Batch, Counts, Steps, Tokens, natively, run_steps
@@ -72,15 +71,16 @@ def infer_counts(
     sweeps = np.array([burn_in, num_sweeps], np.uint32)
 
     def infer(batch: slice) -> int:
-        tokens, numbers = _in_steps(counts[batch], num_lanes)
-        topics = stream.first_topics(numbers, groups.num_topics)
+        tokens = _in_steps(counts[batch], num_lanes)
+        topics = stream.first_topics(tokens.numbers, groups.num_topics)
         longest = 2**16 - 1 if lengths[batch].max() < 2**16 else 2**31 - 1  # few compiled shapes
         table = Table.zeros(capacity // _SHORTEST_DOCUMENT + 1, longest, groups, np)
         filled = np.arange(topics.shape[-1]) < tokens.sizes[..., None]
         cells, additions = table.changes(tokens.documents, topics, filled)
         np.add.at(table.packed, cells.ravel(), additions.ravel())
-        arguments = stream, tokens, numbers, topics, table, *model, sweeps
+        arguments = stream, tokens, topics, table, *model, sweeps
         sums = fetch(alone(device), _fold_in(*arguments, tiled=tiled))
+        sums = sums.reshape(len(sums), -1)
         mean = sums[: batch.stop - batch.start, : groups.num_topics].astype(np.float64)
         mean = mean / (num_sweeps - burn_in) + alpha
         proportions[batch] = mean / mean.sum(axis=1, keepdims=True)
@@ -105,8 +105,8 @@ def _batches(lengths: np.ndarray, capacity: int) -> list[slice]:
     return list(itertools.starmap(slice, itertools.pairwise(edges)))
 
 
-def _in_steps(counts: csr_array, num_lanes: int) -> tuple[Tokens, np.ndarray]:
-    """Tokens, and their counters for random bits. A hash of a document picks its first step."""
+def _in_steps(counts: csr_array, num_lanes: int) -> Tokens:
+    """Tokens, numbered for their random bits. A hash of a document picks its first step."""
     lengths = counts.sum(axis=1)
     fixed = np.uint32(0), np.uint32(0)
     hashes = random_bits(fixed, counts.indices.astype(np.uint32), counts.data.astype(np.uint32))
@@ -124,13 +124,12 @@ def _in_steps(counts: csr_array, num_lanes: int) -> tuple[Tokens, np.ndarray]:
     columns: list[np.ndarray] = [documents, words, numbers]
     for field, values in zip(fields, columns, strict=True):
         field[filled] = values[order]
-    return Tokens(fields[None, 0], fields[None, 1], sizes[None]), fields[None, 2]
+    return Tokens(fields[None, 0], fields[None, 1], sizes[None], fields[None, 2])
 
 
 def fold_in(
     stream: Stream,
     tokens: Tokens,
-    numbers: Array,
     topics: Array,
     documents: Table,
     alpha: Array,
@@ -139,7 +138,10 @@ def fold_in(
     *,
     tiled: bool,
 ) -> Array:
-    """Each document's topic counts, summed over the sweeps after `sweeps[0]` up to `sweeps[1]`."""
+    """Each document's topic counts, summed over the sweeps after `sweeps[0]` up to `sweeps[1]`.
+
+    They have the shape of `Table.fields`.
+    """
     groups = documents.groups
 
     def sweep(number: Array, carry: tuple[Array, Counts, Array]) -> tuple[Array, Counts, Array]:
@@ -149,19 +151,18 @@ def fold_in(
                     n_dk = read(counts.documents, batch.documents) - own
                     return (n_dk + read(alpha, None)) * read(word_topic, batch.words)
 
-                counters = stage(lambda: take(numbers.ravel(), batch.slots))
-                uniforms = stage(lambda: stream.uniforms(counters, number))
+                uniforms = stage(lambda: stream.uniforms(batch.numbers, number))
                 return draw_topics(groups, weigh, batch.topics, uniforms, stage)
 
             return draw
 
         steps = Steps(np.uint32(0), STEPS_PER_SWEEP, STEPS_PER_SWEEP, tiled)
         topics, counts = run_steps(conditional, tokens, *carry[:2], steps)
-        kept = jnp.where(number > sweeps[0], counts.documents.unpack(), 0)
+        kept = jnp.where(number > sweeps[0], counts.documents.fields(), 0)
         return topics, counts, carry[2] + kept
 
     def run(start: tuple[Array, Counts]) -> Any:
-        sums = jnp.zeros(documents.unpack().shape, np.float32)
+        sums = jnp.zeros(documents.fields().shape, np.float32)
         return lax.fori_loop(np.uint32(1), sweeps[1] + 1, sweep, (*start, sums))
 
     return natively(tiled, run, (topics, Counts(documents)))[2]

@@ -39,6 +39,7 @@ class Tokens(NamedTuple):
     """Each token's row in the table of documents."""
     words: UInt[Any, "parts steps lanes"]
     sizes: UInt32[Any, "parts steps"]
+    numbers: UInt32[Any, "parts steps lanes"] | None = None
 
 
 class Counts(NamedTuple):
@@ -55,8 +56,8 @@ class Batch(NamedTuple):
     documents: UInt32[Array, " tokens"]
     words: UInt32[Array, " tokens"]
     topics: UInt32[Array, " tokens"]
-    slots: UInt32[Array, " tokens"]
-    """Their places in the flattened `Tokens`."""
+    numbers: UInt32[Array, " tokens"]
+    """What their random bits follow from: `Tokens.numbers`, or else their places in the lanes."""
 
 
 Conditional: TypeAlias = Callable[[Counts], Callable[[Batch, Stage], Array]]
@@ -92,12 +93,10 @@ def _run_wide(
 
     def step(turn: Array, carry: tuple[Array, Counts]) -> tuple[Array, Counts]:
         (topics, counts), number = carry, steps.first + turn.astype(np.uint32)
-        *fields, sizes, old = (
-            lax.dynamic_index_in_dim(field, number, 1, keepdims=False)
-            for field in (*tokens, topics)
-        )
-        slots = (part * num_steps + number) * num_lanes + lane
-        batch = Batch(*(field.ravel().astype(np.uint32) for field in (*fields, old, slots)))
+        index = functools.partial(lax.dynamic_index_in_dim, index=number, axis=1, keepdims=False)
+        (*rows, sizes, numbers), old = jax.tree.map(index, (tokens, topics))
+        numbers = (part * num_steps + number) * num_lanes + lane if numbers is None else numbers
+        batch = Batch(*(field.ravel().astype(np.uint32) for field in (*rows, old, numbers)))
         new = conditional(counts)(batch, lambda compute: compute())
         new = lax.optimization_barrier(
             jnp.where((lane < sizes[:, None]).ravel(), new, batch.topics)
@@ -123,8 +122,10 @@ def _run_tiled(
     tile, (flat, old) = min(TILE, num_lanes), jax.tree.map(jnp.ravel, (tokens, topics))
 
     def batch_at(slot: Array, length: int) -> Batch:
-        documents, words, topics = (_window(field, slot, length) for field in (*flat[:2], old))
-        return Batch(documents, words, topics, slot + lax.iota(np.uint32, length))
+        fields = flat.documents, flat.words, old, flat.numbers
+        batch = Batch(*jax.tree.map(lambda field: _window(field, slot, length), fields))
+        is_numbered = batch.numbers is not None
+        return batch if is_numbered else batch._replace(numbers=slot + lax.iota(np.uint32, length))
 
     def step(turn: Array, carry: tuple[Array, Counts]) -> tuple[Array, Counts]:
         number = steps.first + at(blocks, lax.div(turn, run)) + lax.rem(turn, run)
@@ -132,11 +133,11 @@ def _run_tiled(
         draw, stage = conditional(carry[1]), functools.partial(stored, size > 0)
 
         def draw_tile(number: Any, new: Array) -> Array:
-            *fields, slots = batch_at(first + number * tile, tile)
+            batch = batch_at(first + number * tile, tile)
+            keep = functools.partial(lax.select, number * tile + lax.iota(np.uint32, tile) < size)
             # Unmasked, LLVM would unroll each copy into scalars, slow to compile and to run.
-            keep = functools.partial(lax.select, slots < first + size)
-            batch = Batch._make([*(keep(x, lax.full_like(x, 0)) for x in fields), slots])
-            drawn = keep(draw(batch, stage), fields[-1])
+            masked = jax.tree.map(lambda field: keep(field, lax.full_like(field, 0)), batch)
+            drawn = keep(draw(masked, stage), batch.topics)
             return put(new, first + number * tile, drawn.astype(new.dtype))
 
         def move(lane: Any, counts: Counts) -> Counts:

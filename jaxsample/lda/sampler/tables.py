@@ -98,14 +98,18 @@ class Table:
         words = self.packed.reshape(-1, _row_length(self.bits, self.groups))
         return dataclasses.replace(self, packed=words[rows].ravel())
 
-    def unpack(self) -> Integer[Any, "rows width"]:
-        """The counts as a plain array of JAX or of NumPy, whichever `packed` is."""
+    def fields(self) -> Integer[Any, "rows words fields groups"]:
+        """The counts by topic, and then spare fields, in a shape that a CPU vectorises."""
         length = _row_length(self.bits, self.groups)
         words = self.packed.reshape(-1, length // self.groups.number, 1, self.groups.number)
-        shifts = np.arange(0, 32, self.bits, dtype=np.uint32)[:, None]
-        counts = words >> shifts
+        counts = words >> np.arange(0, 32, self.bits, dtype=np.uint32)[:, None]
         counts &= np.uint32(2**self.bits - 1)
-        return counts.reshape(-1, length * len(shifts))[:, : self.groups.width].view(np.int32)
+        return counts.view(np.int32)
+
+    def unpack(self) -> Integer[Any, "rows width"]:
+        """The counts as a plain array of JAX or of NumPy, whichever `packed` is."""
+        num_fields = _row_length(self.bits, self.groups) * 32 // self.bits
+        return self.fields().reshape(-1, num_fields)[:, : self.groups.width]
 
     def column_sums(self) -> UInt32[Array, " width"]:
         words = self.packed.reshape(-1, _row_length(self.bits, self.groups))

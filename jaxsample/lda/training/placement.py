@@ -18,7 +18,7 @@ from jaxsample.runtime.workers import mesh_for_steps, num_cores, spans
 from jaxsample.runtime.xla import cores_as_devices
 
 _CHUNKS_PER_STRETCH = 256  # under a second
-_LEAST_ROUND = 1e5  # in table lookups: a core's share of a round must repay the meeting after it
+_LEAST_ROUND = 5e4  # in table lookups: a core's share of a round must repay the meeting after it
 _BYTES_PER_CELL = 24  # its count and its sum, and what a stretch makes of them on the way
 _BYTES_PER_LANE = 64  # besides its groups' sums
 
