@@ -50,8 +50,12 @@ def search(
 
     def halve(turn: ArrayLike, state: Array) -> Array:
         candidate = jnp.minimum(state.astype(jnp.int32) + (span >> (turn + 1)), last)
-        is_passed = take(thresholds, rows + candidate) <= bits >> 1
-        return jnp.where(is_passed, candidate.astype(dtype), state)
+        threshold = take(thresholds, rows + candidate)
+        if unroll_to is not None:
+            return jnp.where(threshold <= bits >> 1, candidate.astype(dtype), state)
+        # The same by shifts. For a dozen draws, a CPU's compiler would make `where` a branch.
+        shortfall = ((bits >> 1) - threshold).astype(jnp.int32) >> 31
+        return jnp.maximum((candidate >> (shortfall & 31)).astype(dtype), state)
 
     # The first turn stands apart: it reads no state, and for two states it is the only one.
     state, later = halve(0, jnp.zeros((), dtype)), None if unroll_to is None else unroll_to - 1

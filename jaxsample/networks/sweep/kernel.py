@@ -108,8 +108,12 @@ def step_bits(
         streams = at(schedule.streams, step)[:, None]
         if not schedule.in_fours:
             return draw_bits(seed, lanes, streams)
-        by_fours = functools.partial(draw_bits_in_fours, seed, fours, streams)
-        bits = by_fours() if schedule.lookups.unroll else stored(step >= 0, by_fours)
+        counters, is_wide = [fours, streams], schedule.lookups.unroll
+        if not is_wide and min(len(fours), len(streams)) > 1:  # a CPU vectorises one long loop best
+            pairs = jnp.broadcast_arrays(*counters)
+            counters = stored(step >= 0, lambda: [part.ravel() for part in pairs])
+        by_fours = functools.partial(draw_bits_in_fours, seed, *counters)
+        bits = by_fours() if is_wide else stored(step >= 0, by_fours)
         return bits.reshape(len(streams), -1)
 
     return bits_of
