@@ -51,6 +51,11 @@ def stored(always: Array, compute: Callable[[], Carry]) -> Carry:
     return lax.cond(always, once, never)
 
 
+def in_one_axis(always: Array, *arrays: Array) -> list[Array]:
+    """The arrays, broadcast together, flat and `stored`. A CPU vectorises a short axis badly."""
+    return stored(always, lambda: [array.ravel() for array in jnp.broadcast_arrays(*arrays)])
+
+
 def repeat(
     count: ArrayLike,
     body: Callable[[Array, Carry], Carry],

@@ -23,7 +23,7 @@ from jaxsample.core.bits import (
     threefry4,
     uniform_below,
 )
-from jaxsample.core.indexing import repeat, stored
+from jaxsample.core.indexing import in_one_axis, repeat, stored
 from jaxsample.models.codes import is_traced
 from jaxsample.models.energy.base import EnergyModel, Structure
 from jaxsample.models.energy.binary import RBM, Ising
@@ -33,6 +33,8 @@ from jaxsample.networks.energy.rbm import RBMSweep
 from jaxsample.networks.energy.sweeps import COARSEST_UNIT, Sweep
 from jaxsample.networks.energy.tables import TableSweep
 from jaxsample.runtime.tiling import current_tiling
+
+_LANES_PER_VECTOR = 16
 
 RANGE_ADVICE = (
     "Times beta, the log-potentials at one variable may add up to about a million (in an RBM, to "
@@ -132,13 +134,14 @@ def _random_bits(
     def words(calls: Array, lanes: Array) -> list[Array]:
         return threefry4((seed[0], seed[1]), lanes, calls, number, np.uint32(purpose))
 
-    def interleaved() -> Array:
-        return side_by_side(words(calls[:, None], lanes))
-
     if current_tiling().unroll:
         bits = jnp.stack(lax.optimization_barrier(words(calls[:, None], lanes)), axis=1)
     else:
-        bits = jnp.swapaxes(stored(number != np.uint32(NUM_COUNTERS - 1), interleaved), 1, 2)
+        always, counters = number != np.uint32(NUM_COUNTERS - 1), [calls[:, None], lanes]
+        if 1 < len(lanes) < _LANES_PER_VECTOR:
+            counters = in_one_axis(always, *counters)
+        bits = stored(always, lambda: side_by_side(words(*counters)))
+        bits = jnp.swapaxes(bits.reshape(len(calls), -1, 4), 1, 2)
     return bits.reshape(-1, len(lanes))[:num_slots]
 
 

@@ -26,7 +26,7 @@ from jaxtyping import Int32, UInt, UInt8, UInt32
 from jaxsample.core import categorical
 from jaxsample.core.bits import Seed, draw_bits, draw_bits_in_fours, threefry4
 from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost, add_entries
-from jaxsample.core.indexing import at, put, repeat, stored, take
+from jaxsample.core.indexing import at, in_one_axis, put, repeat, stored, take
 from jaxsample.networks.sweep.lookups import Lookups
 from jaxsample.networks.sweep.schedule import Schedule
 
@@ -109,9 +109,8 @@ def step_bits(
         if not schedule.in_fours:
             return draw_bits(seed, lanes, streams)
         counters, is_wide = [fours, streams], schedule.lookups.unroll
-        if not is_wide and min(len(fours), len(streams)) > 1:  # a CPU vectorises one long loop best
-            pairs = jnp.broadcast_arrays(*counters)
-            counters = stored(step >= 0, lambda: [part.ravel() for part in pairs])
+        if not is_wide and min(len(fours), len(streams)) > 1:
+            counters = in_one_axis(step >= 0, *counters)
         by_fours = functools.partial(draw_bits_in_fours, seed, *counters)
         bits = by_fours() if is_wide else stored(step >= 0, by_fours)
         return bits.reshape(len(streams), -1)
