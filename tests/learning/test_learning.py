@@ -186,6 +186,16 @@ def test_a_prior_or_a_few_labels_name_a_latent_class_in_every_chain(key, prior, 
     np.testing.assert_allclose(fit.draws("c")[..., 1].mean(axis=1), 0.1, atol=0.04)
 
 
+def test_many_labels_of_one_class_leave_the_prior_to_name_the_others(key):
+    shares, marks = [0.5, 0.4, 0.1], 0.05 + 0.9 * np.eye(3).repeat(2, axis=0)
+    leaves = [js.Node(f"x{n}", [0, 1], np.c_[1 - p, p], ["c"]) for n, p in enumerate(marks)]
+    net = js.BayesNet([js.Node("c", [0, 1, 2], shares), *leaves])
+    frame = cases_of(net, 1500)
+    frame.loc[frame["c"] != 0, "c"] = None
+    fit = js.learn(key, net, frame, prior={"c": [50, 40, 10]}, num_chains=12, max_sweeps=0)
+    np.testing.assert_allclose(fit.draws("c").mean(axis=1), np.tile(shares, (12, 1)), atol=0.05)
+
+
 def test_a_weak_prior_gives_each_naming_its_weight(key):
     model = binary(c=("", 0.2), **{f"x{n}": ("c", [0.02, 0.98]) for n in range(4)})
     frame = cases_of(model.net, 1000).drop(columns="c")

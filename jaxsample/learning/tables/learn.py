@@ -23,8 +23,8 @@ from jaxsample.runtime.thinning import Thinning
 _DEFAULT_WORK = 10**10
 """The links that all the chains together may visit by default, if they have not mixed sooner."""
 _MOST_DEFAULT_SWEEPS = 2**14
-_SCARCE_SHARE = 0.3
-"""With fewer of its cells filled, the blanks can hold a variable's states to the wrong names."""
+_SCARCE, _SCARCE_PAIR = 0.4, 0.05
+"""Filled cells for each blank: of all a variable's states, and of the two that fill fewest."""
 
 
 def learn(
@@ -83,7 +83,8 @@ def learn(
     require_room(parameters, num_chains * num_draws)
     needed, filled = (np.einsum("vc,c", cells, data.weights) for cells in (is_informed, is_filled))
     latent = np.flatnonzero((needed > 0) & (filled == 0)).tolist()
-    scarce = np.flatnonzero((filled > 0) & (filled < _SCARCE_SHARE * needed)).tolist()
+    partly = np.flatnonzero((filled > 0) & (filled < needed)).tolist()
+    scarce = [v for v in partly if _is_scarce(data, v, needed[v] - filled[v])]
     nameless = interchangeable(parameters, alphas, latent)
     named = [variable for variable in latent if variable not in nameless]
     switch = LabelSwitch(parameters, plan, alphas, named, scarce)
@@ -99,6 +100,13 @@ def learn(
         burn_in, thin = chains.num_sweeps, 2 * thin
         if chains.num_sweeps + num_draws * thin > max_sweeps or fit.verdict:
             return fit
+
+
+def _is_scarce(data: TrainingSet, variable: int, num_blanks: float) -> bool:
+    """Whether so few cells are filled that the blanks can hold states to each other's names."""
+    codes, size = data.codes[variable], data.parameters.domain.sizes[variable]
+    filled = np.bincount(codes[codes != BLANK], data.weights[codes != BLANK], size)
+    return bool(min(filled.sum() / _SCARCE, np.sort(filled)[:2].sum() / _SCARCE_PAIR) < num_blanks)
 
 
 def _require_whole(data: TrainingSet, is_completed: np.ndarray) -> None:
