@@ -4,6 +4,9 @@ Weights cannot show it: a vague fault that would explain a reading may get no dr
 the healthy branch fits it badly with thousands of even weights. But such a region holds about one
 draw's worth of the prior, and there the reading could at best be as likely as its node's own
 simulated values are. So the gap between the two densities limits what was missed.
+
+Many readings that are each a little off leave no such gap, although one shared offset would explain
+them far better. That shows on the lines from the best draw to the others.
 """
 
 import math
@@ -14,10 +17,12 @@ import numpy as np
 
 from jaxsample.continuous.densities import log_densities, simulate
 from jaxsample.continuous.network import HybridNet
+from jaxsample.continuous.nodes import Conditional
 from jaxsample.results.estimate import Verdict
 from jaxsample.results.weights import WeightSums, resampled_at
 
 _NUM_PROPOSED, _NUM_POSTERIOR = 2**12, 2**8
+_NUM_HALVINGS = 32
 _LARGEST_SHARE = 0.05
 _ORDINARY_GAP = 5.0
 """As for a reading 3.3 standard deviations out. It fails no run, however short."""
@@ -70,11 +75,10 @@ def guarded(
 
     # A node with hidden parents, as a noisy one has, is left out.
     nodes = {n.variable: n for n in net.conditionals if max(n.given, default=0) < len(net)}
-    lifts, readings = logs[draws], {}
+    lifts, readings, weighing = logs[draws], {}, [nodes[v] for v in fixed if v in nodes]
     with np.errstate(all="ignore"):  # a node need not be defined in a draw without weight
-        for variable in (v for v in fixed if v in nodes):
-            node = nodes[variable]
-            parents = values[list(node.given + node.inputs)]
+        for node in weighing:
+            variable, parents = node.variable, values[list(node.given + node.inputs)]
             fit = log_densities(node, values[variable], parents)
             replica = simulate(rng, node, parents)
             readings[variable] = (
@@ -84,6 +88,7 @@ def guarded(
             lifts = lifts - fit
         readings |= {variable: (values[variable], np.zeros(len(draws))) for variable in ranged}
         # What is left of a weight makes up for drawing rare states more often.
+        between = _best_between(rng, net, weighing, values, logs[draws], lifts, branches)
         lifts = np.log(_means(branches, np.exp(lifts[proposed] - lifts[posterior].mean())))
 
         gaps, best = {}, {}
@@ -98,7 +103,30 @@ def guarded(
     suspect = max(best, key=best.__getitem__, default=0)
     alone = best.get(suspect, 0) + math.log(sums.count / sums.ess) / max(1, len(best))
     together = np.nansum(list(gaps.values())) - 3 * math.sqrt(len(gaps) / 2)  # three sds by chance
-    return GuardedSums(**vars(sums), log_gap=max(alone, together), suspect=net.variables[suspect])
+    log_gap = max(alone, together, between)
+    return GuardedSums(**vars(sums), log_gap=log_gap, suspect=net.variables[suspect])
+
+
+def _best_between(
+    rng: np.random.RandomState,
+    net: HybridNet,
+    readings: list[Conditional],
+    values: np.ndarray,
+    logs: np.ndarray,
+    lifts: np.ndarray,
+    branches: np.ndarray,
+) -> float:
+    """The most that a log weight gains over the best draw's, on the way to draws of each branch."""
+    if len(readings) < 2:
+        return -np.inf
+    chances = (branches / branches.sum(axis=1, keepdims=True)).sum(axis=0, dtype=np.float64)
+    ends = rng.choice(len(chances), len(logs), p=chances / chances.sum())
+    best, shares = values[:, logs.argmax(), None], 2 ** -rng.uniform(0, _NUM_HALVINGS, len(ends))
+    is_discrete = net.domain.sizes[:, None] > 0
+    points = np.where(is_discrete, values[:, ends], best + shares * (values[:, ends] - best))
+    fits = (log_densities(n, points[n.variable], points[[*n.given, *n.inputs]]) for n in readings)
+    gains = np.minimum(lifts[ends], lifts[logs.argmax()]) + sum(fits) - logs.max()
+    return gains[np.isfinite(gains)].max(initial=-np.inf)
 
 
 def _branches(net: HybridNet, values: np.ndarray) -> np.ndarray:

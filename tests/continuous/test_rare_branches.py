@@ -158,3 +158,15 @@ def test_noisy_nodes_and_impossible_findings_are_conditioned_too(key):
     assert agrees(draws.mean("x"), 0.1 * (1 - 0.5 * 0.94 * 0.9) / sounds)
     with pytest.raises(js.ImpossibleEvidenceError):
         js.importance(key, net, N, evidence={"d": "ok", "c": "fault"})
+
+
+@pytest.mark.slow
+def test_many_readings_that_are_each_a_little_off_do_not_rule_out_a_vague_fault(key):
+    noise = stats.norm.ppf((np.arange(30) + 0.5) / 30)
+    sensors = [js.Gaussian(f"y{i}", slopes={"x": 1}) for i in range(30)]
+    net = js.HybridNet([*offset(1e4, custom=True).nodes[:2], *sensors])
+    for shift in (0, 1):
+        seen = {node.name: y for node, y in zip(sensors, noise + shift, strict=True)}
+        fault, _ = fault_and_evidence(1e4 * 30**0.5, shift * 30**0.5)  # by their mean
+        draws = js.importance(key, net, N, evidence=seen)
+        assert bool(draws.verdict) == (fault < 0.5) == (shift == 0)
