@@ -182,6 +182,20 @@ def test_particles_that_lag_behind_a_level_are_not_trusted():
             assert "lost track of 'x' at step 2" in str(run.verdict)
 
 
+@pytest.mark.slow
+def test_a_shift_that_passes_for_a_run_of_outliers_is_not_trusted(key):
+    level = js.Gaussian("x", 0, 0.3, {"x[t-1]": 1})
+    sensor = js.Gaussian("y", 0, [1, 10], {"x": 1}, given="wild")
+    net = js.DynamicNet([js.Gaussian("x")], [level, js.Node("wild", [0, 1], [0.95, 0.05]), sensor])
+    steps, noise = np.arange(530), np.random.default_rng(0).normal(size=530)
+    noise[::7] = np.nan
+    assert js.particle_filter(key, net, {"y": noise + 10 * (steps % 25 == 0)}).verdict
+    for shift in (-10, 10):  # the posterior has moved over by the end, and no particle has
+        verdict = js.particle_filter(key, net, {"y": noise + shift * (steps > 508)}).verdict
+        assert not verdict
+        assert "'y' was far to one side" in str(verdict)
+
+
 def test_an_intervention_holds_at_every_step(key):
     seen = shifted(0)[:9]
     run = js.particle_filter(key, local_level(0.01, GAUSSIAN), {"y": seen}, do={"x": 2})

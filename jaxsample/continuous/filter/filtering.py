@@ -86,7 +86,7 @@ def particle_filter(
         if cases and (run := _exactly(key, net, cases, seen, count, chunks(key, cases, *options))):
             return run
         plan = _plan(net, is_auto)
-        watch = Watch(net, seen, count, lifted=is_auto)
+        watch = Watch(key, net, seen, count, lifted=is_auto)
         return _by_particles(net, plan, seen, watch, functools.partial(chunks, key, plan, *options))
 
 
@@ -136,7 +136,7 @@ def _exactly(
     values = np.array(_draw_exactly(key, plan, state, count=count)).T
     history = None
     if kept:
-        info, summary, _ = _joined(kept)
+        info, summary, *_ = _joined(kept)
         info = info._replace(ess=np.full(len(seen), float(count)))
         history = History.of(net.domain, seen, info, summary, verdict)
     last = Samples(net.domain, values, seen.last, estimator)
@@ -151,7 +151,7 @@ def _by_particles(
         if not np.isfinite(steps.info.log_likelihood[-1]):
             raise _failure(net, seen, jax.device_get(state))
         watch.add(span, steps, state)
-        kept += [steps] if steps.summary else []
+        kept += [steps._replace(sample=None)] if steps.summary else []
     state, (degeneracy, variance) = jax.tree.map(np.asarray, (state, _concluded(plan, state)))
     verdict = watch.verdict(state._replace(degeneracy=degeneracy), lambda: next(run([1]))[2])
     values = np.array(state.values[: len(net)], np.float64).T

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Int32, Shaped
 
 from jaxsample.continuous.filter import exact, particles
 from jaxsample.continuous.filter.degeneracy import Degeneracy
@@ -15,7 +16,7 @@ from jaxsample.continuous.filter.exact import ExactPlan
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.continuous.plan import FilterPlan
-from jaxsample.core.indexing import at, put
+from jaxsample.core.indexing import at, put, take
 from jaxsample.runtime.stretches import stretches
 from jaxsample.runtime.tiling import current_tiling
 from jaxsample.runtime.xla import compiled
@@ -23,6 +24,14 @@ from jaxsample.runtime.xla import compiled
 _MOST_STEPS = 1024
 _CHUNKS_OF_DRAWS = 32
 """A chunk of steps returns little, so it may do the work of several chunks of draws."""
+_PARTICLES_SAMPLED = 128
+
+
+class Sample(NamedTuple):
+    """Evenly spaced particles, with what the next step reads of them."""
+
+    carried: Shaped[Array, "*step variable particle"]
+    masses: Int32[Array, "*step particle"]
 
 
 class Steps(NamedTuple):
@@ -30,7 +39,8 @@ class Steps(NamedTuple):
 
     info: Info
     summary: Summary | None
-    degeneracy: Degeneracy | None
+    degeneracy: Degeneracy | None = None
+    sample: Sample | None = None
 
 
 def chunks(
@@ -85,10 +95,13 @@ def _advance(
     def one_step(state: Any, seen: Array) -> tuple[Any, Steps]:
         if isinstance(plan, ExactPlan):
             state, info = exact.step(plan, state, seen)
-            return state, Steps(info, exact.summarise(plan, state) if summarise else None, None)
+            return state, Steps(info, exact.summarise(plan, state) if summarise else None)
         state, info = particles.step(key, plan, state, seen, resample_below)
         summary = particles.summarise(plan, state) if summarise else None
-        return state, Steps(info, summary, state.degeneracy)
+        spaced = slice(None, None, -(-len(state.masses) // _PARTICLES_SAMPLED))
+        sample = Sample(take(state.values[:, spaced], plan.carried), state.masses[spaced])
+        is_needed = plan.drifting and (plan.slices.is_custom or plan.slices.switching)
+        return state, Steps(info, summary, state.degeneracy, sample if is_needed else None)
 
     def going(carry: tuple[Any, Array, Steps]) -> Array:
         return (carry[1] < count) & jnp.isfinite(carry[0].log_likelihood)

@@ -8,10 +8,12 @@ import numpy as np
 from jaxsample.continuous.densities import log_table
 from jaxsample.continuous.dynamic import PREVIOUS, DynamicNet
 from jaxsample.continuous.filter.degeneracy import Degeneracy
+from jaxsample.continuous.filter.forecasts import Forecasts
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import NUM_BLOCKS, Info, State, Summary
 from jaxsample.continuous.filter.running import Steps
 from jaxsample.continuous.nodes import Conditional, Functions
+from jaxsample.core.bits import Purpose, host_generator
 from jaxsample.models.factors import log
 from jaxsample.results.estimate import UNSEEN_DRAWS, Verdict, reach_of
 from jaxsample.results.estimators import Populations
@@ -27,8 +29,11 @@ _UNSEEN_SDS = 5
 class Watch:
     """What the verdict needs to know of a run, in constant memory."""
 
-    def __init__(self, net: DynamicNet, seen: Observations, count: int, *, lifted: bool) -> None:
+    def __init__(
+        self, key: np.ndarray, net: DynamicNet, seen: Observations, count: int, *, lifted: bool
+    ) -> None:
         self._net, self._seen = net, seen
+        self._forecasts = Forecasts(host_generator(key, Purpose.REPLICATE), net, seen)
         self.num_resamplings, self._worst = 0, (math.inf, 0)
         self._drifting = [v for v in net.carried if not net.domain.states[v]]
         self._lost: tuple[int, int] | None = None
@@ -59,6 +64,8 @@ class Watch:
         self._worst = min(self._worst, (float(ess.min()), span[int(ess.argmin())]))
         assert steps.degeneracy is not None
         self._note_loss(steps.degeneracy, span.start - 1)
+        if steps.sample and self._forecasts.sensors:
+            self._forecasts.add(steps.sample)
         if self._stuck and span.stop > 1:
             values = np.asarray(state.values)
             before = dict(zip(self._net.carried, values[len(self._net) :], strict=False))
@@ -83,6 +90,12 @@ class Watch:
                 f"The particles lost track of {names[self._lost[1]]!r} "
                 f"{self._seen.place(self._lost[0])}: the observations pulled it further than they "
                 "had spread. Look for a shift or a drift there, give it more noise"
+            )
+        elif run := self._forecasts.lost:
+            fault = (
+                f"{names[run[1]]!r} was far to one side of the particles' forecasts for many steps "
+                f"on end, as {self._seen.place(run[0])}, so they may have lost track. Look for a "
+                "shift there, give the state more noise"
             )
         elif (seldom := self._stuck | self._trapping) and len(self._seen) > 1:
             fault = (

@@ -1,0 +1,88 @@
+"""A sign that particles have lost a state without being pulled at all.
+
+A sensor that allows for outliers weighs all particles alike once its readings are far from them.
+After a shift they would take every reading for an outlier for ever, while the posterior moves over
+within a few steps. So each reading is compared with a few of the particles' own forecasts. Where
+the model fits it is seldom beyond them all, and Page's cumulative sum finds a run on one side.
+"""
+
+import numpy as np
+
+from jaxsample.continuous.densities import simulate
+from jaxsample.continuous.dynamic import DynamicNet
+from jaxsample.continuous.filter.observations import Observations
+from jaxsample.continuous.filter.running import Sample
+from jaxsample.continuous.nodes import Conditional
+
+_NUM_FORECASTS, _STEPS_AT_ONCE = 16, 256
+_RELIEF, _LONGEST_RUN = 0.65, 6.5
+"""A reading beyond the forecasts counts 1, and any other takes the first number off. A model that
+fits adds up to the second once in about a hundred million steps."""
+
+
+class Forecasts:
+    """Follows the `sensors`: the observed nodes that may ignore a continuous state."""
+
+    def __init__(self, rng: np.random.RandomState, net: DynamicNet, seen: Observations) -> None:
+        self._rng, self._seen = rng, seen
+        self._stand_ins = range(len(net), len(net.later))
+        self._nodes = [n for n in net.later.conditionals if n.variable not in self._stand_ins]
+        moved = {v for v in self._stand_ins if not net.later.domain.states[v]}
+        self.sensors: list[int] = []
+        for node in (n for n in self._nodes if not moved.isdisjoint(n.given + n.inputs)):
+            if node.variable not in seen.variables:
+                moved.add(node.variable)
+            elif not _always_pulls(net, node):
+                self.sensors.append(node.variable)
+        self._waiting = np.empty((len(net.carried), 0, _NUM_FORECASTS))
+        self._time, self._runs = 1, np.zeros((2, len(self.sensors)))
+        self.lost: tuple[int, int] | None = None
+        """The step at which a run became too long, and its sensor."""
+
+    def add(self, sample: Sample) -> None:
+        """Take in some more steps. Custom nodes are compiled for one size, so they may wait."""
+        self._waiting = np.concatenate([self._waiting, _resampled(sample)], axis=1)
+        while span := range(self._time, min(self._time + _STEPS_AT_ONCE, len(self._seen))):
+            if self._waiting.shape[1] < len(span):
+                return
+            self._follow(span)
+            self._time, self._waiting = span.stop, self._waiting[:, len(span) :]
+
+    def _follow(self, span: range) -> None:
+        sides = self._sides(np.resize(self._seen.rows(span), (_STEPS_AT_ONCE, self._stand_ins[0])))
+        is_beyond = np.stack([sides, -sides], axis=1)[: len(span)].min(axis=-1) > 0
+        is_seen = ~np.isnan(sides[: len(span), None, :, 0])
+        sums = self._runs + np.cumsum(np.where(is_beyond, 1, -_RELIEF * is_seen), axis=0)
+        runs = sums - np.minimum(np.minimum.accumulate(sums), 0)
+        self._runs = runs[-1]
+        for step, _, sensor in np.argwhere(runs > _LONGEST_RUN)[:1].tolist():
+            self.lost = self.lost or (span[step], self.sensors[sensor])
+
+    def _sides(self, rows: np.ndarray) -> np.ndarray:
+        """For each step, sensor and forecast, how far above it the reading is; NaN in a gap."""
+        shape, sides = (len(rows), _NUM_FORECASTS), []
+        before = self._waiting.take(np.arange(len(rows)), axis=1, mode="wrap")
+        values = dict(zip(self._stand_ins, before, strict=True))
+        for node in self._nodes:
+            parents = [values[v] for v in node.given + node.inputs]
+            drawn = simulate(self._rng, node, np.reshape(parents, (-1, before[0].size)))
+            drawn = np.nan_to_num(drawn.reshape(shape))  # a dead particle may be undefined
+            own = rows[:, node.variable, None] if node.variable < rows.shape[1] else np.nan
+            values[node.variable] = np.where(np.isnan(own), drawn, own)
+            sides += [own - drawn] if node.variable in self.sensors else []
+        return np.stack(sides, axis=1)
+
+
+def _resampled(sample: Sample) -> np.ndarray:
+    """The carried variables of a few equally weighted particles, by step and forecast."""
+    running = np.cumsum(sample.masses + 1, dtype=np.int64)
+    totals = sample.masses.sum(axis=1, keepdims=True, dtype=np.int64) + sample.masses.shape[1]
+    shares = (np.arange(_NUM_FORECASTS) + 0.5) / _NUM_FORECASTS
+    places = running.searchsorted(totals.cumsum(axis=0) - (shares * totals).astype(np.int64))
+    steps, particles = np.divmod(places, sample.masses.shape[1])
+    return sample.carried.swapaxes(0, 1)[:, steps, particles]
+
+
+def _always_pulls(net: DynamicNet, node: Conditional) -> bool:
+    """A plain Gaussian reading of the states pulls the harder the further off it is."""
+    return node.form == "gaussian" and not node.given and set(node.inputs) <= set(net.carried)
