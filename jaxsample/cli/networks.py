@@ -199,14 +199,16 @@ def explain(
 def predict(
     job: Job,
     cases: Annotated[Path, _CASES],
-    target: Annotated[
-        str, typer.Option("--target", "-t", metavar="VAR", help="Its own column is not read.")
+    targets: Annotated[
+        list[str], typer.Option("--target", "-t", metavar="VAR", help="Its own column is not read.")
     ],
     tolerance: Annotated[float, typer.Option(help="For cases that must be sampled.")] = 0.01,
     max_draws: MaxDraws = None,
 ) -> None:
     """Write a variable's likeliest state, and its probability, for each case."""
-    _for_cases({}).predict(job, cases, target, tolerance=tolerance, max_draws=max_draws)
+    if len(set(targets)) > 1:
+        raise ArgumentError("predict takes one --target. For several, use explain or query.")
+    _for_cases({}).predict(job, cases, targets[0], tolerance=tolerance, max_draws=max_draws)
 
 
 @app.command()

@@ -1,22 +1,23 @@
 """States such as None, which `pandas.read_csv` turns into NaN before we ever see the table."""
 
 import collections
-import contextlib
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
 
 import pandas as pd
-import pyarrow as pa
 
 from jaxsample.core.errors import ArgumentError, FileError
-from jaxsample.core.files import PathLike, expanded, is_parquet
+from jaxsample.core.files import PathLike
 from jaxsample.formats.parsing import FileWarning
+from jaxsample.formats.tables import stored_schema
 
 _LOST_BY_PANDAS = frozenset([
     "", "#N/A", "#N/A N/A", "#NA", "-1.#IND", "-1.#QNAN", "-NaN", "-nan", "1.#IND", "1.#QNAN",
     "<NA>", "N/A", "NA", "NULL", "NaN", "None", "n/a", "nan", "null",
 ])  # fmt: skip
 """What `pandas.read_csv` turns into NaN by default."""
+_BLANKS_AS_TEXT = ["nan", "<NA>"]
+"""What `astype(str)` then makes of them."""
 _IF_MISSING = "If these cells really are missing, use fillna('?')."
 _FEWEST_TO_TELL = 20
 """Among fewer cells, a state may well be absent, or blanks common, by chance."""
@@ -39,7 +40,10 @@ class LostStates:
             if _cells(column).astype(object).isin(lost).any() or matched[name].isin(lost).any():
                 del self._at_risk[name]
             else:
-                self._blank[name] += sum(cell is not None for cell in column[column.isna()])
+                # pandas' pyarrow engine leaves None, as people do in the few rows that they type.
+                blanks = column[column.isna() | column.isin(_BLANKS_AS_TEXT)]
+                is_typed = len(column) < _FEWEST_TO_TELL
+                self._blank[name] += sum(not (is_typed and cell is None) for cell in blanks)
 
     def check(self, path: PathLike | None = None) -> None:
         """Refuse what is known to come from pandas. Of another file we can only warn."""
@@ -78,10 +82,4 @@ def _cells(column: pd.Series) -> pd.Series | pd.Index:
 
 
 def _was_a_frame(path: PathLike) -> bool:
-    import pyarrow.parquet
-
-    with contextlib.suppress(pa.ArrowException):  # as for a gzipped file
-        return is_parquet(path) and bool(
-            pyarrow.parquet.read_schema(expanded(path)).pandas_metadata
-        )
-    return False
+    return bool(stored_schema(path).pandas_metadata)

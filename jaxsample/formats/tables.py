@@ -1,5 +1,6 @@
 """Tables in text or Parquet files, in batches or whole, with no model to say what they hold."""
 
+import contextlib
 import io
 import re
 import unicodedata
@@ -154,6 +155,16 @@ def read_parquet(path: PathLike, *, as_categories: bool = True) -> Iterator[Batc
                 yield Batch(frame)
     except (OSError, pa.ArrowException) as error:
         raise FileError(f"Cannot read {path} as Parquet: {error}") from None
+
+
+def stored_schema(path: PathLike) -> pa.Schema:
+    """A Parquet file's own types. Any other file has none."""
+    if is_parquet(path):
+        from pyarrow import parquet
+
+        with contextlib.suppress(pa.ArrowException):  # as for a gzipped file
+            return parquet.read_schema(expanded(path))
+    return pa.schema([])
 
 
 def _range_index(schema: pa.Schema, num_rows: int) -> pd.RangeIndex:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from jaxtyping import Float64, Int
 
 from jaxsample.core.display import listed, shortened
@@ -19,7 +20,7 @@ from jaxsample.formats.cases import WEIGHT_COLUMN, as_weights
 from jaxsample.formats.lost_states import warn_of_lost_states
 from jaxsample.formats.matching import BLANK, means_missing
 from jaxsample.formats.parsing import FileWarning
-from jaxsample.formats.tables import load_table, recoded
+from jaxsample.formats.tables import load_table, recoded, stored_schema
 from jaxsample.models.variables import State, Variables
 
 MOST_STATES = 255
@@ -50,8 +51,8 @@ def code_cases(
 ) -> CodedCases:
     """The named columns as variables: by default all but IDs, weights and empty columns.
 
-    A categorical column of a data frame keeps its categories. Any other has its distinct cells as
-    states, sorted, and is missing where it is blank, NaN, NA, ? or *.
+    A categorical column of a frame or a Parquet file keeps its categories. Any other has its
+    distinct cells as states, sorted, and is missing where it is blank, NaN, NA, ? or *.
     """
     is_path = isinstance(cases, str | os.PathLike)
     frame = load_table(cases) if is_path else cases  # type: ignore[arg-type]
@@ -67,11 +68,13 @@ def code_cases(
     else:
         names = list(dict.fromkeys([variables] if isinstance(variables, str) else variables))
 
+    schema = stored_schema(cases) if is_path else ()  # type: ignore[arg-type]
+    stored = {field.name for field in schema if pa.types.is_dictionary(field.type)}
     states, codes = {}, []
     for name in names:
         if name not in frame:
             raise unknown_name("a column of the table", name, frame.columns.tolist())
-        is_declared = not is_path and isinstance(frame[name].dtype, pd.CategoricalDtype)
+        is_declared = frame[name].dtype == "category" and (not is_path or name in stored)
         found, cells = _declared(frame[name]) if is_declared else _distinct(frame[name])
         if variables is None and (not found or _is_id(name, found, cells)):
             continue

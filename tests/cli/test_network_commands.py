@@ -278,6 +278,7 @@ def test_info_lists_states_and_parents(run):
         ("query asia -e xrey=yes", "first: 'xray'"),
         ("query asia -e xray=yes -e xray=no", "both"),
         ("query asia -e lung=yes -e either=no", "proved impossible"),
+        ("predict asia --cases cases.csv -t lung -t tub", "one --target"),
         ("query asia --method magic", "'exact'"),
         ("query asia --method exact --memory-budget 16", "memory.budget"),
         ("query asia --memory-budget lots", "500M"),

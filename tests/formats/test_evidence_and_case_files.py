@@ -217,6 +217,14 @@ def test_a_state_that_pandas_took_for_missing_is_never_lost_quietly(file_of, sta
     assert cells(kept)["harm"][:2] == [state, "mild"]
 
 
+def test_a_lost_state_is_noticed_whatever_became_of_its_blanks(file_of):
+    net = MarkovNet({"harm": ["None", "mild"], "a": ["x"]}, [])
+    path = file_of(".csv", "harm,a\n" + "None,x\nmild,x\n" * 10)
+    for lost in pd.read_csv(path, engine="pyarrow"), pd.read_csv(path).astype(str):
+        with pytest.raises(JaxsampleError, match="never its state 'None'"):
+            cases_from_frame(lost, net)
+
+
 def test_a_lost_state_is_noticed_in_the_files_that_pandas_then_writes(tmp_path):
     net = MarkovNet({"harm": ["None", "mild"], "a": ["x"]}, [])
     lost = pd.DataFrame({"harm": [np.nan, "mild"] * 10, "a": "x"})

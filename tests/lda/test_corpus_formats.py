@@ -192,6 +192,12 @@ def test_mallets_ids_and_labels_are_no_words(write, name):
 @pytest.mark.parametrize(
     ("name", "text", "cause"),
     [
+        ("x.txt", "- id: 1\n  text: The rocket left.\n", "YAML"),
+        ("x.txt", "TY  - JOUR\nAB  - The rocket left.\nER  -\n", "RIS"),
+        ("x.txt", "FN Clarivate Analytics Web of Science\nVR 1.0\nPT J\n", "Web of Science"),
+        ("x.txt", "1\n00:00:01,000 --> 00:00:02,000\nThe rocket left.\n", "subtitles"),
+        ("x.txt", "__label__space The rocket left.\n", "fastText"),
+        ("x.txt", "first rocket 2\nfirst orbit 1\n" * 4, "words and counts"),
         ("x.xyz", PROSE, "a .xyz file"),
         ("x.py.gz", PROSE, "a .py file"),
         ("x.txt", '{\n  "text": "red"\n}', "JSON"),
@@ -225,6 +231,7 @@ def test_what_is_not_prose_is_refused_alone_and_in_a_folder(write, name, text, c
     "text",
     [
         "[Applause] Thank you all.\n" + PROSE,
+        "- Note: it rained.\n- Later: it did not.\n" + PROSE,
         "{sic} he wrote.\n" + PROSE,
         "<unk> shares rose\n" + PROSE,
         "Apples, pears, figs\nNuts, plums, 12 dates\n",

@@ -44,6 +44,14 @@ def test_a_column_that_may_have_lost_a_state_to_pandas_is_named(tmp_path):
             code_cases(lost)
 
 
+def test_saved_draws_keep_a_state_that_looks_missing(key, tmp_path):
+    draws = js.forward(key, js.BayesNet([js.Node("region", ["NA", "EU"], [0.7, 0.3])]), 50)
+    draws.save(tmp_path / "draws.parquet")
+    coded = code_cases(tmp_path / "draws.parquet")
+    assert coded.domain.states == (("NA", "EU"),)
+    assert (draws.values == coded.codes.T).all()
+
+
 @pytest.mark.parametrize("title", [" NumCases ", "Num cases", "num_cases"])
 def test_the_column_of_weights_is_found_however_it_is_spelt(tmp_path, title):
     (path := tmp_path / "cases.csv").write_text(f"lung,xray,{title}\nyes,no,30\nno,no,1.5\n")
