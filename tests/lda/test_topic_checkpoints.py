@@ -38,7 +38,7 @@ def checked(mesh, key, layout, *arguments, **options):
         assert {shard.data.shape[-3] for shard in array.addressable_shards} == {parts_held}
     return advance(mesh, key, layout, *arguments, **options)
 
-program.advance = checked
+checked.trace, program.advance = advance.trace, checked
 for size, parts_held in ((1, 8), (3, 4), (9, 1)):
     mesh = jax.sharding.Mesh(jax.devices()[-size:], "any")
     seeds = {"a": range(9), "b": [3, 50]}

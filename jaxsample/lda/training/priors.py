@@ -56,9 +56,8 @@ def _ascend(census: Census, priors: np.ndarray) -> np.ndarray:
     the counts, and rounding errors die away instead of choosing a branch.
     """
     low, high = np.log(np.clip(_LEARNED_RANGE, *PRIOR_RANGE))
-    logs, (start, update) = np.log(priors).clip(low, high), _optimiser()
+    logs, (memory, update) = np.log(priors).clip(low, high), optimiser(len(priors) - 1)
     with jax.enable_x64(True), jax.default_device(cpu_device()):
-        memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(start, logs))
         for _ in range(_ASCENT_STEPS):
             slopes = map(DirichletMultinomial.slopes, census, np.split(np.exp(logs), [-1]))
             gradient = np.concatenate([(lost - gained) / lost for gained, lost in slopes])
@@ -67,12 +66,18 @@ def _ascend(census: Census, priors: np.ndarray) -> np.ndarray:
     return _to_grid(np.exp(logs))
 
 
-@functools.cache
-def _optimiser() -> tuple[Callable, Callable]:
+@functools.lru_cache(maxsize=8)
+def optimiser(num_topics: int) -> tuple[Any, Callable]:
+    """Its first state and its update, with all that learning needs imported and compiled."""
     import optax
+    import scipy.special  # noqa: F401
 
-    optimiser = optax.chain(optax.clip(1.0), optax.sgd(learning_rate=1.0, momentum=0.6))
-    return optimiser.init, jax.jit(optimiser.update)
+    rule = optax.chain(optax.clip(1.0), optax.sgd(learning_rate=1.0, momentum=0.6))
+    logs, update = np.zeros(num_topics + 1), jax.jit(rule.update)
+    with jax.enable_x64(True), jax.default_device(cpu_device()):
+        memory = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(rule.init, logs))
+        update(logs, memory)
+    return memory, update
 
 
 def _to_grid(value: Any) -> np.ndarray:

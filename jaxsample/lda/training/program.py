@@ -24,7 +24,7 @@ from jaxsample.lda.sampler.tables import Table
 from jaxsample.runtime.shards import WHOLE, on_each_device, split
 from jaxsample.runtime.xla import as_one_kernel
 
-PARTS, EACH_CHAINS_PARTS = split(0), split(1)
+PARTS = split(0)
 LONGEST = 64
 """The most sweeps in a stretch. The length is known only at run time, so all share a program."""
 
@@ -60,7 +60,7 @@ class Histogram(NamedTuple):
     times: UInt32[Array, "counts width"]
 
 
-_OWN: Any = EACH_CHAINS_PARTS
+_OWN: Any = split(1)  # each chain's parts
 RUNNING = Running(CollapsedState(_OWN, _OWN, _OWN, WHOLE, WHOLE), _OWN, _OWN)  # type: ignore[arg-type]
 _HISTOGRAMS = [Histogram(_OWN, WHOLE)] * 2  # type: ignore[arg-type]
 
@@ -76,7 +76,7 @@ def advance(
     run = functools.partial(_run, step, key, dataclasses.replace(layout, seeds=seeds), schedule)
     if len(chains[0]) > 1:
         return jax.vmap(run)(*chains)
-    alone = run(*jax.tree.map(lambda x: x[0], chains))  # which a CPU's routines must be
+    alone = run(*jax.tree.map(lambda x: x[0], chains))  # a CPU's routines cannot be batched
     return jax.tree.map(lambda x: x[None], alone)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, cast
 
 import jax
@@ -16,7 +17,7 @@ from jaxsample.lda.training import priors, program
 from jaxsample.lda.training.likelihood import Census, Tally
 from jaxsample.lda.training.placement import Placement
 from jaxsample.lda.training.program import RUNNING, Histogram, Running, Schedule, StretchPriors
-from jaxsample.lda.training.state import Chain
+from jaxsample.lda.training.state import Chain, Settings
 from jaxsample.runtime.shards import fetch, place
 from jaxsample.runtime.workers import spans
 from jaxsample.runtime.xla import compiled
@@ -45,7 +46,7 @@ class RunningChains:
         if settings.learns(self._done):
             self._read()
         sweeps = np.arange(self._done + 1, self._done + 1 + program.LONGEST).clip(max=last)
-        self._running, histograms = program.advance(
+        self._running, histograms = _launch(
             placed.mesh,
             self._state.key,
             placed.tokens,
@@ -54,7 +55,7 @@ class RunningChains:
             self._numbers,
             _stacked([self._priors(chain, sweeps) for chain in self._chains]),
             self._running,
-            is_full=settings.sampler == "full",
+            settings=settings,
         )
         self._read()
         self._done, self._unread = last, histograms
@@ -163,6 +164,16 @@ class RunningChains:
             is_seeded = layout.spread(starts > 0).astype(bool)
             topics[is_seeded] = layout.spread(starts - 1)[is_seeded]
         return topics
+
+
+def _launch(*arguments: Any, settings: Settings) -> tuple[Running, list[Histogram]]:
+    """`program.advance`. In a first fit, the optimiser of the priors loads while XLA compiles."""
+    is_full = settings.sampler == "full"
+    with ThreadPoolExecutor(1) as pool:
+        if settings.learn_priors and not priors.optimiser.cache_info().currsize:
+            program.advance.trace(*arguments, is_full=is_full).lower()  # which needs Python
+            pool.submit(priors.optimiser, settings.num_topics)
+        return program.advance(*arguments, is_full=is_full)
 
 
 def _each_chains(tables: Table) -> list[Table]:
