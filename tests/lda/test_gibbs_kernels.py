@@ -13,6 +13,7 @@ from lda_oracles import (
     tables_of,
     tokens_of,
 )
+from scipy import stats
 
 from jaxsample.core.bits import Purpose, host_key, threefry4
 from jaxsample.lda import collapsed, full
@@ -45,6 +46,16 @@ def test_a_planted_bug_is_caught(key):
     layout = lay_out(TINY, 2, num_steps=None)
     priors = Priors.of(layout, TINY_ALPHA, TINY_BETA)
     assert not fits_tiny_posterior(last_topics(key, layout, priors._replace(beta_sum=priors.beta)))
+
+
+def test_the_full_samplers_dirichlet_draws_have_beta_marginals():
+    """Five Kolmogorov-Smirnov tests, with a false-alarm rate of 5e-4 together."""
+    rows = np.float32([[0.2, 1.5, 7.0]]), np.float32([[3e5, 1e5]])
+    tables = [row.repeat(50_000, axis=0) for row in rows]
+    drawn = jax.jit(full.dirichlets)((np.uint32(1), np.uint32(2)), tables)
+    for (row,), draws in zip(rows, drawn, strict=True):
+        for count, column in zip(row.tolist(), np.asarray(draws, float).T, strict=True):
+            assert stats.kstest(column, stats.beta(count, row.sum() - count).cdf).pvalue > 1e-4
 
 
 def test_full_gibbs_samples_the_enumerated_posterior(key):

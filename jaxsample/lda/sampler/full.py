@@ -5,6 +5,7 @@ assignments, which are independent given those. The chain is exact, but mixes mo
 Dirichlet draws are floats, so it is outside the promise of identical draws across devices.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, Self
 
 import jax
@@ -14,7 +15,7 @@ from jax import Array, lax
 from jaxtyping import Float32, UInt32
 from scipy.sparse import csr_array
 
-from jaxsample.core.bits import Word
+from jaxsample.core.bits import Seed, Word, threefry4
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.lda.sampler.draw import Stream, draw_topics
 from jaxsample.lda.sampler.tables import Groups
@@ -79,10 +80,9 @@ def step(
     stream, sweep, groups = Stream.of(key, chain), state.sweep + 1, Groups(num_topics)
 
     # No token has the last number, so these bits are used nowhere else.
-    words = jnp.stack(stream.bits(np.uint32(2**32 - 1), sweep))
-    keys = jax.random.split(jax.random.wrap_key_data(words, impl="threefry2x32"))
-    doc_topic = jax.random.dirichlet(keys[0], state.doc_topic_counts + alpha, dtype=np.float32)
-    topic_word = jax.random.dirichlet(keys[1], state.word_topic_counts.T + beta, dtype=np.float32)
+    seed = stream.bits(np.uint32(2**32 - 1), sweep)
+    counts = state.doc_topic_counts + alpha, state.word_topic_counts.T + beta
+    doc_topic, topic_word = dirichlets(seed, counts)
 
     padding = ((0, 0), (0, groups.width - num_topics))
     theta, phi = jnp.pad(doc_topic, padding), jnp.pad(topic_word.T, padding)
@@ -101,3 +101,34 @@ def step(
     topics = lax.map(redraw, batches.swapaxes(0, 1)).ravel()[:num_tokens]
     state = restore(tokens, (num_documents, num_words), num_topics, topics, sweep)
     return state, FullInfo(doc_topic, topic_word)
+
+
+def dirichlets(seed: Seed, tables: Sequence[Array]) -> list[Array]:
+    """A draw from Dirichlet(row) for each row of each table of positive counts.
+
+    `jax.random.dirichlet` compiles for seconds, and on a CPU loops over the cells one at a time.
+    """
+    shapes = jnp.concatenate([jnp.ravel(table) for table in tables], dtype=np.float32)
+    logs = _log_gammas(seed, shapes)
+    parts = jnp.split(logs, np.cumsum([table.size for table in tables[:-1]], dtype=int))
+    return [jax.nn.softmax(part.reshape(t.shape)) for part, t in zip(parts, tables, strict=True)]
+
+
+def _log_gammas(seed: Seed, shapes: Float32[Array, " cell"]) -> Float32[Array, " cell"]:
+    """Gamma(a) is Gamma(a + 1) U^(1/a), and that is drawn by Marsaglia and Tsang's rejection."""
+    d, cells = shapes + 2 / 3, lax.iota(np.uint32, len(shapes))
+
+    def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        number, logs, done = carry
+        words = threefry4(seed, cells, number)[:3]
+        normal, test, boost = (((word >> 9).astype(np.float32) + 0.5) * 2.0**-23 for word in words)
+        x = 2**0.5 * lax.erf_inv(2 * normal - 1)
+        t = x / jnp.sqrt(9 * d)  # the proposal is d (1 + t)^3
+        log_cube = 3 * jnp.log1p(t)
+        accepted = (t > -1) & (jnp.log(test) < x * x / 2 + d * (log_cube - t * (3 + t * (3 + t))))
+        drawn = jnp.log(d) + log_cube + jnp.log(boost) / shapes
+        return number + 1, jnp.where(done, logs, drawn), done | accepted
+
+    hopeless = ~((shapes >= 0) & (shapes < np.inf))  # no attempt would ever be accepted
+    start = jnp.uint32(0), jnp.full_like(shapes, np.nan), hopeless
+    return lax.while_loop(lambda carry: ~carry[2].all(), attempt, start)[1]
