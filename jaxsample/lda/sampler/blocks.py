@@ -147,7 +147,9 @@ def _fill(layout: Layout, counts: csr_array, lengths: np.ndarray) -> None:
     starts, num_tokens = (lengths.cumsum() - lengths).astype(np.uint32), lengths.sum()
     document_rows, word_rows = (
         partition.rows(shape.parts_per_device).astype(field.dtype)
-        for partition, field in zip((layout.documents, layout.words), layout.tokens, strict=False)
+        for partition, field in zip(
+            (layout.documents, layout.words), layout.tokens[:2], strict=True
+        )
     )
     by_word = shape.words_stay and not shape.is_exact
     keys = layout.words.rows() if by_word else layout.words.part.astype(np.int32)
