@@ -99,9 +99,13 @@ def as_arrays(position: Position) -> Position:
 
     def convert(leaf: Any) -> Array:
         try:
-            return jnp.asarray(leaf, jnp.asarray(leaf).dtype)
+            array = jnp.asarray(leaf, jnp.asarray(leaf).dtype)
         except (TypeError, ValueError):
             raise ArgumentError(f"A position holds numbers and arrays, not {leaf!r}.") from None
+        is_whole = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "iu"
+        if is_whole and (leaf.astype(array.dtype) != leaf).any():  # JAX wraps it around in silence
+            raise ArgumentError(f"{leaf} does not fit in {array.dtype}. Turn on jax_enable_x64.")
+        return array
 
     return jax.tree.map(convert, position, is_leaf=is_numbers)
 

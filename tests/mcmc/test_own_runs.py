@@ -272,6 +272,7 @@ def test_a_missing_blackjax_names_its_extra(monkeypatch):
         (lambda key: run(key, COUNTER, jnp.zeros(10**5), 10**9), "record less"),
         (lambda key: run(key, COUNTER, 0, 9, record=lambda _: {}), "nothing to record"),
         (lambda key: run(key, WALK, None, 9), "start must be a position"),
+        (lambda key: run(key, COUNTER, np.int64(3e9), 9), "does not fit in int32"),
         (lambda key: run(0, WALK, 0.0, 9), "JAX key"),
         (lambda _: metropolis(norm.logpdf, up), "exactly one of"),
         (lambda _: random_walk(norm.logpdf, 0), "scale"),
