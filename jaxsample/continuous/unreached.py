@@ -43,9 +43,7 @@ class GuardedSums(WeightSums):
     @property
     def verdict(self) -> Verdict:
         plain = WeightSums(self.count, self.total, self.total_squares, self.log_unit, math.inf)
-        if not plain.verdict or self.log_gap < max(
-            _ORDINARY_GAP, math.log(_LARGEST_SHARE * self.count)
-        ):
+        if not plain.verdict or self.log_gap < _largest_gap(self.count):
             return plain.verdict
         return Verdict(
             False,
@@ -68,8 +66,7 @@ def guarded(
     """For draws that were weighed by the densities of the `fixed` variables, and by likelihoods of
     the `ranged`. `logs` are their log weights without those likelihoods."""
     num_proposed = min(_NUM_PROPOSED, len(logs))
-    chosen = resampled_at(weights, (np.arange(_NUM_POSTERIOR) + 0.5) / _NUM_POSTERIOR)
-    draws = np.append(np.arange(num_proposed), chosen)
+    draws = np.append(np.arange(num_proposed), _posterior_draws(weights))
     values, proposed, posterior = values[:, draws], slice(num_proposed), slice(num_proposed, None)
     branches = _branches(net, values[:, proposed])
 
@@ -105,6 +102,27 @@ def guarded(
     together = np.nansum(list(gaps.values())) - 3 * math.sqrt(len(gaps) / 2)  # three sds by chance
     log_gap = max(alone, together, between)
     return GuardedSums(**vars(sums), log_gap=log_gap, suspect=net.variables[suspect])
+
+
+def is_unexplained(
+    rng: np.random.RandomState, node: Conditional, values: np.ndarray, weights: np.ndarray
+) -> bool:
+    """Whether the gap of one observed node alone is too large."""
+    values = values[:, _posterior_draws(weights)]
+    parents = values[list(node.given + node.inputs)]
+    replica, own = simulate(rng, node, parents), values[node.variable]
+    gap = np.mean(log_densities(node, replica, parents) - log_densities(node, own, parents))
+    # Where the weight lies on few draws, a smaller gap may hide as much.
+    unevenness = math.log(len(weights) * (weights @ weights))
+    return bool(gap + min(unevenness, gap) > _largest_gap(len(weights)))
+
+
+def _largest_gap(count: int) -> float:
+    return max(_ORDINARY_GAP, math.log(_LARGEST_SHARE * count))
+
+
+def _posterior_draws(weights: np.ndarray) -> np.ndarray:
+    return resampled_at(weights, (np.arange(_NUM_POSTERIOR) + 0.5) / _NUM_POSTERIOR)
 
 
 def _best_between(

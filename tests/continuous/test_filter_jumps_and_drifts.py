@@ -190,10 +190,21 @@ def test_a_shift_that_passes_for_a_run_of_outliers_is_not_trusted(key):
     steps, noise = np.arange(530), np.random.default_rng(0).normal(size=530)
     noise[::7] = np.nan
     assert js.particle_filter(key, net, {"y": noise + 10 * (steps % 25 == 0)}).verdict
-    for shift in (-10, 10):  # the posterior has moved over by the end, and no particle has
-        verdict = js.particle_filter(key, net, {"y": noise + shift * (steps > 508)}).verdict
+    # The posterior moves over, and no particle does.
+    for seen in noise - 10 * (steps > 508), noise + 10 * (abs(steps - 256) < 12), np.full(6, 12.0):
+        verdict = js.particle_filter(key, net, {"y": seen}).verdict
         assert not verdict
-        assert "'y' was far to one side" in str(verdict)
+
+
+@pytest.mark.slow
+def test_a_last_reading_that_a_custom_node_could_have_jumped_to_is_not_trusted(key):
+    def move(key, x):
+        return x + 0.1 * jax.random.normal(key) + 5 * jax.random.bernoulli(key, 1e-7)
+
+    net = js.DynamicNet([js.Gaussian("x")], [js.Custom("x", move, ["x[t-1]"]), GAUSSIAN])
+    calm = shifted(0)[:30]
+    assert js.particle_filter(key, net, {"y": [*calm, 2.5, -2.5]}).verdict
+    assert "could outweigh" in str(js.particle_filter(key, net, {"y": [*calm, 5, 5]}).verdict)
 
 
 def test_an_intervention_holds_at_every_step(key):

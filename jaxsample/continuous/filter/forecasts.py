@@ -15,9 +15,12 @@ from jaxsample.continuous.filter.running import Sample
 from jaxsample.continuous.nodes import Conditional
 
 _NUM_FORECASTS, _STEPS_AT_ONCE = 16, 256
-_RELIEF, _LONGEST_RUN = 0.65, 6.5
-"""A reading beyond the forecasts counts 1, and any other takes the first number off. A model that
-fits adds up to the second once in about a hundred million steps."""
+_SCORES = np.maximum(1 - 0.45 * np.arange(_NUM_FORECASTS + 1), -0.65)
+"""What a reading adds to a run, by the number of forecasts that reach as far."""
+_LONGEST_RUN = 7.0
+"""A model that fits adds up so much once in about ten million steps."""
+_LONGEST_LAST_RUN = 3.0
+"""A run that the sequence cuts short has only that one chance to be a false alarm."""
 
 
 class Forecasts:
@@ -50,12 +53,14 @@ class Forecasts:
 
     def _follow(self, span: range) -> None:
         sides = self._sides(np.resize(self._seen.rows(span), (_STEPS_AT_ONCE, self._stand_ins[0])))
-        is_beyond = np.stack([sides, -sides], axis=1)[: len(span)].min(axis=-1) > 0
+        reaching = (np.stack([sides, -sides], axis=1)[: len(span)] <= 0).sum(axis=-1)
         is_seen = ~np.isnan(sides[: len(span), None, :, 0])
-        sums = self._runs + np.cumsum(np.where(is_beyond, 1, -_RELIEF * is_seen), axis=0)
+        sums = self._runs + np.cumsum(_SCORES[reaching] * is_seen, axis=0)
         runs = sums - np.minimum(np.minimum.accumulate(sums), 0)
         self._runs = runs[-1]
-        for step, _, sensor in np.argwhere(runs > _LONGEST_RUN)[:1].tolist():
+        is_last = np.array(span)[:, None, None] == len(self._seen) - 1
+        is_long = runs > np.where(is_last, _LONGEST_LAST_RUN, _LONGEST_RUN)
+        for step, _, sensor in np.argwhere(is_long)[:1].tolist():
             self.lost = self.lost or (span[step], self.sensors[sensor])
 
     def _sides(self, rows: np.ndarray) -> np.ndarray:

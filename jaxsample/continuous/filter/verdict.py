@@ -13,6 +13,7 @@ from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import NUM_BLOCKS, Info, State, Summary
 from jaxsample.continuous.filter.running import Steps
 from jaxsample.continuous.nodes import Conditional, Functions
+from jaxsample.continuous.unreached import is_unexplained
 from jaxsample.core.bits import Purpose, host_generator
 from jaxsample.models.factors import log
 from jaxsample.results.estimate import UNSEEN_DRAWS, Verdict, reach_of
@@ -33,7 +34,8 @@ class Watch:
         self, key: np.ndarray, net: DynamicNet, seen: Observations, count: int, *, lifted: bool
     ) -> None:
         self._net, self._seen = net, seen
-        self._forecasts = Forecasts(host_generator(key, Purpose.REPLICATE), net, seen)
+        self._rng = host_generator(key, Purpose.REPLICATE)
+        self._forecasts = Forecasts(self._rng, net, seen)
         self.num_resamplings, self._worst = 0, (math.inf, 0)
         self._drifting = [v for v in net.carried if not net.domain.states[v]]
         self._lost: tuple[int, int] | None = None
@@ -97,6 +99,11 @@ class Watch:
                 f"on end, as {self._seen.place(run[0])}, so they may have lost track. Look for a "
                 "shift there, give the state more noise"
             )
+        elif readings := self._unexplained(last):
+            fault = (
+                f"The particles explain the last {names[readings[0]]!r} so poorly that a jump of a "
+                "custom node, which none of them made, could outweigh them all. Check that row"
+            )
         elif (seldom := self._stuck | self._trapping) and len(self._seen) > 1:
             fault = (
                 f"{names[min(seldom)]!r} changes too seldom for the particles to follow. Make "
@@ -115,6 +122,18 @@ class Watch:
             return []
         some = np.asarray(first().values)[:, :_VALUES_COMPARED]
         return [v for v in worn if len(set(some[v])) > least]
+
+    def _unexplained(self, last: State) -> list[int]:
+        """The last readings that do not fit, if a custom node may have a tail that would.
+
+        An earlier miss would have gone on to pull the particles.
+        """
+        nodes = (self._net.later if len(self._seen) > 1 else self._net.first).conditionals
+        observed, weights = self._seen.last, last.masses / last.masses.sum()
+        if not any(isinstance(n.form, Functions) and n.variable not in observed for n in nodes):
+            return []
+        readings = (node for node in nodes if node.variable in observed and node.inputs)
+        return [n.variable for n in readings if is_unexplained(self._rng, n, last.values, weights)]
 
     def _note_loss(self, degeneracy: Degeneracy, first_step: int) -> None:
         if self._lost is None and (lost := np.atleast_2d(degeneracy.is_lost)).any():
