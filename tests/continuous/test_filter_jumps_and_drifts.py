@@ -209,5 +209,7 @@ def test_a_last_reading_that_a_custom_node_could_have_jumped_to_is_not_trusted(k
 
 def test_an_intervention_holds_at_every_step(key):
     seen = shifted(0)[:9]
-    run = js.particle_filter(key, local_level(0.01, GAUSSIAN), {"y": seen}, do={"x": 2})
-    assert run.log_likelihood.value == pytest.approx(stats.norm.logpdf(seen, 2).sum())
+    net = local_level(0.01, GAUSSIAN)
+    for recorded in {"y": seen}, {"x": -seen, "y": seen}:
+        run = js.particle_filter(key, net, recorded, do={"x": 2})
+        assert run.log_likelihood.value == pytest.approx(stats.norm.logpdf(seen, 2).sum())

@@ -71,7 +71,7 @@ def particle_filter(
     count = require_count("num_particles", num_particles, least=NUM_BLOCKS, most=MOST_PARTICLES)
     if not (isinstance(resample_below, numbers.Real) and 0 <= float(resample_below) <= 1):
         raise ArgumentError(f"resample_below is a share from 0 to 1, not {resample_below!r}.")
-    seen = Observations(net.domain, observations)
+    seen = Observations(net.domain, observations, unread=() if do is None else do.keys())
     net.first.require_densities(seen.continuous_seen(slice(1)))
     net.later.require_densities(seen.continuous_seen(slice(1, None)))
     num_rows = len(net.later.conditionals) + 2

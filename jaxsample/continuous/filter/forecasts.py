@@ -71,7 +71,11 @@ class Forecasts:
         for node in self._nodes:
             parents = [values[v] for v in node.given + node.inputs]
             drawn = simulate(self._rng, node, np.reshape(parents, (-1, before[0].size)))
-            drawn = np.nan_to_num(drawn.reshape(shape))  # a dead particle may be undefined
+            # A node need not be defined where the observations rule a particle out.
+            is_sound = np.isfinite(drawn)
+            if size := getattr(node.form, "num_states", 0):
+                is_sound &= (drawn >= 0) & (drawn < size)
+            drawn = np.where(is_sound, drawn, 0).reshape(shape)
             own = rows[:, node.variable, None] if node.variable < rows.shape[1] else np.nan
             values[node.variable] = np.where(np.isnan(own), drawn, own)
             sides += [own - drawn] if node.variable in self.sensors else []
@@ -85,7 +89,7 @@ def _resampled(sample: Sample) -> np.ndarray:
     shares = (np.arange(_NUM_FORECASTS) + 0.5) / _NUM_FORECASTS
     places = running.searchsorted(totals.cumsum(axis=0) - (shares * totals).astype(np.int64))
     steps, particles = np.divmod(places, sample.masses.shape[1])
-    return sample.carried.swapaxes(0, 1)[:, steps, particles]
+    return np.asarray(sample.carried).swapaxes(0, 1)[:, steps, particles]
 
 
 def _always_pulls(net: DynamicNet, node: Conditional) -> bool:

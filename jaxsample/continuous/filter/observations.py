@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
@@ -20,8 +20,12 @@ from jaxsample.models.variables import Variables
 class Observations:
     """Checked columns. They are spread into rows of all the variables only a chunk at a time."""
 
-    def __init__(self, domain: Variables, table: pd.DataFrame | Mapping[str, Any]) -> None:
+    def __init__(
+        self, domain: Variables, table: pd.DataFrame | Mapping[str, Any], unread: Iterable[str] = ()
+    ) -> None:
         frame = _as_frame(table)
+        if recorded := [name for name in unread if name in frame]:
+            frame = frame.drop(columns=recorded)
         if not len(frame):
             raise ArgumentError("There are no observations. For a blank step, pass a row of NaN.")
         if len(variables := domain.indices(frame.columns)) < frame.shape[1]:

@@ -99,7 +99,8 @@ def _advance(
         state, info = particles.step(key, plan, state, seen, resample_below)
         summary = particles.summarise(plan, state) if summarise else None
         spaced = slice(None, None, -(-len(state.masses) // _PARTICLES_SAMPLED))
-        sample = Sample(take(state.values[:, spaced], plan.carried), state.masses[spaced])
+        carried = take(state.values[:, spaced], jnp.asarray(plan.carried))
+        sample = Sample(carried, state.masses[spaced])
         is_needed = plan.drifting and (plan.slices.is_custom or plan.slices.switching)
         return state, Steps(info, summary, state.degeneracy, sample if is_needed else None)
 

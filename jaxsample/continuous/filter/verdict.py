@@ -129,11 +129,12 @@ class Watch:
         An earlier miss would have gone on to pull the particles.
         """
         nodes = (self._net.later if len(self._seen) > 1 else self._net.first).conditionals
-        observed, weights = self._seen.last, last.masses / last.masses.sum()
+        observed = self._seen.last
         if not any(isinstance(n.form, Functions) and n.variable not in observed for n in nodes):
             return []
+        values, weights = np.asarray(last.values), np.divide(last.masses, last.masses.sum())
         readings = (node for node in nodes if node.variable in observed and node.inputs)
-        return [n.variable for n in readings if is_unexplained(self._rng, n, last.values, weights)]
+        return [n.variable for n in readings if is_unexplained(self._rng, n, values, weights)]
 
     def _note_loss(self, degeneracy: Degeneracy, first_step: int) -> None:
         if self._lost is None and (lost := np.atleast_2d(degeneracy.is_lost)).any():
