@@ -82,7 +82,7 @@ def step(
     # No token has the last number, so these bits are used nowhere else.
     seed = stream.bits(np.uint32(2**32 - 1), sweep)
     counts = state.doc_topic_counts + alpha, state.word_topic_counts.T + beta
-    doc_topic, topic_word = dirichlets(seed, counts)
+    doc_topic, topic_word = dirichlets((seed[0], seed[1]), counts)
 
     padding = ((0, 0), (0, groups.width - num_topics))
     theta, phi = jnp.pad(doc_topic, padding), jnp.pad(topic_word.T, padding)
