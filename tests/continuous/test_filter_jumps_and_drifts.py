@@ -194,6 +194,8 @@ def test_a_shift_that_passes_for_a_run_of_outliers_is_not_trusted(key):
     for seen in noise - 10 * (steps > 508), noise + 10 * (abs(steps - 256) < 12), np.full(6, 12.0):
         verdict = js.particle_filter(key, net, {"y": seen}).verdict
         assert not verdict
+    assert not js.particle_filter(key, net, {"y": [11.0, 12.0]}).verdict
+    assert js.particle_filter(key, net, {"y": [*noise[:40], 11.0, 25.0]}).verdict
 
 
 @pytest.mark.slow
@@ -205,6 +207,7 @@ def test_a_last_reading_that_a_custom_node_could_have_jumped_to_is_not_trusted(k
     calm = shifted(0)[:30]
     assert js.particle_filter(key, net, {"y": [*calm, 2.5, -2.5]}).verdict
     assert "could outweigh" in str(js.particle_filter(key, net, {"y": [*calm, 5, 5]}).verdict)
+    assert not js.particle_filter(key, net, {"y": [*calm, *[3.3] * 6]}).verdict
 
 
 def test_an_intervention_holds_at_every_step(key):

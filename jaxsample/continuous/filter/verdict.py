@@ -93,16 +93,16 @@ class Watch:
                 f"{self._seen.place(self._lost[0])}: the observations pulled it further than they "
                 "had spread. Look for a shift or a drift there, give it more noise"
             )
-        elif run := self._forecasts.lost:
-            fault = (
-                f"{names[run[1]]!r} was far to one side of the particles' forecasts for many steps "
-                f"on end, as {self._seen.place(run[0])}, so they may have lost track. Look for a "
-                "shift there, give the state more noise"
-            )
         elif readings := self._unexplained(last):
             fault = (
                 f"The particles explain the last {names[readings[0]]!r} so poorly that a jump of a "
                 "custom node, which none of them made, could outweigh them all. Check that row"
+            )
+        elif run := self._forecasts.lost:
+            fault = (
+                f"{names[run[1]]!r} was far to one side of the particles' forecasts, step after "
+                f"step, as {self._seen.place(run[0])}, so they may have lost track. Look for a "
+                "shift there, give the state more noise"
             )
         elif (seldom := self._stuck | self._trapping) and len(self._seen) > 1:
             fault = (
