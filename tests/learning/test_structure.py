@@ -195,6 +195,28 @@ def test_a_network_too_large_to_enumerate():
     assert found.score >= score(net) + bdeu(codes, sizes, 39, [3, 35]) - 0.01
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("shape", "size", "noise", "has_blank"),
+    [
+        ((60_000, 25), 4, 0.1, False),
+        ((20_000, 25), 4, 0.1, False),
+        ((2_000, 20), 4, 0.1, True),
+        ((10**6, 5), 3, 0.494, False),  # too faint for a few of the rows to show
+    ],
+)
+def test_a_parity_is_found_among_many_rows_and_beside_a_blank(shape, size, noise, has_blank):
+    rng = np.random.default_rng(0)
+    codes = rng.integers(2, size=shape)
+    codes[:, 0] = (codes[:, 1:size].sum(axis=1) + (rng.random(len(codes)) < noise)) % 2
+    frame = pd.DataFrame(codes, dtype=float)
+    if has_blank:
+        frame.iloc[0, -1] = np.nan
+    found = js.learn_structure(KEY, frame)
+    assert found.posterior.best[:size, :size].sum() == size - 1
+    assert found.posterior.probabilities[:size, :size].sum() == pytest.approx(size - 1, abs=0.1)
+
+
 @pytest.mark.parametrize(("strays", "shares"), [(24, [0, 1]), (1, [0, 1]), (32, [0.4, 0.6])])
 def test_chains_that_stay_apart_are_reported(strays, shares):
     halves, rng = np.zeros((2, 2, 2, 64), int), np.random.default_rng(0)

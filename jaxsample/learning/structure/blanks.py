@@ -37,15 +37,15 @@ class Sequence:
 
     def __init__(self, key: np.ndarray, problem: Problem, codes: np.ndarray) -> None:
         self._problem, self._keys = problem, keys(key)
-        self._lead: Lead | None = None
+        self.lead: Lead | None = None
         self.completion, self.has_jumped = Completion(next(self._keys), problem, codes), False
 
     def round(self, jumps: list[Jump]) -> tuple[Float64[np.ndarray, "parent child"], Graph]:
         """The arcs' probabilities and the best graph, given the completion that it then renews."""
-        search = self._problem.follow(next(self._keys), self.completion.codes, self._lead)
+        search = self._problem.follow(next(self._keys), self.completion.codes, self.lead)
         self.chains = chains = GraphChains(next(self._keys), search)
         self.draws = chains.draw(chains.starts, Thinning(_GRAPHS_PER_ROUND, _GRAPHS_PER_ROUND, 1))
-        self._lead, self.best = search.lead(), chains.arcs(chains.starts[:, 0])
+        self.lead, self.best = search.lead(), chains.arcs(chains.starts[:, 0])
         graph = drawn = chains.arcs(self.draws[-1, :, 0])
         for sweep in range(_SWEEPS_PER_ROUND):
             self.completion.sweep(graph)
@@ -61,6 +61,7 @@ def augment(
     """The posterior and its best graph's tables, from the later half of several sequences."""
     subkeys, names = keys(key), problem.domain.names
     sequences = [Sequence(next(subkeys), problem, codes) for _ in range(_NUM_SEQUENCES)]
+    pilot = problem.pilot(next(subkeys), sequences[0].completion.codes)
     affordable = _ROUNDS_WORK / len(names) / (1 + codes.shape[1] / _SMALL_TABLE)
     most, done, total = problem.effort * min(affordable, _MOST_ROUNDS), 0, _PILOT_ROUNDS
     jumps: list[Jump] = []
@@ -69,6 +70,7 @@ def augment(
             rounds = []
             for _ in range(done, total):
                 rounds.append([sequence.round(jumps) for sequence in sequences])
+                _pool_leads(sequences, pilot)
                 bar.update()
             if total >= _FIRST_ROUNDS:
                 # A sequence's halves may be alike, so only the sequences count as independent.
@@ -93,6 +95,14 @@ def augment(
     tables = sequences[typical % _NUM_SEQUENCES].completion.mean_tables(bests[typical])
     estimate = chains.ranked(draws, probabilities, stderrs)
     return Posterior(*estimate, bests[typical], None, verdict), tables
+
+
+def _pool_leads(sequences: list[Sequence], pilot: Lead) -> None:
+    """Short searches miss families, such as parents that only matter together. Offer all to all."""
+    leads = [sequence.lead or pilot for sequence in sequences]
+    families = sorted({family for lead in (pilot, *leads) for family in lead.families})
+    for sequence, lead in zip(sequences, leads, strict=True):
+        sequence.lead = lead._replace(families=families)
 
 
 def _jumps(sequences: list[Sequence]) -> list[Jump]:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 import pandas as pd
 from jaxtyping import Bool, Int
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import shortest_path
 
 from jaxsample.core.checks import require_count
@@ -67,7 +68,7 @@ class Constraints(NamedTuple):
 
 def reachable(graph: Bool[np.ndarray, "parent child"]) -> Bool[np.ndarray, "source target"]:
     """Each variable reaches itself and its descendants."""
-    return np.isfinite(shortest_path(np.ascontiguousarray(graph), unweighted=True))
+    return np.isfinite(shortest_path(csr_array(graph), unweighted=True))
 
 
 def _matrix(domain: Variables, name: str, arcs: Any) -> Bool[np.ndarray, "parent child"]:

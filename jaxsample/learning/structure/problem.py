@@ -18,14 +18,14 @@ from jaxsample.learning.structure.scores import NAT, Evidences
 from jaxsample.learning.structure.search import Lead, Search, keys
 from jaxsample.models.variables import Variables
 
-_PILOT_ROWS = 2**14
+_PILOT_ROWS, _MANY_ROWS = 2**14, 3 * 2**14
 _USUAL_SWEEPS, _LONGEST_SWEEPS = 2**7, 2**8
 _HARD_FROM = 24
 """Fewer variables than this need fewer sweeps."""
 _FEW_VARIABLES, _FEW_CASES = 10, 2**10
 """Within both, random orders are good enough to start from, which spares compiling a kernel."""
-_FIRST_EFFORT = 0.03
-"""The first way to fill the blanks is crude, and not worth a thorough search."""
+_FIRST_EFFORT, _LATER_BREADTH = 0.03, 0.01
+"""The first way to fill the blanks is too crude for a thorough search. Later ones have leads."""
 
 
 @dataclass(frozen=True)
@@ -48,20 +48,26 @@ class Problem:
         """Of many cases, a few first show where to look."""
         key, pilot_key = next(subkeys := keys(key)), next(subkeys)
         scale = self.effort * min(1, len(self.domain) / _HARD_FROM) ** 3
-        lead = None
-        if (stride := len(self.weights) // _PILOT_ROWS) > 2:
-            rows = np.arange(_PILOT_ROWS)
-            pilot = Search(pilot_key, self._families(codes, rows * stride + rows % stride), 1)
-            pilot.run(4, 2**5, 2**5)
-            lead = pilot.lead()
+        lead = self.pilot(pilot_key, codes) if len(self.weights) >= _MANY_ROWS else None
         search = Search(key, self._families(codes), self.effort, lead)
         if len(self.domain) > _FEW_VARIABLES or self.weights.sum() > _FEW_CASES:
             search.run(4, scale * _USUAL_SWEEPS, max(8, scale * _LONGEST_SWEEPS))
         return search
 
+    def pilot(self, key: np.ndarray, codes: np.ndarray) -> Lead:
+        """Where a broad but quick search leads. Of many cases it takes a few."""
+        rows = np.arange(count := len(self.weights))
+        if count >= _MANY_ROWS:
+            rows, stride = rows[:_PILOT_ROWS], count // _PILOT_ROWS
+            rows = rows * stride + rows % stride
+        search = Search(key, self._families(codes, rows), self.effort)
+        search.run(4, 2**5, 2**5)
+        return search.lead()
+
     def follow(self, key: np.ndarray, codes: np.ndarray, lead: Lead | None) -> Search:
         """A short search, which builds on an earlier one."""
-        search = Search(key, self._families(codes), 1 if lead else _FIRST_EFFORT, lead)
+        effort, breadth = (1, _LATER_BREADTH) if lead else (_FIRST_EFFORT, 1)
+        search = Search(key, self._families(codes), effort, lead, breadth)
         sweeps = min(len(self.domain), 2**5)
         search.run(sweeps if lead else 4, sweeps, sweeps)
         return search

@@ -25,6 +25,8 @@ _LEVELS_KEPT = [14, 13, 11, 9, 6, 3, 0]
 """Warm orders keep the families on offer that lie between one good graph and another."""
 _EXHAUSTIVE_WORK, _COUNTING_WORK = 2e10, 1e12
 """A core counts about 1e10 in a second; see `Evidences.work_per_set`."""
+_USUAL_ROWS, _MOST_GROWTH = 5_000, 7
+"""The exhaustive work grows with the rows, so that more cases do not mean fewer sets."""
 _WIDENINGS, _LAST_SWEEPS = 2, 2**5
 _MANY_SETS = 2**19
 """Beyond this many scored sets, more are scored only while the best graph improves."""
@@ -42,13 +44,20 @@ class Search:
     """The best `NUM_CHAINS` orders so far come first in `times`, and a sample of warm ones next."""
 
     def __init__(
-        self, key: np.ndarray, families: Families, effort: float, lead: Lead | None = None
+        self,
+        key: np.ndarray,
+        families: Families,
+        effort: float,
+        lead: Lead | None = None,
+        breadth: float = 1,
     ) -> None:
+        """`breadth` scales only the work of counting all the small sets."""
         self.families, self._keys = families, keys(key)
         self._record, self._sweeps = -np.inf, 1
         per_set = families.evidences.work_per_set
         self._most_sets = effort * _COUNTING_WORK / per_set / (8 if lead else 1) + 8 * len(families)
-        families.exhaust(effort * _EXHAUSTIVE_WORK / per_set / (100 if lead else 1))
+        growth = np.clip(families.evidences.counter.num_cases / _USUAL_ROWS, 1, _MOST_GROWTH)
+        families.exhaust(effort * breadth * growth * _EXHAUSTIVE_WORK / per_set)
         if lead:
             families.add(families.neighbours(*family) for family in lead.families)
             self.times = lead.times
@@ -85,10 +94,11 @@ class Search:
         return np.sum([sets.scores[ranking.best] for sets, ranking in pairs], axis=0)
 
     def lead(self) -> Lead:
+        """A family that any member may head is likely for none, but the best graph has it."""
         likely = [
             (child, self.families.members(child, row))
             for child, ranking in enumerate(self.rankings)
-            for row in ranking.likeliest(0.5)[:2].tolist()
+            for row in np.union1d(ranking.likeliest(0.5)[:2], ranking.best[0]).tolist()
         ]
         return Lead(self.times, likely)
 
