@@ -29,6 +29,7 @@ MOST_NUMBERS = 32
 
 _FEWEST_TO_TELL = 10
 """Fewer cells than this may all differ by chance."""
+_MOSTLY = 0.8
 _NAME_OF_WEIGHTS = re.compile(
     r"(?i)[\W_]*((sample|row|case)[\W_]?)?(weights?|counts?|freq(uency)?)"
 )
@@ -49,7 +50,7 @@ class CodedCases:
 def code_cases(
     cases: pd.DataFrame | PathLike, variables: Iterable[str] | None = None, weights: Any = None
 ) -> CodedCases:
-    """The named columns as variables: by default all but IDs, weights and empty columns.
+    """The named columns as variables: by default all but IDs, remarks, weights and empty ones.
 
     A categorical column of a frame or a Parquet file keeps its categories. Any other has its
     distinct cells as states, sorted, and is missing where it is blank, NaN, NA, ? or *.
@@ -181,13 +182,14 @@ def _state(cell: Hashable) -> State:
 
 
 def _is_id(name: str, states: list[State], codes: np.ndarray) -> bool:
-    """Names or serial numbers that tell the rows apart. Other numbers may be measurements."""
+    """Serial numbers, or text that is seldom said twice. Other numbers may be measurements."""
     if _NAME_OF_ID.fullmatch(name) and len(states) > min(MOST_NUMBERS, max(2, len(codes) - 1)):
         return True
-    if not _FEWEST_TO_TELL <= len(states) == np.count_nonzero(codes != BLANK):
+    singles = np.count_nonzero(np.bincount(codes[codes != BLANK]) == 1)
+    if singles < max(_FEWEST_TO_TELL, _MOSTLY * len(states)):
         return False
     if all(isinstance(state, int) for state in states):
-        return bool(np.ptp(np.array(states, object)) < 2 * len(states))
+        return singles == len(states) and np.ptp(np.array(states, object)) < 2 * len(states)
     return not any(isinstance(state, float) for state in states)
 
 

@@ -81,8 +81,16 @@ def test_declared_categories_keep_their_order_and_their_unseen_states():
     assert code_cases(frame).domain.states == (("small", "big", "NA"), ("(0, 2]", "(2, 4]"))
 
 
-@pytest.mark.parametrize("ids", [ROWS[::-1] + 1001, [f"p{row}" for row in ROWS]])
-def test_columns_that_tell_rows_apart_are_no_variables(ids):
+@pytest.mark.parametrize(
+    "ids",
+    [
+        ROWS[::-1] + 1001,
+        [f"p{row}" for row in ROWS],
+        [f"09:{max(row, 1):02}" for row in ROWS],
+        [("", "no", f"I waited {row} minutes")[row % 3] for row in ROWS],
+    ],
+)
+def test_ids_times_and_remarks_are_no_variables(ids):
     assert code_cases(pd.DataFrame({"who": ids, "odd": ROWS % 2})).domain.names == ("odd",)
 
 

@@ -43,8 +43,8 @@ def learn_structure(
 ) -> LearnedStructure:
     """The probability of each arc, and the best graph as a fitted network.
 
-    `cases` is a data frame or a CSV or Parquet file. By default all its columns but IDs and weights
-    are the `variables`. `weights` is as for `learn`. Blanks are taken to be missing at random.
+    `cases` is a data frame or a CSV or Parquet file. By default its `variables` are all but IDs,
+    remarks and weights. `weights` is as for `learn`. Blanks are taken to be missing at random.
 
     The tables have the BDeu prior. A graph must have the `required` arcs and no `forbidden` one,
     as (parent, child), no arc back to an earlier one of `tiers`, and at most `max_parents` to a
