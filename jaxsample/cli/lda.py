@@ -18,6 +18,7 @@ from jaxsample.cli.options import (
     given,
     key_from_seed,
     output_option,
+    show_seed,
     with_groups,
     write_table,
 )
@@ -59,6 +60,10 @@ def fit(
     saving: Saving,
 ) -> None:
     """Fit a topic model, and print its topics."""
+    from jaxsample.lda.training.checkpoint import saved_seed
+
+    if seed is None and (seed := saved_seed(saving.checkpoint)) is not None:
+        show_seed(seed)
     options = sampling.arguments() | given(saving)
     options |= {"num_chains": chains, "stop_after": stop_after}
     typer.echo(documents := js.lda.read_corpus(corpus, **words.arguments()), err=True)

@@ -131,7 +131,7 @@ def key_from_seed(seed: int | None) -> "np.ndarray":
     from jaxsample.core.checks import require_count
 
     if seed is None:
-        _show_seed(seed := _fresh_seed())
+        show_seed(seed := _fresh_seed())
     return bits.key_from_seed(require_count("--seed", seed, most=2**64 - 1))
 
 
@@ -145,10 +145,10 @@ def solve_with_seed(
     try:
         result = solve(key_from_seed(seed))
     except (BudgetError, UnreliableAnswerError):
-        _show_seed(seed)
+        show_seed(seed)
         raise
     if not is_exact(result):
-        _show_seed(seed)
+        show_seed(seed)
     return result
 
 
@@ -156,5 +156,5 @@ def _fresh_seed() -> int:
     return secrets.randbelow(2**31)
 
 
-def _show_seed(seed: int) -> None:
+def show_seed(seed: int) -> None:
     print(f"seed: {seed}", file=sys.stderr)

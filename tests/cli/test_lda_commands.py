@@ -135,6 +135,15 @@ def test_a_checkpoint_carries_a_fit_on_and_refuses_another_seed():
         run(*FIT, "--checkpoint", "run", "--seed", 8)
 
 
+def test_a_command_without_a_seed_carries_on_with_its_checkpoints():
+    unseeded, seed = [word for word in FIT if word not in ("--seed", 7)], 2**40 + 5
+    run(*unseeded, "--seed", seed, "--checkpoint", "run", "--stop-after", 12)
+    assert f"seed: {seed}\n" in run(*unseeded, "--checkpoint", "run", "-o", "carried.lda").stderr
+    run(*unseeded, "--seed", seed, "-o", "whole.lda")
+    carried, whole = (lda.load(name).state.to_arrays() for name in ("carried.lda", "whole.lda"))
+    np.testing.assert_equal(carried, whole)
+
+
 @pytest.mark.parametrize(
     ("name", "text"),
     [

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsample.core.archive import ArchiveFormat, counts_fingerprint, fingerprint
 from jaxsample.core.errors import FileError
-from jaxsample.core.files import PathLike
+from jaxsample.core.files import PathLike, expanded
 from jaxsample.lda.training.state import Chain, State
 from jaxsample.runtime.checkpoints import Checkpoint
 from jaxsample.runtime.devices import flat_mesh
@@ -58,6 +58,15 @@ class Progress:
             for place, each in enumerate(self.chains):
                 arrays |= each.to_arrays(place)
             self._checkpoint.save(arrays)
+
+
+def saved_seed(path: PathLike | None) -> int | None:
+    """The seed of the key that a checkpoint's run began with, if the file is there."""
+    if path is None or not expanded(path).exists():
+        return None
+    with CHECKPOINT_FORMAT.read(path) as (header, _):
+        high, low = header["run"]["key"]
+        return int(high << 32 | low)
 
 
 def _decode(start: State, arrays: Mapping[str, np.ndarray]) -> tuple[list[int], list[Chain]]:
