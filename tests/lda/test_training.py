@@ -86,6 +86,12 @@ def test_a_gpus_tiling_runs_chains_as_one_program_with_the_same_draws(key, monke
     assert groups == {(0, 1, 2, 3), (0, 1), (2, 3)}
 
 
+def test_a_model_keeps_no_padding_topics_in_memory(key):
+    chain = js.lda.fit(key, CORPUS, 4, 1).state.chains[0]
+    for counts in (chain.doc_topic_counts, chain.topic_word_counts):
+        assert (counts if counts.base is None else counts.base).nbytes == counts.nbytes
+
+
 def test_averaged_estimates_are_the_enumerated_posterior_means(key):
     """The tolerance is over five standard errors, a false alarm in about a million runs."""
     corpus = js.lda.Corpus.from_counts(TINY)

@@ -138,10 +138,11 @@ class Layout:
         def count_part(table: Table, rows: np.ndarray, part: int, blocks: np.ndarray) -> None:
             share = table.packed.reshape(len(topics) // shape.parts_per_device, -1)
             for block in zip(blocks, steps, strict=True):
+                # An empty lane names row 0, to which another thread may be adding.
                 filled = np.arange(topics.shape[2]) < self.tokens.sizes[block][:, None]
-                row, topic = (field[block].astype(np.uint32) for field in (rows, topics))
-                cells, additions = table.changes(row, topic, filled)
-                np.add.at(share[part // shape.parts_per_device], cells.ravel(), additions.ravel())
+                row, topic = (field[block][filled].astype(np.uint32) for field in (rows, topics))
+                changes = table.changes(row, topic, np.uint32(1))
+                np.add.at(share[part // shape.parts_per_device], *changes)
 
         documents, words = (
             Table.zeros(len(topics) * table.rows_per_part, table.largest, shape.groups, np)

@@ -93,11 +93,6 @@ class Table:
     def add(self, rows: Array, topics: Array, amounts: Any) -> Self:
         return self.apply(*self.changes(rows, topics, amounts))
 
-    def select(self, rows: Any) -> Self:
-        """The table of some of the rows."""
-        words = self.packed.reshape(-1, _row_length(self.bits, self.groups))
-        return dataclasses.replace(self, packed=words[rows].ravel())
-
     def fields(self) -> Integer[Any, "rows words fields groups"]:
         """The counts by topic, and then spare fields, in a shape that a CPU vectorises."""
         length = _row_length(self.bits, self.groups)

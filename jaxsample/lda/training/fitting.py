@@ -59,8 +59,8 @@ def fit(
             theme. The other topics are free. A word that the corpus lacks gives a warning.
         seed_strength: The sampler sees this many more tokens of a seed word in its topic for each
             one in the corpus. No count, estimate or score includes them.
-        sampler: "exact" is the textbook collapsed sampler. "stepped" redraws 1/32 of the tokens
-            at once, which is a close approximation and far faster. "full" also draws the
+        sampler: "exact" is the textbook collapsed sampler. "stepped" redraws up to 1/32 of the
+            tokens at once, which is a close approximation and far faster. "full" also draws the
             proportions and the topics. "auto" is "exact" up to 50,000 tokens, and then "stepped".
         num_chains: Independent chains. The model's estimates come from the first.
         warm_up: The first sweeps, during which beta is held above its target. That finds

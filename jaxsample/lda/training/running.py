@@ -64,11 +64,14 @@ class RunningChains:
         """The whole chains on the host, in the caller's order of documents and words."""
         self._read()
         layout, num_topics = self._layout, self._state.settings.num_topics
-        state, get = self._running.state, functools.partial(fetch, self._placed.mesh)
-        documents, words = layout.documents.rows(), layout.words.rows()
+        state, documents, words = self._running.state, layout.documents.rows(), layout.words.rows()
+
+        def get(arrays: Any) -> Any:
+            """JAX keeps what it gathers for as long as the array lives, so gather from an alias."""
+            return fetch(self._placed.mesh, jax.tree.map(_alias, arrays))
 
         def counts(table: Table, rows: np.ndarray) -> list[np.ndarray]:
-            return [own.select(rows).unpack()[:, :num_topics] for own in _each_chains(get(table))]
+            return [own.unpack()[rows, :num_topics] for own in _each_chains(get(table))]
 
         def sums(array: jax.Array, rows: np.ndarray) -> list[np.ndarray]:
             return [own[rows, :num_topics] for own in get(array)]
@@ -174,6 +177,11 @@ def _launch(*arguments: Any, settings: Settings) -> tuple[Running, list[Histogra
             program.advance.trace(*arguments, is_full=is_full).lower()  # which needs Python
             pool.submit(priors.optimiser, settings.num_topics)
         return program.advance(*arguments, is_full=is_full)
+
+
+def _alias(array: jax.Array) -> jax.Array:
+    shards = [shard.data for shard in array.addressable_shards]
+    return jax.make_array_from_single_device_arrays(array.shape, array.sharding, shards)
 
 
 def _each_chains(tables: Table) -> list[Table]:
