@@ -58,29 +58,32 @@ class Sequence:
 def augment(
     key: np.ndarray, problem: Problem, codes: Int[np.ndarray, "variable case"]
 ) -> tuple[Posterior, list[np.ndarray]]:
-    """The posterior and its best graph's tables, from the later half of several sequences."""
+    """The posterior and its best graph's tables, from the later rounds of several sequences."""
     subkeys, names = keys(key), problem.domain.names
     sequences = [Sequence(next(subkeys), problem, codes) for _ in range(_NUM_SEQUENCES)]
     pilot = problem.pilot(next(subkeys), sequences[0].completion.codes)
     affordable = _ROUNDS_WORK / len(names) / (1 + codes.shape[1] / _SMALL_TABLE)
-    most, done, total = problem.effort * min(affordable, _MOST_ROUNDS), 0, _PILOT_ROUNDS
+    most, total = problem.effort * min(affordable, _MOST_ROUNDS), _PILOT_ROUNDS
     jumps: list[Jump] = []
+    rounds: list[list[tuple[np.ndarray, Graph]]] = []
     with progress_bar("Filling blanks", None, "rounds") as bar:
         while True:
-            rounds = []
-            for _ in range(done, total):
+            while len(rounds) < total:
                 rounds.append([sequence.round(jumps) for sequence in sequences])
                 _pool_leads(sequences, pilot)
                 bar.update()
             if total >= _FIRST_ROUNDS:
+                burn_in = max(_FIRST_ROUNDS // 2, total // 4)
+                arcs, bests = np.moveaxis(np.array(rounds[burn_in:]), 2, 0)
                 # A sequence's halves may be alike, so only the sequences count as independent.
-                arcs, bests = np.moveaxis(np.array(rounds), 2, 0)
                 halves = np.concatenate([half.mean(axis=0) for half in np.split(arcs, 2)])
                 stderrs = halves.std(axis=0, ddof=1) / np.sqrt(_NUM_SEQUENCES)
                 is_early = total < _ROUNDS_WITH_JUMPS and any(s.has_jumped for s in sequences)
-                if (stderrs.max() <= _WANTED_STDERR and not is_early) or 2 * total > most:
+                # Four times the work halves the errors, and is spent if that may save the verdict.
+                limit = most * (4 if 1 < stderrs.max() / _LARGEST_STDERR <= 2 else 1)
+                if (stderrs.max() <= _WANTED_STDERR and not is_early) or 2 * total > limit:
                     break
-            done, total, jumps = total, 2 * total, _jumps(sequences)
+            total, jumps = 2 * total, _jumps(sequences)
     probabilities, bests = halves.mean(axis=0), np.concatenate(bests) > 0
     links, likely = bests | bests.swapaxes(1, 2), probabilities + probabilities.T
     distances = np.abs(links - likely) + np.abs(bests - probabilities) / 4
