@@ -1,5 +1,7 @@
 """Seeded property tests of how a corpus is cut into blocks and steps."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 from lda_oracles import random_counts, tables_of, tokens_of
@@ -62,6 +64,18 @@ def test_the_exact_layout_has_one_token_a_step_in_corpus_order():
     counts = random_counts(0, 30, 50, 1)
     numbers = lay_out(counts, 5, num_steps=None).numbers
     assert np.array_equal(numbers, np.arange(counts.sum()).reshape(1, -1, 1))
+
+
+def test_a_corpus_of_one_block_is_laid_out_and_counted_in_pieces():
+    counts = sparse.csr_array(np.full((1, 1000), 2000, np.int32))
+    tracemalloc.start()
+    layout = lay_out(counts, 5)
+    _, words = layout.count(np.ones(layout.numbers.shape, np.uint8))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 30 * counts.sum()  # 7 of those bytes are lanes that are not yet in memory
+    assert np.array_equal(words.unpack()[:, 1], counts.data)
+    assert np.array_equal(layout.collect(layout.numbers % 251), np.arange(counts.sum()) % 251)
 
 
 def test_a_lopsided_corpus_gets_fewer_parts_instead_of_more_padding():

@@ -142,8 +142,7 @@ def _fill(layout: Layout, counts: csr_array, lengths: np.ndarray) -> None:
     A block's tokens go round its steps in the order of the table with more rows. So the tokens of
     a short document or of a rare word, which lean on each other most, are seldom drawn together.
     """
-    shape, (_, num_steps, num_lanes) = layout.shape, layout.numbers.shape
-    steps = num_steps // shape.num_parts
+    shape, steps = layout.shape, layout.numbers.shape[1] // layout.num_parts
     starts, num_tokens = (lengths.cumsum() - lengths).astype(np.uint32), lengths.sum()
     document_rows, word_rows = (
         partition.rows(shape.parts_per_device).astype(field.dtype)
@@ -157,30 +156,41 @@ def _fill(layout: Layout, counts: csr_array, lengths: np.ndarray) -> None:
 
     def fill_part(part: int) -> None:
         members = np.flatnonzero((layout.documents.part == part) & (lengths > 0))
-        cells, sizes = counts[members], lengths[members]
-        # Turning a matrix of one row, with a cell for each token, is a counting sort.
-        words = cells.indices[_runs(cells.data)]
-        token = np.arange(len(words), dtype=np.uint32)
-        row = token, keys[words], np.array([0, len(words)], np.int32)
-        order = csr_array(row, shape=(1, shape.num_parts * keys_per_part)).tocsc()
-        member = _runs(sizes)
-        numbers = (starts[members] - (sizes.cumsum() - sizes).astype(np.uint32))[member]
-        fields = (  # each with a last entry for the empty lanes
-            np.pad(document_rows[members][member], (0, 1)),
-            np.pad(word_rows[words], (0, 1)),
-            np.append(numbers + token, np.uint32(num_tokens)),
-        )
+        words, sizes = _words_of_tokens(counts[members]), lengths[members]
+        order, edges = _counting_sort(keys[words], shape.num_parts * keys_per_part)
+        member, member_rows = _runs(sizes), document_rows[members]
+        shifts = starts[members] - (sizes.cumsum() - sizes).astype(np.uint32)
         for phase in range(shape.num_parts):
             other, turns = part ^ gray(phase), slice(phase * steps, (phase + 1) * steps)
-            first, last = order.indptr[::keys_per_part][other : other + 2]
+            inside = order[slice(*edges[::keys_per_part][other : other + 2])]
             block = other if by_word else part, turns
-            layout.tokens.sizes[block] = (last - first + np.arange(steps)[::-1]) // steps
-            chosen = np.full(steps * num_lanes, -1)
-            chosen[: last - first] = order.data[first:last]
-            for target, field in zip((*layout.tokens[:2], layout.numbers), fields, strict=True):
-                target[block] = field[chosen].reshape(num_lanes, steps).T
+            layout.tokens.sizes[block] = (len(inside) + np.arange(steps)[::-1]) // steps
+            for lanes in layout.lane_slices():
+                token = inside[lanes.start * steps : lanes.stop * steps].astype(np.intp)
+                owner, place = member[token], (*block, lanes)
+                _deal(layout.tokens.documents[place], member_rows.take(owner), 0)
+                _deal(layout.tokens.words[place], word_rows.take(words[token]), 0)
+                _deal(layout.numbers[place], shifts.take(owner) + token, num_tokens)
 
     on_all_cores(fill_part, range(shape.num_parts))
+
+
+def _words_of_tokens(counts: csr_array) -> np.ndarray:
+    return counts.indices[_runs(counts.data)]
+
+
+def _counting_sort(keys: np.ndarray, num_keys: int) -> tuple[np.ndarray, np.ndarray]:
+    """The stable order of `keys`, and where each key starts in it: a matrix of one row, turned."""
+    row = np.arange(len(keys), dtype=np.uint32), keys, np.array([0, len(keys)], np.int32)
+    turned = csr_array(row, shape=(1, num_keys)).tocsc()
+    return turned.data, turned.indptr
+
+
+def _deal(target: np.ndarray, values: np.ndarray, empty: int) -> None:
+    """Deal `values` round the rows of `target`, and make the rest of it `empty`."""
+    padded = np.full(target.size, empty, target.dtype)
+    padded[: len(values)] = values
+    target[...] = padded.reshape(-1, len(target)).T
 
 
 def _runs(lengths: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ of the smaller one travel. Under this pairing W devices need to swap them only W
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -17,7 +18,10 @@ from jaxtyping import Int32, Integer, UInt, UInt32
 
 from jaxsample.lda.sampler.steps import Tokens
 from jaxsample.lda.sampler.tables import Groups, Table
-from jaxsample.runtime.workers import in_threads
+from jaxsample.runtime.workers import in_threads, spans
+
+SLOTS_AT_ONCE = 2**17
+"""On the host, temporaries of this size stay in cache."""
 
 
 class Partition(NamedTuple):
@@ -120,6 +124,12 @@ class Layout:
         dropped: dict[str, Any] = dict.fromkeys(["documents", "words", "numbers"])
         return dataclasses.replace(self, **dropped)
 
+    def lane_slices(self) -> list[slice]:
+        """A block's lanes in pieces for the host. One block may hold most of a corpus."""
+        _, num_steps, num_lanes = self.numbers.shape
+        pieces = spans(0, num_lanes, 1 + SLOTS_AT_ONCE * self.num_parts // num_steps)
+        return [slice(piece.start, piece.stop) for piece in pieces]
+
     def spread(self, assignments: Integer[np.ndarray, " tokens"]) -> np.ndarray:
         """Topics in corpus order, moved to the lanes of their tokens."""
         topics = np.empty(self.numbers.shape, self.topic_dtype)
@@ -137,10 +147,11 @@ class Layout:
 
         def count_part(table: Table, rows: np.ndarray, part: int, blocks: np.ndarray) -> None:
             share = table.packed.reshape(len(topics) // shape.parts_per_device, -1)
-            for block in zip(blocks, steps, strict=True):
+            pieces = itertools.product(zip(blocks, steps, strict=True), self.lane_slices())
+            for block, lanes in pieces:
                 # An empty lane names row 0, to which another thread may be adding.
-                filled = np.arange(topics.shape[2]) < self.tokens.sizes[block][:, None]
-                row, topic = (field[block][filled].astype(np.uint32) for field in (rows, topics))
+                filled = np.r_[lanes] < self.tokens.sizes[block][:, None]
+                row, topic = (x[*block, lanes][filled].astype(np.uint32) for x in (rows, topics))
                 changes = table.changes(row, topic, np.uint32(1))
                 np.add.at(share[part // shape.parts_per_device], *changes)
 

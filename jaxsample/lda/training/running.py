@@ -11,7 +11,7 @@ import numpy as np
 
 from jaxsample.lda.sampler.collapsed import CollapsedState, Priors, init, restore
 from jaxsample.lda.sampler.draw import Stream
-from jaxsample.lda.sampler.layout import on_all_cores
+from jaxsample.lda.sampler.layout import SLOTS_AT_ONCE, on_all_cores
 from jaxsample.lda.sampler.tables import Table
 from jaxsample.lda.training import priors, program
 from jaxsample.lda.training.likelihood import Census, Tally
@@ -21,8 +21,6 @@ from jaxsample.lda.training.state import Chain, Settings
 from jaxsample.runtime.shards import fetch, place
 from jaxsample.runtime.workers import spans
 from jaxsample.runtime.xla import compiled
-
-_SLOTS_AT_ONCE = 2**17  # temporaries of this size stay in cache
 
 _init = compiled(jax.vmap(init, (None, None, 0)))
 _restore = compiled(jax.vmap(restore, (None, 0, None)))
@@ -161,7 +159,7 @@ class RunningChains:
             slots = np.arange(span.start, span.stop, dtype=np.uint32)
             flat[span.start : span.stop] = stream.first_topics(slots, num_topics)
 
-        on_all_cores(draw, spans(0, len(flat), _SLOTS_AT_ONCE))
+        on_all_cores(draw, spans(0, len(flat), SLOTS_AT_ONCE))
         if seeds := self._state.seeds:
             starts = seeds.head_starts(self._state.counts, num_topics)
             is_seeded = layout.spread(starts > 0).astype(bool)
