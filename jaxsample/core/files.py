@@ -95,6 +95,9 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         raise
     except OSError as error:
         raise FileError(f"Cannot write {path}: {_reason(error)}.") from None
+    except UnicodeEncodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end + 20]
+        raise FileError(f"Cannot write {path}: {near!a} is not valid Unicode.") from None
 
 
 @contextlib.contextmanager
