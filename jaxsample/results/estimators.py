@@ -190,7 +190,7 @@ class _InBlocks(Estimator):
         shares = np.bincount(blocks, weights)
         hits = _sums_by_pair(weights, cells, blocks, (num_cells, len(shares)))
         value = np.minimum(np.bincount(cells, weights, num_cells), 1)
-        # The sum over blocks of (hits - value * share)^2, expanded to keep it scipy.sparse.
+        # The sum over blocks of (hits - value * share)^2, expanded to keep it sparse.
         squares = (hits**2).sum(axis=1) - 2 * value * (hits @ shares) + value**2 * (shares @ shares)
         return value, correction * squares
 

@@ -133,8 +133,9 @@ def test_an_interrupted_write_leaves_the_old_file(tmp_path, name, interrupt):
 def test_a_signal_that_comes_during_garbage_collection_still_ends_the_process(interrupt):
     """Python discards an exception from a callback of the collector, and JAX has one."""
     send = f"'numpy' in sys.modules and signal.raise_signal({interrupt:d})"
+    often = "gc.set_threshold = id"  # the command would put collections off
     status, out, err = outcome(
-        "info asia", before=f"import gc; gc.callbacks += [lambda *_: {send}]"
+        "info asia", before=f"import gc; {often}; gc.callbacks += [lambda *_: {send}]"
     )
     assert (status, out, err) == (128 + interrupt, b"", b"")
 

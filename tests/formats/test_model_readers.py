@@ -67,7 +67,8 @@ def test_an_example_loads_by_name_and_a_bad_source_lists_them(file_of, tmp_path)
 def test_loading_bif_imports_no_heavy_library(file_of):
     code = (
         "import sys, jaxsample.formats as f; f.load(sys.argv[1]);"
-        "print([name for name in ('pandas', 'scipy', 'defusedxml') if name in sys.modules])"
+        "heavy = 'pandas', 'scipy.sparse', 'scipy.special', 'defusedxml';"
+        "print([name for name in heavy if name in sys.modules])"
     )
     command = [sys.executable, "-c", code, file_of(".bif", BIF)]
     assert subprocess.check_output(command, text=True).strip() == "[]"

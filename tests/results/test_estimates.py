@@ -12,7 +12,6 @@ from scipy import stats
 import jaxsample as js
 from jaxsample.models.variables import Variables
 from jaxsample.results.estimators import Populations
-from jaxsample.results.weights import WeightSums
 
 KEYS = [np.array([0, seed], np.uint32) for seed in range(300)]
 SKEWED, SEEN = binary(a=("", 0.05), b=("a", [0.02, 0.4])), {"b": 1}
@@ -228,20 +227,17 @@ def test_draws_name_what_only_another_sampler_gives(runs):
         runs["weighted"].diagnostics()
 
 
-def test_independent_populations_give_the_errors_and_the_evidence(key):
+def test_independent_populations_give_the_errors(key):
     """Each population is copies of one draw, so they are worth only as many as they are."""
     blocks, heads = np.arange(4000) // 100, np.arange(40) < 10
-    log_totals = np.log(np.where(heads, 3.0, 1.0))
-    sums, shares = WeightSums.of(log_totals, np.inf)
-    estimator = Populations(blocks, shares[blocks] / 100, js.Verdict(True, ""), sums)
+    shares = np.where(heads, 3.0, 1.0) / 60
+    estimator = Populations(blocks, shares[blocks] / 100, js.Verdict(True, ""))
     codes = heads[blocks, None].astype(np.uint8)
     draws = js.Samples(Variables.of_sizes(np.array([2])), codes, frozenset(), estimator)
     error = np.sqrt((10 * (0.5 * 3 / 60) ** 2 + 30 * (0.5 / 60) ** 2) * 40 / 37)
     for found, slack in [(draws, 1e-3), (draws.resample(key, 40_000), 0.03)]:
         estimate = found.probability({"x0": 1})
         assert [estimate.value, estimate.stderr] == pytest.approx([0.5, error], rel=slack)
-    assert draws.log_evidence == pytest.approx(np.log(1.5))
-    assert draws.log_evidence_stderr > np.exp(log_totals).std() / 1.5 / np.sqrt(40)
 
 
 def test_resampled_errors_are_the_same_in_a_table_of_any_size(key):
