@@ -69,9 +69,12 @@ def test_a_process_fails_with_one_line_and_no_traceback():
     ("command", "unneeded"),
     [
         ("--help", {"jax", "pandas", "pyarrow"}),
-        ("info asia", {"jax", "pandas", "pyarrow", "scipy"}),
-        ("sample asia -n 5 -o rows.parquet", {"pandas", "scipy"}),
-        ("query asia --json", {"jaxsample.experiments", "pandas", "pyarrow", "scipy"}),
+        ("info asia", {"jax", "pandas", "pyarrow", "scipy.special", "scipy.sparse"}),
+        ("sample asia -n 5 -o rows.parquet", {"pandas", "scipy.special", "scipy.sparse"}),
+        (
+            "query asia --json",
+            {"jaxsample.experiments", "pandas", "pyarrow", "scipy.special", "scipy.sparse"},
+        ),
     ],
 )
 @pytest.mark.slow

@@ -123,7 +123,7 @@ def test_a_missing_extra_is_named(runs, monkeypatch):
 def test_plots_load_lazily_and_name_their_extra():
     script = "import sys; sys.modules['matplotlib'] = None; import jaxsample as js; js.plot"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert "JaxsampleError: This needs matplotlib" in done.stderr
+    assert "MissingExtraError: This needs the `plot` extra" in done.stderr
     assert "`plot` extra" in done.stderr
 
 

@@ -138,7 +138,7 @@ def _random_bits(
         bits = jnp.stack(lax.optimization_barrier(words(calls[:, None], lanes)), axis=1)
     else:
         always, counters = number != np.uint32(NUM_COUNTERS - 1), [calls[:, None], lanes]
-        if 1 < len(lanes) < _LANES_PER_VECTOR:
+        if 1 < len(lanes) < _LANES_PER_VECTOR and not any(jax.typeof(lanes).sharding.spec):
             counters = in_one_axis(always, *counters)
         bits = stored(always, lambda: side_by_side(words(*counters)))
         bits = jnp.swapaxes(bits.reshape(len(calls), -1, 4), 1, 2)
