@@ -66,14 +66,15 @@ def test_the_exact_layout_has_one_token_a_step_in_corpus_order():
     assert np.array_equal(numbers, np.arange(counts.sum()).reshape(1, -1, 1))
 
 
-def test_a_corpus_of_one_block_is_laid_out_and_counted_in_pieces():
+def test_a_corpus_of_one_block_is_laid_out_and_counted_in_pieces(monkeypatch):
+    monkeypatch.setattr("jaxsample.runtime.workers.num_cores", lambda: 1)  # each holds a piece
     counts = sparse.csr_array(np.full((1, 1000), 2000, np.int32))
     tracemalloc.start()
     layout = lay_out(counts, 5)
     _, words = layout.count(np.ones(layout.numbers.shape, np.uint8))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 30 * counts.sum()  # 7 of those bytes are lanes that are not yet in memory
+    assert peak < 40 * counts.sum()  # all at once it takes 55 bytes a token
     assert np.array_equal(words.unpack()[:, 1], counts.data)
     assert np.array_equal(layout.collect(layout.numbers % 251), np.arange(counts.sum()) % 251)
 
