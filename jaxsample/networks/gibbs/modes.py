@@ -12,11 +12,10 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
-import rustworkx
 from jaxtyping import Bool, Float, Int
 
 from jaxsample.core.bits import host_uniforms
-from jaxsample.models.graphs import graph_of
+from jaxsample.models.graphs import components
 from jaxsample.networks.gibbs.beliefs import BeliefPropagation, Beliefs
 from jaxsample.networks.gibbs.phases import (
     APART,
@@ -206,11 +205,8 @@ def _components(scopes: Sequence[np.ndarray], moved: Bool[np.ndarray, " variable
         tables, axes = np.nonzero(moved[scope])
         edges.append([scope[tables, axes], np.where(moved[scope], scope, 0).max(axis=1)[tables]])
     tails, heads = np.hstack(edges)
-    graph = graph_of(tails, heads, len(moved))
-    graph.remove_nodes_from(np.flatnonzero(~moved).tolist())
     labels = np.full(len(moved), OUTSIDE)
-    for number, members in enumerate(sorted(rustworkx.connected_components(graph), key=min)):
-        labels[list(members)] = number
+    labels[moved] = np.unique(components(tails, heads, len(moved))[moved], return_inverse=True)[1]
     return labels
 
 
