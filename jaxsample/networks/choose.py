@@ -17,7 +17,7 @@ _FEWEST_TEMPERED = 2**20
 
 def for_marginals(request: Request, affordable: Callable[[Candidate], bool]) -> Iterator[str]:
     """The methods for `query`, in turn. The next is asked for only if one's answer is refused."""
-    if eliminator_for_marginals(*request).fits:
+    if eliminator_for_marginals(request).fits:
         yield "exact"
     else:
         yield from _samplers(request, "importance", affordable)
@@ -25,8 +25,8 @@ def for_marginals(request: Request, affordable: Callable[[Candidate], bool]) -> 
 
 def for_draws(request: Request, affordable: Callable[[Candidate], bool]) -> Iterator[str]:
     """The same for `sample` and `stream`."""
-    if not is_prior(request) and eliminator_for_draws(*request).fits:
-        best = search.best_proposal(*request)  # rejection from small tables may be quicker
+    if not is_prior(request) and eliminator_for_draws(request).fits:
+        best = search.best_proposal(request)  # rejection from small tables may be quicker
         yield "rejection" if best and not best.exact and affordable(best) else "exact"
     else:
         yield from _samplers(request, "rejection", affordable)
@@ -38,14 +38,14 @@ def _samplers(
     """Bounded methods come before chains, which may miss a mode."""
 
     def has_proposal() -> bool:
-        best = search.best_proposal(*request)
+        best = search.best_proposal(request)
         return best is not None and (best.exact or affordable(best))
 
     if is_prior(request):
         yield "forward"
         return
     # Where a cheap proposal is poor, these chains finish long before a search for a larger one.
-    chains_first = sums_out_findings(*request)
+    chains_first = sums_out_findings(request)
     if not chains_first and has_proposal():
         yield from_proposal
         return

@@ -155,7 +155,7 @@ class _Query:
         return _refused(best, self.tolerance)
 
     def exact(self) -> Iterator[Answer]:
-        if not (solver := eliminator_for_marginals(*self.request)).within_reach:
+        if not (solver := eliminator_for_marginals(self.request)).within_reach:
             net, evidence, targets, budget = self.request  # search on, where `auto` would draw
             solver = Eliminator(Problem.of(net, evidence, targets).joined(), budget, BYTES_TO_SOLVE)
         solver.require_fit()
@@ -181,7 +181,7 @@ class _Query:
         """If it `pauses`, it yields None once, to let other methods try where chains disagree."""
         net, (layout, traits) = (
             self.request.net,
-            chain_layout(*self.request, self.updates, NUM_CHAINS),
+            chain_layout(self.request, self.updates, NUM_CHAINS),
         )
         # A variable that is stuck can bias a target that looks healthy, so all are watched.
         watched = layout.variables[layout.variables < len(net)]
@@ -289,7 +289,7 @@ def _log_evidence(
 ) -> Estimate:
     """For an answer by chains, which do not estimate it."""
     with using(mesh):
-        if (solver := eliminator_for_marginals(*request)).fits:
+        if (solver := eliminator_for_marginals(request)).fits:
             return Estimate(solver.solve(np.empty(0, np.int64))[1], 0.0)
         return log_evidence(key, request, seen)
 

@@ -1,5 +1,6 @@
 """What every convenience is asked: a model after any interventions, its evidence, and a budget."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -8,6 +9,7 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence, Findings, parse_evidence
 from jaxsample.models.network import Network, require_network
 from jaxsample.networks.arguments import MEMORY_BUDGET, budget_in_bytes
+from jaxsample.runtime.cache import Planner, cached_plan
 
 Interventions: TypeAlias = Mapping[str, Any]
 """A state for each variable or, for a soft intervention, a distribution."""
@@ -17,7 +19,7 @@ Targets: TypeAlias = tuple[int, ...] | None
 
 
 class Request(NamedTuple):
-    """Checked arguments. Planners take them spread out, as the cache of plans needs."""
+    """Checked arguments."""
 
     net: Network
     evidence: Evidence
@@ -42,6 +44,17 @@ class Request(NamedTuple):
             )
         parsed = evidence_under(net, evidence, do or ())
         return cls(net, parsed, None, budget_in_bytes(memory_budget))
+
+
+def cached_by_request(planner: Planner) -> Planner:
+    """`cached_plan` for `planner(request, *options)`, kept for no longer than the model lives."""
+    spread = cached_plan(lambda net, rest, *options: planner(Request(net, *rest), *options))
+
+    @functools.wraps(planner)
+    def wrapper(request: Request, *options: Any) -> Any:
+        return spread(request.net, request[1:], *options)
+
+    return wrapper  # type: ignore[return-value]
 
 
 def evidence_under(net: Network, findings: Findings | None, forced: Iterable[str]) -> Evidence:

@@ -165,7 +165,7 @@ class _Sampler:
         if self.method != "auto":
             named = "exact" if method == "exact" else arguments.usual_rejection(self.request.net)
             return Acceptance(self.request, named)
-        best = search.best_proposal(*self.request)
+        best = search.best_proposal(self.request)
         suits = best is not None and (best.exact or method == "rejection")
         return Acceptance(self.request, "auto" if suits else "exact")
 

@@ -110,7 +110,7 @@ def anneal(
 def _allowed_states(key: np.ndarray, net: Network | EnergyModel, evidence: Evidence) -> np.ndarray:
     """The starts that elimination finds for Gibbs chains."""
     request = Request.of(net)._replace(evidence=evidence)
-    chains = GibbsChains(key, chain_layout(*request, "single-site", _VECTOR)[0])
+    chains = GibbsChains(key, chain_layout(request, "single-site", _VECTOR)[0])
     return chains.to_saved(chains.state())[: len(net)].T
 
 

@@ -3,7 +3,6 @@
 import numpy as np
 
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.evidence import Evidence
 from jaxsample.models.network import Network
 from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
 from jaxsample.networks.elimination.planning import eliminator_for_draws
@@ -18,9 +17,8 @@ from jaxsample.networks.gibbs.symmetries import Symmetry, can_relabel, partners
 from jaxsample.networks.independent import proposals, search
 from jaxsample.networks.independent.proposals import ProposalTables
 from jaxsample.networks.problem import Problem, with_zeros
-from jaxsample.networks.request import Request, Targets
+from jaxsample.networks.request import Request, cached_by_request
 from jaxsample.results.mixing import SweepTraits, some_names
-from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import mesh_for_steps
 
@@ -28,21 +26,20 @@ _MOST_ELIMINATED_FOR_STARTS = 3000
 """A larger model is eliminated only if it has a hub, and only exactly."""
 
 
-@cached_plan
+@cached_by_request
 def chain_layout(
-    net: Network, evidence: Evidence, targets: Targets, budget: int, updates: str, num_chains: int
+    request: Request, updates: str, num_chains: int
 ) -> tuple[ChainLayout, SweepTraits]:
-    tables, traits = gibbs_tables(Request(net, evidence, targets, budget), updates)
+    tables, traits = gibbs_tables(request, updates)
     with using(mesh_for_steps(num_chains * tables.work / tables.updates.num_turns)):
         return ChainLayout(tables, num_chains), traits
 
 
-def sums_out_findings(net: Network, evidence: Evidence, targets: Targets, budget: int) -> bool:
+def sums_out_findings(request: Request) -> bool:
     """Whether chains would run on the causes of observed noisy nodes, having no good proposal."""
-    request = Request(net, evidence, targets, budget)
-    if _without_findings(*request) is None:
+    if _without_findings(request) is None:
         return False
-    cheap = search.cheap_proposal(*request)
+    cheap = search.cheap_proposal(request)
     return not (cheap and cheap.is_good)
 
 
@@ -50,16 +47,16 @@ def gibbs_tables(request: Request, updates: str) -> tuple[GibbsTables, SweepTrai
     net, evidence, targets, budget = request
     problem, textbook = Problem.of(net, evidence, targets), updates == "single-site"
     candidate = None
-    if not textbook and sums_out_findings(*request):
-        local, cheap = _without_findings(*request), search.cheap_proposal(*request)
+    if not textbook and sums_out_findings(request):
+        local, cheap = _without_findings(request), search.cheap_proposal(request)
         assert local is not None
         informed = cheap.tables if cheap else None
     else:
         local = LocalUpdates(
             problem.joined() if textbook else problem, budget, blocked=not textbook
         )
-        if not (textbook or local.blocks.complete) and eliminator_for_draws(*request).within_reach:
-            candidate = search.best_proposal(*request)
+        if not (textbook or local.blocks.complete) and eliminator_for_draws(request).within_reach:
+            candidate = search.best_proposal(request)
         informed = candidate.tables if candidate else _informed_starts(request, problem, local)
     exact_starts = informed is not None and not informed.log_weights
     if informed and exact_starts and not textbook:
@@ -96,11 +93,10 @@ def gibbs_tables(request: Request, updates: str) -> tuple[GibbsTables, SweepTrai
     return tables, SweepTraits(description, trap, partners=compared)
 
 
-@cached_plan
-def _without_findings(
-    net: Network, evidence: Evidence, targets: Targets, budget: int
-) -> LocalUpdates | None:
+@cached_by_request
+def _without_findings(request: Request) -> LocalUpdates | None:
     """Updates with the observed noisy nodes summed out, if there are any and nothing can trap."""
+    net, evidence, targets, budget = request
     if not (isinstance(net, BayesNet) and net.noisy_nodes):
         return None
     findings = Collapsed(net, Problem.of(net, evidence, targets).propagated())

@@ -108,7 +108,7 @@ def run_chains(
     checkpoint: Checkpoint | None = None,
     start: np.ndarray | None = None,
 ) -> tuple[Samples, SweepTraits]:
-    layout, traits = chain_layout(*request, updates, num_chains)
+    layout, traits = chain_layout(request, updates, num_chains)
     domain, observed = request.net.domain, frozenset(request.evidence.observed)
     chains = GibbsChains(key, layout, checkpoint, start=start)
     values = chains.record(thinning, len(domain), domain.dtype).transpose(2, 0, 1)
@@ -125,7 +125,7 @@ def _averages(
     start: np.ndarray | None,
     observable: Callable[[Array], Any],
 ) -> Averages:
-    layout, traits = chain_layout(*request, updates, num_chains)
+    layout, traits = chain_layout(request, updates, num_chains)
     chains = GibbsChains(key, layout, start=start, observed=True)
     halves = watching.half_means(chains, observable, len(request.net), thinning)
     if start is not None:

@@ -4,14 +4,13 @@ from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import BudgetError, TooLargeError
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
-from jaxsample.models.network import Network
 from jaxsample.networks.arguments import PROPOSALS, require_bayes, require_no_evidence
 from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
 from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.independent import proposals, search
 from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.problem import Problem
-from jaxsample.networks.request import Request, Targets
+from jaxsample.networks.request import Request, Targets, cached_by_request
 from jaxsample.runtime.cache import cached_plan
 
 
@@ -27,8 +26,8 @@ def for_importance(request: Request, proposal: str) -> tuple[ProposalRunner, str
         net = require_bayes(request.net, "Likelihood weighting")
         return _likelihood_weighting(net, request.evidence, request.targets), "likelihood weighting"
     if proposal == "exact":
-        return _exact_posterior(*request), "the posterior"
-    if (best := search.best_proposal(*request)) is None:
+        return _exact_posterior(request), "the posterior"
+    if (best := search.best_proposal(request)) is None:
         raise TooLargeError(
             "Exact elimination is over the memory_budget, and mini-buckets are no guide to a "
             f"Markov network of {len(request.net):,} variables. Use gibbs."
@@ -69,10 +68,8 @@ def _likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -
     return ProposalRunner(proposals.likelihood_weighting(net, evidence, targets))
 
 
-@cached_plan
-def _exact_posterior(
-    net: Network, evidence: Evidence, targets: Targets, budget: int
-) -> ProposalRunner:
-    eliminator = eliminator_for_draws(net, evidence, targets, budget)
+@cached_by_request
+def _exact_posterior(request: Request) -> ProposalRunner:
+    eliminator = eliminator_for_draws(request)
     eliminator.require_fit()
     return ProposalRunner(proposals.eliminated(eliminator.problem, eliminator.factorise()))

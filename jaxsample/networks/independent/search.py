@@ -6,17 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.evidence import Evidence
-from jaxsample.models.network import Network
 from jaxsample.networks.elimination.eliminator import CHEAP_ENTRIES, Eliminator
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
 from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.independent import proposals
 from jaxsample.networks.independent.proposals import ProposalTables
 from jaxsample.networks.independent.running import ProposalRunner
-from jaxsample.networks.request import Targets
+from jaxsample.networks.request import Request, cached_by_request
 from jaxsample.results.weights import WeightSums
-from jaxsample.runtime.cache import cached_plan
 
 _PILOT_KEY = np.array([0x6A617873, 0x616D706C], np.uint32)
 _PILOT_DRAWS = 2**14
@@ -57,25 +54,21 @@ class Candidate(NamedTuple):
         return self.pilot.count * max(4 * spread / tolerance / tolerance, 8 * unseen / tolerance)
 
 
-@cached_plan
-def cheap_proposal(
-    net: Network, evidence: Evidence, targets: Targets, budget: int
-) -> Candidate | None:
+@cached_by_request
+def cheap_proposal(request: Request) -> Candidate | None:
     """From tables that take no time to build. None if the variables are too many."""
-    eliminator = eliminator_for_draws(net, evidence, targets, budget)
+    eliminator = eliminator_for_draws(request)
     return _eliminated(eliminator, CHEAP_ENTRIES) if eliminator.within_reach else None
 
 
-@cached_plan
-def best_proposal(
-    net: Network, evidence: Evidence, targets: Targets, budget: int
-) -> Candidate | None:
+@cached_by_request
+def best_proposal(request: Request) -> Candidate | None:
     """From ever larger tables until one is good, or likelihood weighting if that is better."""
-    eliminator = eliminator_for_draws(net, evidence, targets, budget)
-    if best := cheap_proposal(net, evidence, targets, budget):
+    eliminator = eliminator_for_draws(request)
+    if best := cheap_proposal(request):
         best = _enlarged(best, eliminator)
-    if isinstance(net, BayesNet) and not (best and best.is_good):
-        tables = proposals.likelihood_weighting(net, evidence, targets)
+    if isinstance(request.net, BayesNet) and not (best and best.is_good):
+        tables = proposals.likelihood_weighting(request.net, request.evidence, request.targets)
         best = min(
             filter(None, [best, _try(tables, "likelihood weighting")]), key=Candidate.draws_needed
         )

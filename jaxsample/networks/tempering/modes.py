@@ -62,7 +62,7 @@ class Modes(NamedTuple):
 
 def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -> Witnesses:
     """Where Gibbs chains start, and where they end. `seen` has the ends, if chains have run."""
-    (layout, _), net = chain_layout(*request, "auto", NUM_CHAINS), request.net
+    (layout, _), net = chain_layout(request, "auto", NUM_CHAINS), request.net
     many, jumps = copy.copy(layout), layout.plan.jumps
     count = int(np.clip(_MOST_VALUES // len(net.sizes), 16, _NUM_STARTS))
     many.groups = Groups(count, layout.work, layout.groups.lanes)
