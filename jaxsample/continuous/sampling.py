@@ -26,7 +26,7 @@ from jaxsample.models.evidence import Findings, Likelihood
 from jaxsample.models.factors import log
 from jaxsample.networks import arguments
 from jaxsample.networks.independent import samplers
-from jaxsample.results.estimators import Weighted
+from jaxsample.results.estimators import ImportanceEstimator
 from jaxsample.results.mixing import some_names
 from jaxsample.results.samples import Samples
 from jaxsample.results.weights import WeightSums
@@ -145,7 +145,7 @@ def _weighted(
     elif sums.verdict and not is_exact and any(n.form != "gaussian" for n in net.conditionals):
         rng = host_generator(key, Purpose.REPLICATE)
         sums = guarded(rng, net, values, densities, sums, weights, fixed, ranged)
-    return Samples(net.domain, values.T, seen, Weighted(logs, sums, weights))
+    return Samples(net.domain, values.T, seen, ImportanceEstimator(logs, sums, weights))
 
 
 def plan_hybrid(net: HybridNet) -> HybridPlan:

@@ -104,14 +104,14 @@ class Estimator:
         return value, value * (1 - value) / len(cells)
 
 
-class Accepted(Estimator):
+class RejectionEstimator(Estimator):
     """Rejection sampling, in which every proposal weighs either the bound or nothing."""
 
     def __init__(self, sums: WeightSums) -> None:
         self.sums: WeightSums = sums
 
 
-class Ratio(Accepted):
+class RatioEstimator(RejectionEstimator):
     """P(y, e) from the accepted draws, over P(e) from a separate run."""
 
     self_normalised = False
@@ -134,7 +134,7 @@ class Ratio(Accepted):
         return self._scale * value, self._scale**2 * (variance + value**2 * self._relative_variance)
 
 
-class Weighted(Estimator):
+class ImportanceEstimator(Estimator):
     """Importance sampling. A sampler that knows more than the sums do may give the verdict."""
 
     def __init__(

@@ -24,7 +24,12 @@ from jaxsample.results import frames
 from jaxsample.results.chains import Correlated, DiscreteChains
 from jaxsample.results.columns import Columns, Draws, as_codes, conditions, entries, require_truths
 from jaxsample.results.estimate import Basis, Estimate, Verdict, finite_numbers, warn_unless
-from jaxsample.results.estimators import Accepted, Estimator, Resampled, Weighted
+from jaxsample.results.estimators import (
+    Estimator,
+    ImportanceEstimator,
+    RejectionEstimator,
+    Resampled,
+)
 from jaxsample.results.inference_data import data_tree
 from jaxsample.results.posterior import Event, Posterior
 from jaxsample.results.preview import first_draws
@@ -171,12 +176,14 @@ class Samples(Posterior):
     @property
     def log_weights(self) -> np.ndarray:
         """log P(x, e) - log q(x) for each draw."""
-        return _offered(self.estimator, Weighted, "log_weights", "js.importance").log_weights
+        return _offered(
+            self.estimator, ImportanceEstimator, "log_weights", "js.importance"
+        ).log_weights
 
     @property
     def ess(self) -> float:
         """How many independent draws these are worth: (sum w)^2 / sum w^2."""
-        return _offered(self.estimator, Weighted, "ess", "js.importance").sums.ess
+        return _offered(self.estimator, ImportanceEstimator, "ess", "js.importance").sums.ess
 
     def resample(self, key: Any, num_draws: int) -> Samples:
         """Unweighted draws, chosen from these with replacement, in proportion to their weights."""
@@ -189,7 +196,9 @@ class Samples(Posterior):
 
     @property
     def num_proposed(self) -> int:
-        return _offered(self.estimator, Accepted, "count of proposals", "js.rejection").sums.count
+        return _offered(
+            self.estimator, RejectionEstimator, "count of proposals", "js.rejection"
+        ).sums.count
 
     @property
     def acceptance_rate(self) -> Any:

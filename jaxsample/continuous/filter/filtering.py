@@ -27,7 +27,7 @@ from jaxsample.core.checks import require_choice, require_count, require_memory
 from jaxsample.core.errors import ArgumentError, BudgetError, JaxsampleError
 from jaxsample.core.imports import pd
 from jaxsample.results.estimate import Estimate, Verdict
-from jaxsample.results.estimators import Weighted
+from jaxsample.results.estimators import ImportanceEstimator
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.devices import using
@@ -132,7 +132,7 @@ def _exactly(
         return None
     verdict = Verdict(True, f"The filter was exact, and its {count:,} particles are independent.")
     sums = ExactSums.equal(count, total)
-    estimator = Weighted(np.full(count, total), sums, np.full(count, 1 / count), verdict)
+    estimator = ImportanceEstimator(np.full(count, total), sums, np.full(count, 1 / count), verdict)
     values = np.array(_draw_exactly(key, plan, state, count=count)).T
     history = None
     if kept:

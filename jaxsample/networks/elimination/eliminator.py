@@ -15,7 +15,7 @@ from jaxsample.models.factors import Stack
 from jaxsample.networks.elimination.buckets import eliminate
 from jaxsample.networks.elimination.factorisation import Factorisation, likeliest_state
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED, Order, find_order
-from jaxsample.networks.elimination.partition import Partition, partition
+from jaxsample.networks.elimination.partition import BucketPartition, partition
 from jaxsample.networks.elimination.tree import BucketTree
 from jaxsample.networks.problem import FREE, Problem, impossible
 
@@ -133,7 +133,7 @@ class Eliminator:
         found.descend(states, likeliest_state)
         return states[:, 0], float(found.log_bound)
 
-    def _partition(self, most_entries: float) -> Partition:
+    def _partition(self, most_entries: float) -> BucketPartition:
         scopes = [stack.scopes for stack in self.logs]
         within = functools.partial(partition, scopes, self.order.variables, self.problem.sizes)
         if self.fits and self.order.num_entries <= max(most_entries, self._cheap):
@@ -149,7 +149,7 @@ class Eliminator:
             limit /= max(2, excess / 2)
 
 
-def _bytes_to_draw(parts: Partition) -> float:
+def _bytes_to_draw(parts: BucketPartition) -> float:
     return BYTES_TO_DRAW * (parts.num_entries + parts.num_split)
 
 

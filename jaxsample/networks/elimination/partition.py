@@ -13,7 +13,7 @@ Scopes = Sequence[Int[np.ndarray, "table arity"]]
 """The scopes of some stacks of tables."""
 
 
-class Partition(NamedTuple):
+class BucketPartition(NamedTuple):
     """Buckets and mini-buckets, or *parts*, in the order of elimination.
 
     A variable is known here by its *turn* in that order. The last part is the root, which gathers
@@ -50,7 +50,7 @@ def partition(
     *,
     limit: float = math.inf,
     give_up: float = math.inf,
-) -> Partition:
+) -> BucketPartition:
     """The parts, if a bucket of over `limit` entries is split. Past `give_up` in all, it stops."""
     root = len(order)
     turn_of = np.full(len(sizes), root)
@@ -103,7 +103,7 @@ def partition(
             receivers.append(receiver)
             total += math.prod(map(size_of, scope))
         if total > give_up:
-            return Partition._make([*[order[:0]] * 7, math.inf, 0])
+            return BucketPartition._make([*[order[:0]] * 7, math.inf, 0])
 
     turns.extend([root] * bool(order[root] >= 0))
     starts.append(len(turns))
@@ -111,7 +111,7 @@ def partition(
     first_part = np.searchsorted(turn_of_part, np.arange(root + 1))
     parents = first_part[np.append(receivers, root)]
     parents[list(message_ranks)] += np.fromiter(message_ranks.values(), np.int64)
-    return Partition(
+    return BucketPartition(
         order=order,
         turns=np.asarray(turns),
         starts=np.asarray(starts),

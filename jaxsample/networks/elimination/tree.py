@@ -16,7 +16,7 @@ import numpy as np
 from jaxtyping import Bool, Int
 
 from jaxsample.models.factors import BLOCK_ENTRIES, Stack, rows_by_pattern, spread
-from jaxsample.networks.elimination.partition import Partition
+from jaxsample.networks.elimination.partition import BucketPartition
 
 _LARGEST_STACKED = 2**12
 """A larger table is a group by itself: its arithmetic outweighs Python's overhead."""
@@ -51,7 +51,7 @@ class BucketTree:
     """The groups and the steps of a partition. Variables are summed out unless `maximised`."""
 
     def __init__(
-        self, parts: Partition, sizes: np.ndarray, maximised: Bool[np.ndarray, " variable"]
+        self, parts: BucketPartition, sizes: np.ndarray, maximised: Bool[np.ndarray, " variable"]
     ) -> None:
         self._parts, arities = parts, np.diff(parts.starts)
         self._turn_of = np.full(len(sizes), len(parts.order) - 1)

@@ -19,7 +19,7 @@ from jaxsample.networks.independent.acceptance import Acceptance, PredicateAccep
 from jaxsample.networks.independent.running import Numbers, ProposalRunner
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.results.columns import Draws
-from jaxsample.results.estimators import Accepted, Ratio, Weighted
+from jaxsample.results.estimators import ImportanceEstimator, RatioEstimator, RejectionEstimator
 from jaxsample.results.samples import Samples
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
@@ -117,7 +117,7 @@ def weighted(key: np.ndarray, request: Request, proposal: str, count: int) -> Sa
     draws, logs = _draw(key, request, runner, range(count))
     if not (weighed := WeightSums.of(logs, runner.log_bound, exact=not runner.weighted)):
         raise planning.not_found(request, f"None of {count:,} draws has any weight", "num_draws")
-    return dataclasses.replace(draws, estimator=Weighted(logs, *weighed))
+    return dataclasses.replace(draws, estimator=ImportanceEstimator(logs, *weighed))
 
 
 def accepted(
@@ -138,9 +138,9 @@ def accepted(
         return numbers, WeightSums(tried, count, count, bound, bound, test.passes_all)
 
     numbers, sums = run(key)
-    estimator = Accepted(sums)
+    estimator = RejectionEstimator(sums)
     if ratio:
-        estimator = Ratio(sums, run(derive_on_host(key, Purpose.REPLICATE))[1])
+        estimator = RatioEstimator(sums, run(derive_on_host(key, Purpose.REPLICATE))[1])
     return dataclasses.replace(unweighted(key, request, test.whole, numbers), estimator=estimator)
 
 
