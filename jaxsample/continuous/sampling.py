@@ -21,13 +21,13 @@ from jaxsample.continuous.plan import HybridPlan, lay_out
 from jaxsample.continuous.unreached import guarded
 from jaxsample.core.bits import Purpose, host_generator, host_key
 from jaxsample.core.checks import require_choice
+from jaxsample.core.display import some_names
 from jaxsample.core.errors import ArgumentError, BudgetError, ModelError
 from jaxsample.models.evidence import Findings, Likelihood
 from jaxsample.models.factors import log
 from jaxsample.networks import arguments
 from jaxsample.networks.independent import samplers
 from jaxsample.results.estimators import ImportanceEstimator
-from jaxsample.results.mixing import some_names
 from jaxsample.results.samples import Samples
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.cache import cached_plan

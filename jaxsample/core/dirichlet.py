@@ -27,31 +27,23 @@ def portable_draws(
     seed: Seed, rows: range, counts: Float64[np.ndarray, " column"]
 ) -> Float64[np.ndarray, "row column"]:
     """Numbered draws from Dirichlet(counts), with the same bits on any machine."""
+    return portable.normalised(portable.exp(portable_logs(seed, rows, counts)))
+
+
+def portable_logs(
+    seed: Seed, rows: range, counts: Float64[np.ndarray, " column"]
+) -> Float64[np.ndarray, "row column"]:
+    """Their `log_weights`."""
     row, column = np.indices((len(rows), len(counts)), np.uint32)
     log_gammas, spare = _log_gammas(
         seed, row.ravel() + np.uint32(rows.start), column.ravel(), counts + 1
     )
-    logs = log_weights(
+    return log_weights(
         counts,
         log_gammas.reshape(row.shape),
         portable.log(to_uniforms(spare)).reshape(row.shape),
-        _row_max,
+        lambda logs: logs.max(axis=-1, keepdims=True),
     )
-    return portable.normalised(portable.exp(logs))
-
-
-def portable_logs(seed: Seed, counts: Floats) -> Floats:
-    """`log_weights` for each row of positive counts, with the same bits on any machine."""
-    cells = np.arange(counts.size, dtype=np.uint32)
-    log_gammas, spare = _log_gammas(seed, np.zeros_like(cells), cells, counts.ravel() + 1)
-    log_uniforms = portable.log(to_uniforms(spare))
-    return log_weights(
-        counts, log_gammas.reshape(counts.shape), log_uniforms.reshape(counts.shape), _row_max
-    )
-
-
-def _row_max(logs: Floats) -> Floats:
-    return logs.max(axis=-1, keepdims=True)
 
 
 def _log_gammas(

@@ -1,7 +1,7 @@
 """Users' names as they are shown, and the small tables that notebooks render."""
 
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 _LONGEST_NAME = 40
@@ -25,9 +25,16 @@ def shortened(name: object, most: int = _LONGEST_NAME) -> str:
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - (most + 1) // 2 :]}"
 
 
-def listed(names: Sequence[object], most: int = 6) -> str:
+def listed(
+    names: Sequence[object], most: int = 6, shown: Callable[[object], str] = shortened
+) -> str:
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(shortened, names[:most])) + more
+    return ", ".join(map(shown, names[:most])) + more
+
+
+def some_names(names: Sequence[object]) -> str:
+    """For a message: a few, whole and in quotes."""
+    return listed(names, 4, repr)
 
 
 def claimed(name: Any, taken: set[Any]) -> Any:

@@ -16,7 +16,7 @@ import numpy as np
 import scipy
 from jaxtyping import Bool, Float64, Int
 
-from jaxsample.core.display import counted
+from jaxsample.core.display import counted, some_names
 from jaxsample.results.estimate import Verdict, reach_of, student_quantile, with_unseen
 
 _LARGEST_RHAT = 1.05
@@ -175,11 +175,6 @@ def _outliers(means: np.ndarray) -> np.ndarray:
 def variance_between(means: np.ndarray) -> np.ndarray:
     """The variance of the mean of independent chains' means, which lie along the last axis."""
     return means.var(axis=-1, ddof=1) / means.shape[-1]
-
-
-def some_names(names: Sequence[str], most: int = 4) -> str:
-    more = f" and {len(names) - most:,} more" if len(names) > most else ""
-    return ", ".join(map(repr, names[:most])) + more
 
 
 @dataclass(frozen=True)

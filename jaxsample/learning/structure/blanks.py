@@ -10,6 +10,7 @@ import itertools
 import numpy as np
 from jaxtyping import Float64, Int
 
+from jaxsample.core.display import some_names
 from jaxsample.learning.structure.completion import Completion, Jump
 from jaxsample.learning.structure.constraints import reachable
 from jaxsample.learning.structure.families import Graph
@@ -17,7 +18,6 @@ from jaxsample.learning.structure.problem import Problem
 from jaxsample.learning.structure.sampling import GraphChains, Posterior
 from jaxsample.learning.structure.search import Lead, keys
 from jaxsample.results.estimate import Verdict
-from jaxsample.results.mixing import some_names
 from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.workers import progress_bar
 

@@ -103,7 +103,7 @@ class Completion:
 
     def _draw_tables(self, counts: list[Floats]) -> list[Floats]:
         seed = derive(next(self._keys), Purpose.GENERATE)
-        flat = _split(portable_logs(seed, np.concatenate(counts, None)), counts)
+        flat = _split(portable_logs(seed, range(1), np.concatenate(counts, None))[0], counts)
         return [_normalised(logs.reshape(c.shape)) for logs, c in zip(flat, counts, strict=True)]
 
     def _conditional(

@@ -7,6 +7,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import Bool, Float64, Int
 
+from jaxsample.core.display import some_names
 from jaxsample.learning.structure import graphs
 from jaxsample.learning.structure.dependence import dependences
 from jaxsample.learning.structure.problem import Problem
@@ -14,7 +15,6 @@ from jaxsample.learning.structure.scores import BIT, NAT, Score
 from jaxsample.learning.structure.search import NUM_CHAINS, Search, keys, start_chains
 from jaxsample.learning.structure.shortlist import Shortlist
 from jaxsample.results.estimate import Verdict
-from jaxsample.results.mixing import some_names
 from jaxsample.runtime.thinning import Thinning
 
 _NUM_DRAWS, _MOST_DRAWS = 2**7, 2**9

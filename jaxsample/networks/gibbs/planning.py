@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxsample.core.display import some_names
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.network import Network
 from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
@@ -18,7 +19,7 @@ from jaxsample.networks.independent import proposals, search
 from jaxsample.networks.independent.proposals import ProposalTables
 from jaxsample.networks.problem import Problem, with_zeros
 from jaxsample.networks.request import Request, cached_by_request
-from jaxsample.results.mixing import SweepTraits, some_names
+from jaxsample.results.mixing import SweepTraits
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import mesh_for_steps
 
