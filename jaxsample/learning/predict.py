@@ -86,7 +86,7 @@ def _mixed(answers: list[CaseAnswers]) -> np.ndarray:
     """For each row, every network counts in proportion to its P(cells)."""
     if len(answers) == 1:
         return answers[0].probabilities
-    logs = np.array([each.log_evidences for each in answers])
+    logs = np.array([each.outcomes.log_totals for each in answers])
     with np.errstate(invalid="ignore"):  # an impossible row has no marginals
         shares = np.exp(logs - logs.max(axis=0))
         total = sum(s[:, None] * a.probabilities for s, a in zip(shares, answers, strict=True))

@@ -6,17 +6,17 @@ import pytest
 from network_models import random_problem, tangle
 
 import jaxsample as js
-from jaxsample.learning.cases import compiled
+from jaxsample.learning.cases.circuit import running
 from jaxsample.learning.cases.table import CaseTable
 
 
 @pytest.fixture
 def always_compile(monkeypatch):
-    return lambda: monkeypatch.setattr(compiled, "_WORK_TO_COMPILE", -np.inf)
+    return lambda: monkeypatch.setattr(running, "_WORK_TO_COMPILE", -np.inf)
 
 
 def rows_solved(key, net, cases, targets):
-    solved = compiled.solve_compiled(key, CaseTable.of(net, cases), targets, 2**30)
+    solved = running.solve_by_circuit(key, CaseTable.of(net, cases), targets, 2**30)
     return [row for some in solved for row in some.rows.tolist()]
 
 
@@ -64,4 +64,4 @@ def test_a_few_rows_or_a_small_budget_compile_nothing(key, always_compile):
     net, cases = js.load("asia"), pd.DataFrame({"xray": ["yes"] * 1000})
     assert rows_solved(key, net, cases, (0,)) == []
     always_compile()
-    assert list(compiled.solve_compiled(key, CaseTable.of(net, cases), (0,), 2000)) == []
+    assert list(running.solve_by_circuit(key, CaseTable.of(net, cases), (0,), 2000)) == []

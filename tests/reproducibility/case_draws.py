@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 import jaxsample as js
-from jaxsample.learning.cases import compiled
-from jaxsample.learning.cases.circuit import build_circuit
+from jaxsample.learning.cases.circuit import running
+from jaxsample.learning.cases.circuit.building import build_circuit
+from jaxsample.learning.cases.circuit.kernel import solve_tiles
 from jaxsample.learning.cases.elimination import CaseEliminator
-from jaxsample.learning.cases.kernel import solve_tiles
 
 CASES = pd.DataFrame(
     {"xray": ["yes", None, "no", "no"], "dysp": ["yes", "no", None, None]},
@@ -25,7 +25,7 @@ def imputed():
 
 
 def imputed_by_circuit():
-    with mock.patch.object(compiled, "_WORK_TO_COMPILE", -np.inf):
+    with mock.patch.object(running, "_WORK_TO_COMPILE", -np.inf):
         return imputed()
 
 

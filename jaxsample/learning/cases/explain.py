@@ -11,7 +11,7 @@ from jaxsample.learning.cases.elimination import CaseEliminator
 from jaxsample.learning.cases.outcomes import Outcomes
 from jaxsample.learning.cases.table import Cases, CaseTable
 from jaxsample.models.evidence import parse_evidence
-from jaxsample.networks.elimination.factorisation import likeliest_state
+from jaxsample.networks.elimination.factorisation import Factorisation, likeliest_state
 from jaxsample.networks.explain import explain
 from jaxsample.networks.request import Request
 from jaxsample.results import frames
@@ -27,15 +27,13 @@ def explain_cases(
     wanted = list(range(len(net)) if targets is None else targets)
     require_memory(8 * len(table) * len(wanted), "The explanations", "Name fewer targets or rows.")
     codes = np.full((len(table), len(wanted)), -1, frames.code_dtype(net.domain))
-    weights, bounds = np.full((2, len(table)), np.nan)
     outcomes = Outcomes(len(table))
+    weights, bounds = np.full(len(table), np.nan), outcomes.log_totals
     eliminator = CaseEliminator(net, table.variables, wanted, memory_budget, maximise=True)
 
-    def together(rows: np.ndarray) -> None:
-        found = eliminator.factorise(table.codes[rows])
+    def together(rows: np.ndarray, found: Factorisation) -> None:
         codes[rows] = eliminator.completed(found, likeliest_state)[:, 0, wanted]
-        weights[rows] = bounds[rows] = found.log_bound
-        outcomes.note_exact(rows, found.log_bound)
+        weights[rows] = found.log_bound
 
     def alone(row: int) -> Basis:
         findings = table.findings(row)
@@ -44,11 +42,8 @@ def explain_cases(
         codes[row], weights[row], bounds[row] = best.values, best.log_weight, best.log_bound
         return Basis.BOUNDED
 
-    if eliminator.is_worth_sharing:
-        eliminator.in_batches(outcomes.pending(), together)
-    else:
-        outcomes.solve_each(alone)
+    outcomes.solve_pending(eliminator, table.codes, together, alone)
     codes[outcomes.failed] = -1
-    weights[outcomes.impossible] = bounds[outcomes.impossible] = -np.inf
+    weights[bounds == -np.inf] = -np.inf
     extra = {"log_weight": weights, "log_bound": bounds, "status": outcomes.status}
     return beside(table.others, explanations_frame(net.domain, wanted, codes, table.index, **extra))

@@ -10,7 +10,7 @@ from jaxsample.core.bits import host_key, random_bits
 from jaxsample.core.categorical import draw_on_host, to_thresholds
 from jaxsample.core.checks import require_count
 from jaxsample.formats.cases import beside
-from jaxsample.learning.cases.compiled import solve_compiled
+from jaxsample.learning.cases.circuit.running import solve_by_circuit
 from jaxsample.learning.cases.elimination import CaseEliminator, plan_cases
 from jaxsample.learning.cases.outcomes import Outcomes
 from jaxsample.learning.cases.table import Cases, CaseTable
@@ -18,6 +18,7 @@ from jaxsample.models.evidence import parse_evidence
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
+from jaxsample.networks.elimination.factorisation import Factorisation
 from jaxsample.networks.problem import impossible
 from jaxsample.networks.request import Interventions
 from jaxsample.networks.sample import sample
@@ -50,20 +51,18 @@ def impute(
     eliminator = plan_cases(net, table.variables, None, budget)
     outcomes = Outcomes(len(table), may_sample=not eliminator.fits)
 
-    def fill(rows: np.ndarray, solver: CaseEliminator, cells: np.ndarray) -> np.ndarray:
-        found, draw = solver.factorise(cells), functools.partial(_draw, table.keys(key, rows))
+    def fill(rows: np.ndarray, found: Factorisation, solver: CaseEliminator = eliminator) -> None:
+        draw = functools.partial(_draw, table.keys(key, rows))
         codes[rows] = solver.completed(found, draw, count)[..., : len(net)]
-        return found.log_bound
-
-    def together(rows: np.ndarray) -> None:
-        outcomes.note_exact(rows, fill(rows, eliminator, table.codes[rows]))
 
     def alone(row: int) -> Basis:
         seen = table.findings(row)
         own = CaseEliminator(net, [], None, budget, parse_evidence(net.domain, seen))
         if own.fits:  # `sample` would draw as exactly, but compile for each pattern of blanks
-            if fill(np.array([row]), own, np.empty((1, 0))) == -np.inf:
+            found = own.factorise(np.empty((1, 0)))
+            if found.log_bound == -np.inf:
                 raise impossible()
+            fill(np.array([row]), found, own)
             return Basis.EXACT
         drawn = sample(
             table.keys(key, row), net, count, evidence=seen, memory_budget=budget,
@@ -72,14 +71,12 @@ def impute(
         codes[row] = drawn.values
         return drawn.basis
 
-    # The circuit keeps to the shared order of elimination, so it draws what `together` would.
+    # The circuit keeps to the shared order of elimination, so it draws what `fill` would.
     if eliminator.is_worth_sharing:
-        for solved in solve_compiled(key, table, None, budget, count):
-            codes[solved.rows] = solved.draws[..., : len(net)]
-            outcomes.note_exact(solved.rows, solved.log_evidence)
-        eliminator.in_batches(outcomes.pending(), together)
-    else:
-        outcomes.solve_each(alone)
+        for rows, log_evidence, states in solve_by_circuit(key, table, None, budget, count):
+            codes[rows] = states[..., : len(net)]
+            outcomes.note_exact(rows, log_evidence)
+    outcomes.solve_pending(eliminator, table.codes, fill, alone)
     failed = np.flatnonzero(outcomes.failed)
     codes[failed] = -1
     codes[failed[:, None], :, list(table.variables)] = table.codes[failed, :, None]

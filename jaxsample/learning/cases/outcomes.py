@@ -1,4 +1,4 @@
-"""What became of each row of a table: whether it has an answer, and what that rests on."""
+"""Solve the rows of a table, together or one by one, and record what became of each."""
 
 from collections.abc import Callable
 
@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 
 from jaxsample.core.errors import BudgetError, ImpossibleEvidenceError, UnreliableAnswerError
+from jaxsample.learning.cases.elimination import CaseEliminator
+from jaxsample.networks.elimination.factorisation import Factorisation
 from jaxsample.results.estimate import Basis
 from jaxsample.runtime.workers import progress_bar
 
@@ -19,24 +21,41 @@ class Outcomes:
 
     def __init__(self, num_rows: int, may_sample: bool = False) -> None:
         self._statuses, self._bases = np.full((2, num_rows), _PENDING, np.int8)
-        self._may_sample = may_sample
+        self._may_sample, self.log_totals = may_sample, np.full(num_rows, np.nan)
+        """Of each row: log P(cells), or the bound on the log weight of its explanation."""
 
-    def pending(self) -> np.ndarray:
-        return np.flatnonzero(self._statuses == _PENDING)
-
-    def note_exact(self, rows: np.ndarray, log_evidence: np.ndarray) -> None:
-        self._statuses[rows] = np.where(log_evidence == -np.inf, _IMPOSSIBLE, _OK)
+    def note_exact(self, rows: int | np.ndarray, log_totals: float | np.ndarray) -> None:
+        self.log_totals[rows] = log_totals
+        self._statuses[rows] = np.where(log_totals == -np.inf, _IMPOSSIBLE, _OK)
         self._bases[rows] = list(Basis).index(Basis.EXACT)
 
-    def solve_each(self, solve: Callable[[int], Basis]) -> None:
-        """Call `solve` for each pending row. One that fails does not stop the others."""
-        rows = self.pending().tolist()
+    def solve_pending(
+        self,
+        eliminator: CaseEliminator,
+        codes: np.ndarray,
+        together: Callable[[np.ndarray, Factorisation], None],
+        alone: Callable[[int], Basis],
+    ) -> None:
+        """Call `together` on batches of rows and their conditionals, or else `alone` on each row.
+
+        A row that fails does not stop the others.
+        """
+
+        def solve_batch(rows: np.ndarray) -> None:
+            found = eliminator.factorise(codes[rows])
+            together(rows, found)
+            self.note_exact(rows, found.log_bound)
+
+        rows = np.flatnonzero(self._statuses == _PENDING)
+        if eliminator.is_worth_sharing:
+            eliminator.in_batches(rows, solve_batch)
+            return
         with progress_bar("Solving", len(rows), "cases") as bar:
-            for row in rows:
+            for row in rows.tolist():
                 try:
-                    self._statuses[row], self._bases[row] = _OK, list(Basis).index(solve(row))
+                    self._statuses[row], self._bases[row] = _OK, list(Basis).index(alone(row))
                 except ImpossibleEvidenceError:
-                    self.note_exact(np.array(row), np.array(-np.inf))
+                    self.note_exact(row, -np.inf)
                 except (BudgetError, UnreliableAnswerError):
                     self._statuses[row] = _UNRELIABLE
                 bar.update()
@@ -44,10 +63,6 @@ class Outcomes:
     @property
     def failed(self) -> np.ndarray:
         return self._statuses != _OK
-
-    @property
-    def impossible(self) -> np.ndarray:
-        return self._statuses == _IMPOSSIBLE
 
     @property
     def status(self) -> pd.Categorical:

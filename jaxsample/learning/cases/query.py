@@ -14,7 +14,7 @@ from jaxsample.core.checks import require_between, require_memory
 from jaxsample.core.display import counted, first_of, html_table, shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.formats.cases import beside
-from jaxsample.learning.cases.compiled import solve_compiled
+from jaxsample.learning.cases.circuit.running import solve_by_circuit
 from jaxsample.learning.cases.elimination import plan_cases
 from jaxsample.learning.cases.outcomes import Outcomes
 from jaxsample.learning.cases.table import Cases, CaseTable
@@ -22,6 +22,7 @@ from jaxsample.models.network import Network
 from jaxsample.models.variables import Variables
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
+from jaxsample.networks.elimination.factorisation import Factorisation
 from jaxsample.networks.query import query
 from jaxsample.networks.request import Interventions
 from jaxsample.results import frames
@@ -54,17 +55,12 @@ def query_cases(
     arguments.draw_budget(max_draws, 1)
     shape = len(table), int(net.sizes[list(indices)].sum())
     require_memory(16 * shape[0] * shape[1], "The answers", "Name fewer targets or rows.")
-    values, errors, log_evidence = np.empty(shape), np.zeros(shape), np.full(len(table), np.nan)
+    values, errors = np.empty(shape), np.zeros(shape)
     eliminator = plan_cases(net, table.variables, indices, budget)
     outcomes = Outcomes(len(table), may_sample=not eliminator.fits)
 
-    def store(rows: np.ndarray, logs: np.ndarray, marginals: np.ndarray) -> None:
-        values[rows], log_evidence[rows] = marginals, logs
-        outcomes.note_exact(rows, logs)
-
-    def together(rows: np.ndarray) -> None:
-        found = eliminator.factorise(table.codes[rows])
-        store(rows, found.log_bound, eliminator.marginals(found, indices))
+    def together(rows: np.ndarray, found: Factorisation) -> None:
+        values[rows] = eliminator.marginals(found, indices)
 
     def alone(row: int) -> Basis:
         answer = query(
@@ -73,20 +69,15 @@ def query_cases(
             max_draws=max_draws,
         )  # fmt: skip
         values[row], errors[row] = answer.probabilities, answer.stderrs
-        log_evidence[row] = answer.log_evidence
+        outcomes.log_totals[row] = answer.log_evidence
         return answer.basis
 
-    for solved in solve_compiled(key, table, indices, budget):
-        store(solved.rows, solved.log_evidence, solved.marginals)
-    if eliminator.is_worth_sharing:
-        eliminator.in_batches(outcomes.pending(), together)
-    else:
-        outcomes.solve_each(alone)
-    log_evidence[outcomes.impossible] = -np.inf
+    for rows, log_evidence, marginals in solve_by_circuit(key, table, indices, budget):
+        values[rows] = marginals
+        outcomes.note_exact(rows, log_evidence)
+    outcomes.solve_pending(eliminator, table.codes, together, alone)
     values[outcomes.failed] = errors[outcomes.failed] = np.nan
-    return CaseAnswers(
-        net.domain, indices, table.index, values, errors, log_evidence, outcomes, table.others
-    )
+    return CaseAnswers(net.domain, indices, table.index, values, errors, outcomes, table.others)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -99,7 +90,6 @@ class CaseAnswers:
     probabilities: np.ndarray
     """A row for each case, and a column for each state of each target in turn."""
     stderrs: np.ndarray
-    log_evidences: np.ndarray
     outcomes: Outcomes
     others: pd.DataFrame
     """The cases' columns that are no variables, such as IDs."""
@@ -143,7 +133,7 @@ class CaseAnswers:
 
     @property
     def log_evidence(self) -> pd.Series:
-        return pd.Series(self.log_evidences, self.index, name="log_evidence", copy=True)
+        return pd.Series(self.outcomes.log_totals, self.index, name="log_evidence", copy=True)
 
     def marginal(self, variable: str) -> pd.DataFrame:
         """A row for each case, and a column for each state."""
@@ -155,7 +145,7 @@ class CaseAnswers:
     def to_pandas(self) -> pd.DataFrame:
         """The cases' other columns, `status`, `log_evidence`, and one for each `variable=state`."""
         table = pd.DataFrame(self.probabilities, self.index, self._labels(), copy=True)
-        table.insert(0, "log_evidence", self.log_evidences)
+        table.insert(0, "log_evidence", self.outcomes.log_totals)
         for name, column in self.outcomes.columns().items():
             table.insert(0, name, column)  # type: ignore[arg-type]
         return beside(self.others, table)

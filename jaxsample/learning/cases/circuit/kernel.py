@@ -16,7 +16,7 @@ from jaxtyping import Float64, Int32, UInt32
 from jaxsample.core.bits import random_bits
 from jaxsample.core.categorical import RANGE
 from jaxsample.core.indexing import at, put, repeat, take
-from jaxsample.learning.cases.circuit import Circuit, Tape
+from jaxsample.learning.cases.circuit.building import Circuit, Tape
 from jaxsample.runtime.xla import as_one_kernel
 
 Nodes = Float64[Array, "node lane"]

@@ -9,9 +9,9 @@ import numpy as np
 from jaxtyping import Float64, Int32
 
 from jaxsample.core.checks import free_memory
-from jaxsample.learning.cases.circuit import Circuit, build_circuit
+from jaxsample.learning.cases.circuit.building import Circuit, build_circuit
+from jaxsample.learning.cases.circuit.kernel import solve_tiles
 from jaxsample.learning.cases.elimination import plan_cases
-from jaxsample.learning.cases.kernel import solve_tiles
 from jaxsample.learning.cases.table import CaseTable
 from jaxsample.models.factors import log
 from jaxsample.models.network import Network
@@ -35,11 +35,10 @@ _solve_tiles = compiled(solve_tiles, static_argnames=["num_nodes", "num_draws"],
 class Solved(NamedTuple):
     rows: np.ndarray
     log_evidence: Float64[np.ndarray, " row"]
-    marginals: Float64[np.ndarray, "row state"]
-    draws: Int32[np.ndarray, "row draw variable"]
+    answers: Float64[np.ndarray, "row state"] | Int32[np.ndarray, "row draw variable"]
 
 
-def solve_compiled(
+def solve_by_circuit(
     key: np.ndarray, table: CaseTable, targets: tuple[int, ...] | None, budget: int, count: int = 0
 ) -> Iterator[Solved]:
     """The marginals of `targets`, or else `count` draws. Rows left out are for the host to solve.
@@ -79,7 +78,7 @@ def solve_compiled(
         totals, joints = np.split(found.compress(sound, axis=1), [len(circuit.totals)])
         log_evidence = circuit.log_constant + log(totals[0]) - np.log(totals[1:]).sum(axis=0)
         marginals = _normalised(joints, net.sizes[list(targets or ())].tolist())
-        return Solved(rows[sound], log_evidence, marginals.T, drawn.T[sound])
+        return Solved(rows[sound], log_evidence, drawn.T[sound] if count else marginals.T)
 
     num_calls = -(-len(table) // (most_tiles * lanes * num_workers())) * num_workers()
     calls = spans(0, len(table), -(-len(table) // (num_calls * lanes)) * lanes)
