@@ -34,8 +34,7 @@ from jaxsample.networks.energy import kernel as energy
 from jaxsample.networks.energy.kernel import EnergyState
 from jaxsample.networks.energy.weights import cost
 from jaxsample.networks.gibbs import kernel as planned
-from jaxsample.networks.gibbs.kernel import GibbsInfo, GibbsState
-from jaxsample.networks.gibbs.plan import GibbsPlan
+from jaxsample.networks.gibbs.kernel import GibbsInfo, GibbsPlan, GibbsState
 from jaxsample.runtime.tiling import current_tiling
 from jaxsample.runtime.xla import as_one_kernel, compiled
 

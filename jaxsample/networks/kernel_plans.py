@@ -12,7 +12,7 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks.arguments import MEMORY_BUDGET, NUM_CHAINS, UPDATES, require_bayes
-from jaxsample.networks.gibbs.plan import GibbsPlan
+from jaxsample.networks.gibbs.kernel import GibbsPlan
 from jaxsample.networks.gibbs.planning import gibbs_tables
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance
@@ -62,9 +62,9 @@ def plan_gibbs(
 ) -> GibbsPlan:
     """The plan for `kernels.gibbs`. It is fastest with `num_chains`, and works with any number."""
     require_choice("updates", updates, UPDATES)
-    tables, traits = gibbs_tables(Request.of(net, evidence, do, memory_budget), updates)
-    if traits.trap:
-        warn_unreliable(traits.trap)
+    tables = gibbs_tables(Request.of(net, evidence, do, memory_budget), updates)
+    if tables.traits.trap:
+        warn_unreliable(tables.traits.trap)
     lanes = require_count("num_chains", num_chains, least=1)
     return jax.device_put(tables.lay_out(current_tiling(), lanes))
 

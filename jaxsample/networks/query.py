@@ -18,8 +18,7 @@ from jaxsample.networks import arguments, choose
 from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS, PROPOSALS, UPDATES
 from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.elimination.planning import eliminator_for_marginals
-from jaxsample.networks.gibbs.planning import chain_layout
-from jaxsample.networks.gibbs.running import GibbsChains
+from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance
 from jaxsample.networks.independent.running import ProposalRunner
@@ -31,7 +30,6 @@ from jaxsample.networks.sweep.tally import Indicators
 from jaxsample.networks.tempering.sampler import Tempering, log_evidence
 from jaxsample.results.answer import Answer
 from jaxsample.results.estimate import Basis, Estimate, Verdict, normal_quantile, student_quantile
-from jaxsample.results.mixing import Mixing
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import doubling
@@ -179,15 +177,10 @@ class _Query:
 
     def gibbs(self, *, pauses: bool) -> Iterator[Answer | None]:
         """If it `pauses`, it yields None once, to let other methods try where chains disagree."""
-        net, (layout, traits) = (
-            self.request.net,
-            chain_layout(self.request, self.updates, NUM_CHAINS),
-        )
-        # A variable that is stuck can bias a target that looks healthy, so all are watched.
-        watched = layout.variables[layout.variables < len(net)]
+        layout = chain_layout(self.request, self.updates, NUM_CHAINS)
+        net, traits, watched = self.request.net, layout.traits, layout.watched
         names, sizes = [net.variables[v] for v in watched], net.sizes[watched]
         require_memory(40 * NUM_CHAINS * sizes.sum(), "Counting by chain", "Use a smaller model.")
-        observed = np.isin(watched, list(self.request.evidence.observed))
         starts = (np.cumsum(sizes) - sizes)[np.searchsorted(watched, self.targets)]
         wanted = Indicators.of(starts, net.sizes[self.targets], np.dtype(np.int32))
         entries = np.add(*wanted)
@@ -198,17 +191,15 @@ class _Query:
             max(4, self._budget(layout.work) // NUM_CHAINS),
         )
         length = min(_FIRST_SWEEPS, last) // 4
-        tally = functools.partial(chains.tally, targets=watched, partners=traits.partners)
-        tally(2 * length)
+        chains.tally(2 * length)
         while 4 * length <= last:
-            halves, *differences = np.stack([tally(length), tally(length)], axis=1)
-            mixing = Mixing(halves, length, sizes, observed, *differences)
+            mixing = chains.mixing(length)
             ok, message = dataclasses.astuple(mixing.verdict(names, traits))
             caveat = " The error covers the modes that they found." * (ok and not traits.exact)
             verdict = Verdict(ok, f"By {traits.description}. {message}{caveat}")
             values, errors = mixing.probabilities[entries], mixing.stderrs[entries]
             basis = Basis.BOUNDED if traits.exact else Basis.CHAINS
-            self.seen, num_draws = chains.rows(net), 4 * length * NUM_CHAINS
+            self.seen, num_draws = chains.rows(), 4 * length * NUM_CHAINS
             later = functools.partial(_log_evidence, self.key, self.request, self.seen, self.mesh)
             yield self._answer(
                 "gibbs", values, errors, verdict, basis, num_draws, later, NUM_CHAINS

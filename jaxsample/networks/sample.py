@@ -17,7 +17,7 @@ from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
 from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS
-from jaxsample.networks.gibbs.sampler import run_chains
+from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
 from jaxsample.networks.independent import planning, samplers, search
 from jaxsample.networks.independent.acceptance import Acceptance
 from jaxsample.networks.independent.running import Numbers
@@ -232,11 +232,12 @@ def _pooled(key: np.ndarray, request: Request, count: int, budget: int) -> Sampl
     """Run chains long enough to diagnose, thinned more until they pass."""
     length, thin = max(_FEWEST_DRAWS_DIAGNOSED, -(-count // NUM_CHAINS)), 1
     arguments.require_draws(request.net, length, copies=NUM_CHAINS)
+    layout = chain_layout(request, "auto", NUM_CHAINS)
     while True:
         thinning = Thinning(length, _FEWEST_DRAWS_DIAGNOSED * thin, thin)
-        chains, traits = run_chains(key, request, thinning)
+        chains = GibbsChains(key, layout).draws(thinning)
         thin *= _THIN_GROWTH
-        if chains.verdict or traits.trap or 2 * length * thin * NUM_CHAINS > budget:
+        if chains.verdict or layout.traits.trap or 2 * length * thin * NUM_CHAINS > budget:
             return chains.pooled(count)
 
 

@@ -64,13 +64,13 @@ def test_sample_leaves_the_warning_filters_alone(key, monkeypatch):
     """They belong to all threads, so even a change that is undone can outlive the call."""
     import jaxsample.networks.sample as module
 
-    run_chains, filters = module.run_chains, []
+    chains, filters = module.GibbsChains, []
 
     def watched(*arguments):
         filters.append(list(warnings.filters))
-        return run_chains(*arguments)
+        return chains(*arguments)
 
-    monkeypatch.setattr(module, "run_chains", watched)
+    monkeypatch.setattr(module, "GibbsChains", watched)
     before = list(warnings.filters)
     js.sample(key, NET, 10, method="gibbs", **OPTIONS)
     assert filters == [before]

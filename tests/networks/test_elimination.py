@@ -12,7 +12,7 @@ from network_oracles import enumerate_posterior
 import jaxsample as js
 from jaxsample.models.evidence import parse_evidence
 from jaxsample.networks.elimination.eliminator import Eliminator
-from jaxsample.networks.gibbs.plan import LocalUpdates
+from jaxsample.networks.gibbs.updates import LocalUpdates
 from jaxsample.networks.problem import Problem
 
 KEY = np.zeros(2, np.uint32)

@@ -8,7 +8,7 @@ import pytest
 from jax.sharding import Mesh
 
 import jaxsample as js
-from jaxsample.networks.gibbs import planning
+from jaxsample.networks.gibbs.running import chain_layout
 from jaxsample.networks.request import Request
 from jaxsample.runtime import devices
 from jaxsample.runtime import workers as driver
@@ -51,9 +51,7 @@ def test_without_jaxs_cpu_work_stays_put_or_says_what_it_needs(key, monkeypatch)
 def test_a_plan_made_for_the_cpu_is_not_reused_for_a_named_mesh():
     def platform(mesh):
         with jax.default_device(None), devices.using(mesh):
-            layout, _ = planning.chain_layout(
-                Request.of(grid, memory_budget=2**20), "single-site", 4
-            )
+            layout = chain_layout(Request.of(grid, memory_budget=2**20), "single-site", 4)
         return layout.groups.mesh.devices[0].platform
 
     grid = js.ising_grid(4)

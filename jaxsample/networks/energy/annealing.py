@@ -27,8 +27,7 @@ from jaxsample.networks.energy.conversion import condition, with_small_tables
 from jaxsample.networks.energy.kernel import EnergyState
 from jaxsample.networks.energy.sweeps import Sweep
 from jaxsample.networks.energy.weights import cost
-from jaxsample.networks.gibbs.planning import chain_layout
-from jaxsample.networks.gibbs.running import GibbsChains
+from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.starts import log_weights, read_start
 from jaxsample.results.explanation import Annealed
@@ -110,8 +109,7 @@ def anneal(
 def _allowed_states(key: np.ndarray, net: Network | EnergyModel, evidence: Evidence) -> np.ndarray:
     """The starts that elimination finds for Gibbs chains."""
     request = Request.of(net)._replace(evidence=evidence)
-    chains = GibbsChains(key, chain_layout(request, "single-site", _VECTOR)[0])
-    return chains.to_saved(chains.state())[: len(net)].T
+    return GibbsChains(key, chain_layout(request, "single-site", _VECTOR)).rows()
 
 
 @cached_plan

@@ -7,30 +7,50 @@ moves, each a proposal with a Metropolis-Hastings test, to reach what local upda
 import functools
 import operator
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
-from jaxtyping import Bool, Int, UInt, UInt32
+from jaxtyping import Bool, Int, Int32, UInt, UInt32
 
 from jaxsample.core.bits import Purpose, Seed, derive, random_bits
 from jaxsample.core.indexing import repeat, take
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.gibbs import jumps
-from jaxsample.networks.gibbs.noisy import redraw_causes
+from jaxsample.networks.gibbs.noisy import CauseUpdates, redraw_causes
 from jaxsample.networks.gibbs.ordered import UNSET
-from jaxsample.networks.gibbs.plan import GibbsPlan
+from jaxsample.networks.gibbs.symmetries import Relabelling
 from jaxsample.networks.gibbs.symmetry_moves import relabel
 from jaxsample.networks.independent.forward import as_draws, as_lanes
 from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.sweep.kernel import by_slot, by_variable, sweep
+from jaxsample.networks.sweep.schedule import Schedule
 from jaxsample.networks.sweep.weights import cost_of_move, importance_cost, total_cost
 
 _FLAT_ATTEMPTS = 8
 _TEST = np.uint32(2**32 - 2)
 """The stream for a chain's own choice, above those of any variable."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class GibbsPlan:
+    schedule: Schedule
+    flat_starts: Proposal
+    """Spread over all states of positive probability, so that chains begin far apart."""
+    informed_starts: Proposal | None
+    """Near the posterior, so that some chains begin in modes too narrow for the others to find."""
+    ordered_starts: Int32[ArrayLike, "start variable"] | None
+    """States that some chains begin with, where they are not `UNSET`."""
+    proposal: Proposal | None
+    relabelling: Relabelling | None
+    jumps: jumps.Jumps | None
+    causes: CauseUpdates | None
+    """Of observed noisy nodes. `schedule` leaves them alone, and those nodes' hidden variables."""
 
 
 class GibbsState(NamedTuple):

@@ -1,6 +1,9 @@
 """Decide how chains start and move: the updates, starts and jumps that a model calls for."""
 
+from typing import NamedTuple
+
 import numpy as np
+from jaxtyping import Int
 
 from jaxsample.core.display import some_names
 from jaxsample.models.bayes import BayesNet
@@ -9,31 +12,59 @@ from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
 from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.gibbs.beliefs import BeliefPropagation
 from jaxsample.networks.gibbs.jumps import JumpTables
+from jaxsample.networks.gibbs.kernel import GibbsPlan
 from jaxsample.networks.gibbs.modes import find_modes, hubs_of
 from jaxsample.networks.gibbs.noisy import Collapsed
 from jaxsample.networks.gibbs.ordered import is_potts_like, ordered_starts
-from jaxsample.networks.gibbs.plan import GibbsTables, LocalUpdates
-from jaxsample.networks.gibbs.running import ChainLayout
 from jaxsample.networks.gibbs.symmetries import Symmetry, can_relabel, partners
+from jaxsample.networks.gibbs.updates import LocalUpdates
 from jaxsample.networks.independent import proposals, search
 from jaxsample.networks.independent.proposals import ProposalTables
 from jaxsample.networks.problem import Problem, with_zeros
 from jaxsample.networks.request import Request, cached_by_request
+from jaxsample.networks.sweep.schedule import Updates, build_schedule, slots_by_variable
 from jaxsample.results.mixing import SweepTraits
-from jaxsample.runtime.devices import using
-from jaxsample.runtime.workers import mesh_for_steps
+from jaxsample.runtime.tiling import Tiling
 
 _MOST_ELIMINATED_FOR_STARTS = 3000
 """A larger model is eliminated only if it has a hub, and only exactly."""
 
 
-@cached_by_request
-def chain_layout(
-    request: Request, updates: str, num_chains: int
-) -> tuple[ChainLayout, SweepTraits]:
-    tables, traits = gibbs_tables(request, updates)
-    with using(mesh_for_steps(num_chains * tables.work / tables.updates.num_turns)):
-        return ChainLayout(tables, num_chains), traits
+class GibbsTables(NamedTuple):
+    """A Gibbs plan before it is laid out for a device."""
+
+    traits: SweepTraits
+    updates: Updates
+    starts: ProposalTables
+    informed_starts: ProposalTables | None = None
+    proposes: bool = False
+    """Whether the informed starts also serve as a global move."""
+    symmetry: Symmetry | None = None
+    ordered: Int[np.ndarray, "start variable"] | None = None
+    jumps: JumpTables | None = None
+    findings: Collapsed | None = None
+
+    @property
+    def work(self) -> float:
+        """The lookups in one sweep, counted alike on every device."""
+        moves = 2 * self.informed_starts.work if self.informed_starts and self.proposes else 0
+        others = self.symmetry, self.jumps, self.findings
+        return self.updates.work + moves + sum(other.work for other in others if other)
+
+    def lay_out(self, tiling: Tiling, lanes: int) -> GibbsPlan:
+        variables, sizes = self.starts.variables, self.starts.sizes
+        schedule = build_schedule(self.updates, variables, sizes, lanes=lanes, tiling=tiling)
+        relabelling = None
+        if self.symmetry:
+            slots = slots_by_variable(schedule, variables)
+            relabelling = self.symmetry.lay_out(slots, np.size(schedule.holders), tiling, lanes)
+        ordered = None if self.ordered is None else self.ordered[:, variables]
+        informed = self.informed_starts.lay_out(tiling, lanes) if self.informed_starts else None
+        proposal = informed if self.proposes else None
+        flat = self.starts.lay_out(tiling, lanes)
+        jumps = self.jumps.lay_out(variables, tiling, lanes) if self.jumps else None
+        causes = self.findings.lay_out(tiling, lanes) if self.findings else None
+        return GibbsPlan(schedule, flat, informed, ordered, proposal, relabelling, jumps, causes)
 
 
 def sums_out_findings(request: Request) -> bool:
@@ -44,7 +75,7 @@ def sums_out_findings(request: Request) -> bool:
     return not (cheap and cheap.is_good)
 
 
-def gibbs_tables(request: Request, updates: str) -> tuple[GibbsTables, SweepTraits]:
+def gibbs_tables(request: Request, updates: str) -> GibbsTables:
     net, evidence, targets, budget = request
     problem, textbook = Problem.of(net, evidence, targets), updates == "single-site"
     candidate = None
@@ -56,12 +87,12 @@ def gibbs_tables(request: Request, updates: str) -> tuple[GibbsTables, SweepTrai
         local = LocalUpdates(
             problem.joined() if textbook else problem, budget, blocked=not textbook
         )
-        if not (textbook or local.blocks.complete) and eliminator_for_draws(request).within_reach:
+        if not (textbook or local.joins_all) and eliminator_for_draws(request).within_reach:
             candidate = search.best_proposal(request)
         informed = candidate.tables if candidate else _informed_starts(request, problem, local)
     exact_starts = informed is not None and not informed.log_weights
     if informed and exact_starts and not textbook:
-        return GibbsTables(informed.updates, informed), SweepTraits("one exact block", exact=True)
+        return GibbsTables(SweepTraits("one exact block", exact=True), informed.updates, informed)
 
     proposes = candidate is not None and candidate.pilot is not None
     symmetry, compared, ordered, jumps = None, None, None, None
@@ -73,25 +104,18 @@ def gibbs_tables(request: Request, updates: str) -> tuple[GibbsTables, SweepTrai
         may_order = not isinstance(net, BayesNet) or is_potts_like(local.stacks)
         if may_order and not (with_zeros(local.stacks) or local.findings):
             ordered = ordered_starts(local.stacks, problem.sizes, problem.unknown)
-    flat = Eliminator(problem.support(), min(budget, CHEAP_BUDGET), hasty=True)
-    tables = GibbsTables(
-        local.updates(),
-        _proposal(flat),
-        informed,
-        proposes,
-        symmetry,
-        ordered,
-        jumps,
-        local.findings,
-    )
     moves = {
         "single-site updates" if textbook else "local updates": True,
         "global proposals": proposes,
         "jumps between modes": jumps is not None and jumps.enabled,
     }
     description = " and ".join(move for move, made in moves.items() if made)
-    trap = None if proposes else _trap(net, local)
-    return tables, SweepTraits(description, trap, partners=compared)
+    traits = SweepTraits(description, None if proposes else _trap(net, local), partners=compared)
+    flat = Eliminator(problem.support(), min(budget, CHEAP_BUDGET), hasty=True)
+    sweep, starts = local.updates(), _proposal(flat)
+    return GibbsTables(
+        traits, sweep, starts, informed, proposes, symmetry, ordered, jumps, local.findings
+    )
 
 
 @cached_by_request

@@ -1,36 +1,34 @@
-"""Gibbs sampling by name: plan, run, and wrap the chains."""
+"""`js.gibbs`: check the arguments, plan the chains, and run them."""
 
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxsample.core.archive import fingerprint
+from jaxsample.core.archive import ArchiveFormat, fingerprint
 from jaxsample.core.bits import NUM_COUNTERS, host_key
 from jaxsample.core.checks import require_choice, require_count
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
+from jaxsample.core.tracing import explaining_tracers, require_repeatable
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.evidence import Findings
 from jaxsample.models.generators import as_first_generated
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET, NUM_CHAINS, UPDATES
-from jaxsample.networks.gibbs import watching
-from jaxsample.networks.gibbs.planning import chain_layout
-from jaxsample.networks.gibbs.running import CHECKPOINT_FORMAT, GibbsChains
+from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.starts import read_start
 from jaxsample.results.estimate import warn_unless, warn_unreliable
-from jaxsample.results.mixing import Averages, SweepTraits
-from jaxsample.results.samples import Samples
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS, Checkpoint
 from jaxsample.runtime.devices import flat_mesh, using
 from jaxsample.runtime.thinning import Thinning
 
-_FEWEST_JUDGED = 8
+_CHECKPOINT_FORMAT = ArchiveFormat("jaxsample.gibbs", 1, "Gibbs checkpoint")
 
 
 def gibbs(
@@ -74,15 +72,13 @@ def gibbs(
         raise ArgumentError("A run with an observable stores no draws, and takes no checkpoint.")
     else:
         num_draws = require_count("The number of draws", num_draws, least=2)
-        watching.require_observable(observable, len(request.net))
+        _require_observable(observable, len(request.net))
     if start is not None:
         start = read_start(request.net, request.evidence, start, num_chains)
     thinning = Thinning(num_draws, burn_in, thin)
     require_count("The number of sweeps", thinning.num_steps, most=NUM_COUNTERS // 2 - 1)
 
     with using(mesh):
-        if observable is not None:
-            return _averages(key, request, thinning, updates, num_chains, start, observable)
         saved = None
         if checkpoint is not None:
             run = _identity(
@@ -90,59 +86,31 @@ def gibbs(
             )
             run |= {} if start is None else {"start": fingerprint(start)}
             saved = Checkpoint(
-                checkpoint, checkpoint_seconds, CHECKPOINT_FORMAT, run, flat_mesh(),
+                checkpoint, checkpoint_seconds, _CHECKPOINT_FORMAT, run, flat_mesh(),
                 lambda: run | {"model": fingerprint(*as_first_generated(request.net).arrays)},
             )  # fmt: skip
-        draws, traits = run_chains(key, request, thinning, updates, num_chains, saved, start)
-    if traits.trap:
-        warn_unreliable(traits.trap)
+        layout = chain_layout(request, updates, num_chains)
+        chains = GibbsChains(key, layout, start=start, has_observable=observable is not None)
+        if observable is not None:
+            averages = chains.averages(thinning, observable)
+            warn_unless(averages.verdict)
+            return averages
+        draws = chains.draws(thinning, saved)
+    if layout.traits.trap:
+        warn_unreliable(layout.traits.trap)
     return draws
 
 
-def run_chains(
-    key: np.ndarray,
-    request: Request,
-    thinning: Thinning,
-    updates: str = "auto",
-    num_chains: int = NUM_CHAINS,
-    checkpoint: Checkpoint | None = None,
-    start: np.ndarray | None = None,
-) -> tuple[Samples, SweepTraits]:
-    layout, traits = chain_layout(request, updates, num_chains)
-    domain, observed = request.net.domain, frozenset(request.evidence.observed)
-    chains = GibbsChains(key, layout, checkpoint, start=start)
-    values = chains.record(thinning, len(domain), domain.dtype).transpose(2, 0, 1)
-    judged = traits if start is None else _after_start(key, chains, request, thinning, traits)
-    return Samples.of_chains(domain, values, observed, judged), traits
-
-
-def _averages(
-    key: np.ndarray,
-    request: Request,
-    thinning: Thinning,
-    updates: str,
-    num_chains: int,
-    start: np.ndarray | None,
-    observable: Callable[[Array], Any],
-) -> Averages:
-    layout, traits = chain_layout(request, updates, num_chains)
-    chains = GibbsChains(key, layout, start=start, observed=True)
-    halves = watching.half_means(chains, observable, len(request.net), thinning)
-    if start is not None:
-        traits = _after_start(key, chains, request, thinning, traits)
-    averages = Averages.of(halves, traits.trap)
-    warn_unless(averages.verdict)
-    return averages
-
-
-def _after_start(
-    key: np.ndarray, chains: GibbsChains, request: Request, thinning: Thinning, traits: SweepTraits
-) -> SweepTraits:
-    if traits.trap or traits.exact:
-        return traits
-    if thinning.num_draws * thinning.thin < _FEWEST_JUDGED:
-        return traits._replace(trap="The chains are too short to diagnose: draw more from each.")
-    return traits._replace(trap=watching.doubt_about_start(key, chains, request, traits))
+def _require_observable(observable: Any, num_variables: int) -> None:
+    if not callable(observable):
+        raise ArgumentError(f"observable must be a function of a draw's codes, not {observable!r}.")
+    codes = np.zeros(num_variables, np.int32)
+    with explaining_tracers():
+        require_repeatable("The observable", observable, codes)
+    found = jax.eval_shape(observable, codes)
+    parts = found if isinstance(found, tuple | list) else [found]
+    if len({getattr(part, "shape", None) for part in parts}) != 1 or not hasattr(parts[0], "shape"):
+        raise ArgumentError("The observable must return a number or one array. Join several.")
 
 
 def _identity(key: np.ndarray, request: Request, **settings: Any) -> dict[str, Any]:

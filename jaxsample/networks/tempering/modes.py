@@ -18,8 +18,7 @@ from jaxtyping import Float64, Int, UInt
 from jaxsample.core.errors import BudgetError
 from jaxsample.networks.arguments import NUM_CHAINS
 from jaxsample.networks.gibbs.phases import MOST_MODES
-from jaxsample.networks.gibbs.planning import chain_layout
-from jaxsample.networks.gibbs.running import GibbsChains
+from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
 from jaxsample.networks.request import Request
 from jaxsample.networks.tempering.running import Annealer, Path
 from jaxsample.networks.tempering.target import Target
@@ -62,15 +61,15 @@ class Modes(NamedTuple):
 
 def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -> Witnesses:
     """Where Gibbs chains start, and where they end. `seen` has the ends, if chains have run."""
-    (layout, _), net = chain_layout(request, "auto", NUM_CHAINS), request.net
+    layout, net = chain_layout(request, "auto", NUM_CHAINS), request.net
     many, jumps = copy.copy(layout), layout.plan.jumps
     count = int(np.clip(_MOST_VALUES // len(net.sizes), 16, _NUM_STARTS))
     many.groups = Groups(count, layout.work, layout.groups.lanes)
     try:
-        found = [GibbsChains(key, many).rows(net)]
+        found = [GibbsChains(key, many).rows()]
         if seen is None:
             (chains := GibbsChains(key, layout)).run(Thinning(1, 0, _GIBBS_SWEEPS))
-            seen = chains.rows(net)
+            seen = chains.rows()
     except BudgetError:
         found = [np.empty((0, len(net)), np.uint8)]
     if jumps is not None and layout.plan.relabelling is not None:
