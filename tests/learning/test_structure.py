@@ -22,10 +22,10 @@ from structure_oracles import (
 
 import jaxsample as js
 from jaxsample.cli import main
-from jaxsample.learning.structure import sampling
-from jaxsample.learning.structure.counting import Counter
-from jaxsample.learning.structure.equivalence import compelled
-from jaxsample.learning.structure.scores import NAT, Evidences
+from jaxsample.learning.structure import graph_chains
+from jaxsample.learning.structure.counting import CaseCounter
+from jaxsample.learning.structure.dags import compelled
+from jaxsample.learning.structure.scores import NAT, LogEvidences
 
 KEY = jax.random.key(0)
 NAMES, SIZES = list("abcde"), [2, 3, 2, 2, 2]
@@ -115,7 +115,7 @@ def test_arcs_that_constraints_rule_out_indirectly_have_no_probability():
 def test_counts_do_not_wrap_round_and_those_of_subsets_are_sums(weight):
     codes = (np.random.default_rng(0).random((70_000, 5)) < 0.01).astype(np.int8)
     weights, sizes = np.full(len(codes), float(weight)), np.full(5, 2)
-    evidences = Evidences(Counter(codes.T, weights, sizes), 1)
+    evidences = LogEvidences(CaseCounter(codes.T, weights, sizes), 1)
     evidences.count([(0, 1, 3), (0, 3), (3,)])
     for parents in (0, 1, 3), (0, 3), (3,):
         score = (evidences[parents][2] - evidences.own(parents)) / NAT
@@ -221,7 +221,7 @@ def test_a_parity_is_found_among_many_rows_and_beside_a_blank(shape, size, noise
 def test_chains_that_stay_apart_are_reported(strays, shares):
     halves, rng = np.zeros((2, 2, 2, 64), int), np.random.default_rng(0)
     halves[:, 0, 1] = rng.binomial(100, np.repeat(shares, [strays, 64 - strays]), (2, 64))
-    stderrs, verdict = sampling._judge(halves, 100, ["a", "b"])
+    stderrs, verdict = graph_chains._judge(halves, 100, ["a", "b"])
     assert not verdict
     assert "a -> b" in str(verdict)
     assert stderrs[0, 1] == pytest.approx(halves[:, 0, 1].mean(axis=0).std(ddof=1) / 800)

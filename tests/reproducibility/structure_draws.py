@@ -7,8 +7,8 @@ import pandas as pd
 import jaxsample as js
 from jaxsample.learning.coding import code_cases
 from jaxsample.learning.structure import counting, graphs, orders
-from jaxsample.learning.structure.constraints import Constraints
-from jaxsample.learning.structure.problem import Problem
+from jaxsample.learning.structure.problem import Constraints, StructureProblem
+from jaxsample.learning.structure.search import thorough_search
 from jaxsample.learning.structure.shortlist import Shortlist
 
 KEY = np.zeros(2, np.uint32)
@@ -24,12 +24,13 @@ def learned():
 def search():
     coded = code_cases(CASES)
     constraints = Constraints.parse(coded.domain, [("a", "b")], (), (), 3)
-    return Problem(coded.domain, constraints, np.ones(len(CASES)), 1, 1, 1).search(KEY, coded.codes)
+    problem = StructureProblem(coded.domain, constraints, coded.codes, np.ones(len(CASES)), 1, 0, 1)
+    return thorough_search(KEY, problem)
 
 
 def counts():
     sizes = np.full(5, 2)
-    cases = counting.Cases.of(CASES.to_numpy().T, np.ones(len(CASES)), sizes)
+    cases = counting.CaseBlocks.of(CASES.to_numpy().T, np.ones(len(CASES)), sizes)
     return counting.tabulate, (cases, next(counting.batches([(0, 1)], sizes)), *np.int32([0, 1]))
 
 

@@ -32,7 +32,7 @@ _VECTOR = 16
 _HALF_WORD = 16
 
 
-class Cases(NamedTuple):
+class CaseBlocks(NamedTuple):
     """Complete cases in blocks. Those that pad the last block have no weight."""
 
     codes: UInt8[np.ndarray, "block variable case"]
@@ -55,7 +55,7 @@ class Cases(NamedTuple):
         return cls(np.ascontiguousarray(blocks, np.uint8), weights, *indicators)
 
 
-class Batch(NamedTuple):
+class SetBatch(NamedTuple):
     """Sets whose cells lie one after another. Members that pad a set have a stride of 0."""
 
     members: Int32[np.ndarray, "set member"]
@@ -64,7 +64,7 @@ class Batch(NamedTuple):
     num_sets: Int32[np.ndarray, ""]
 
 
-class Tables(NamedTuple):
+class ContingencyTables(NamedTuple):
     """Of some sets: the cells that hold any case."""
 
     sets: list[Members]
@@ -72,7 +72,7 @@ class Tables(NamedTuple):
     set_of_cell: Int[np.ndarray, " cell"]
 
 
-class Counter:
+class CaseCounter:
     """Counts cases in multiples of `unit`, which is 1 unless some weight is a fraction."""
 
     def __init__(
@@ -82,7 +82,7 @@ class Counter:
         exponent = math.frexp(math.fsum(weights))[1] - 30 if (weights % 1).any() else 0
         self.unit, units = 2.0**exponent, np.rint(np.ldexp(weights, -exponent)).astype(np.int64)
         self.sizes, self.total, self.num_cases = sizes, units.sum(), len(units)
-        cases = Cases.of(codes, units, sizes)
+        cases = CaseBlocks.of(codes, units, sizes)
         num_blocks, length = cases.weights.shape
         is_whole = len(cases.owners) == 1 or self.total < 2**_HALF_WORD
         step = num_blocks if is_whole else (2**_HALF_WORD - 1) // length
@@ -96,7 +96,9 @@ class Counter:
         return len(members) <= MOST_MEMBERS and self.num_cells(members) <= MOST_CELLS
 
     def sums(
-        self, sets: Iterable[Members], terms: Callable[[Tables], Int64[np.ndarray, "..."]]
+        self,
+        sets: Iterable[Members],
+        terms: Callable[[ContingencyTables], Int64[np.ndarray, "..."]],
     ) -> dict[Members, Int64[np.ndarray, "... variable"]]:
         """For each set S that is not too large and each u, a sum over the table of S + u."""
         wanted = dict.fromkeys(sorted(filter(self.can_count, sets), key=len, reverse=True))
@@ -106,7 +108,7 @@ class Counter:
             derived.setdefault(source := sources.get(members, members), []).append(members)
             sources.update(dict.fromkeys(less_one(members), source))
 
-        def of_batch(batch: Batch) -> Iterable[tuple[Members, np.ndarray]]:
+        def of_batch(batch: SetBatch) -> Iterable[tuple[Members, np.ndarray]]:
             tables = self._tables(batch, derived)
             firsts = np.searchsorted(tables.set_of_cell, np.arange(len(tables.sets)))
             by_set = np.add.reduceat(terms(tables), firsts)
@@ -115,11 +117,11 @@ class Counter:
 
         return dict(itertools.chain(*in_order(of_batch, batches(list(derived), self.sizes))))
 
-    def _tables(self, batch: Batch, derived: dict[Members, list[Members]]) -> Tables:
+    def _tables(self, batch: SetBatch, derived: dict[Members, list[Members]]) -> ContingencyTables:
         size, dtype = int(batch.num_sets), "<u2" if len(self._cases.owners) == 2 else "<i4"
         counts = np.zeros((batch.starts[size], self.sizes.sum()), np.int32)
         for span in self._spans:
-            part = np.asarray(count(self._cases, batch, *span)).view(dtype)
+            part = np.asarray(_tabulate(self._cases, batch, *span)).view(dtype)
             counts += part[: len(counts), : counts.shape[1]]
         sets, tables = [], []
         for number, row in enumerate(np.where(batch.strides > 0, batch.members, -1)[:size]):
@@ -133,14 +135,14 @@ class Counter:
         counts = np.concatenate(tables)
         cells = np.flatnonzero(counts[:, : self.sizes[0]].any(axis=1))
         set_of_cell = np.arange(len(sets)).repeat([len(table) for table in tables])
-        return Tables(sets, counts[cells], set_of_cell[cells])
+        return ContingencyTables(sets, counts[cells], set_of_cell[cells])
 
 
 def less_one(members: Members) -> Iterator[Members]:
     return (members[:place] + members[place + 1 :] for place in range(len(members)))
 
 
-def batches(sets: Sequence[Members], sizes: Int[np.ndarray, " variable"]) -> Iterator[Batch]:
+def batches(sets: Sequence[Members], sizes: Int[np.ndarray, " variable"]) -> Iterator[SetBatch]:
     """The sets in order, as many at a time as have `MOST_CELLS` between them."""
     padded_sets = [(*each, *[-1] * (MOST_MEMBERS - len(each))) for each in sets]
     members = np.array(padded_sets, np.int32).reshape(-1, MOST_MEMBERS)
@@ -154,11 +156,13 @@ def batches(sets: Sequence[Members], sizes: Int[np.ndarray, " variable"]) -> Ite
         padded = np.resize(rows, _SETS_PER_BATCH)
         offsets = np.append(0, ends[padded] - starts[first])
         fields = members[padded].clip(0), strides[padded], offsets, len(rows)
-        yield Batch(*(np.asarray(field, np.int32) for field in fields))
+        yield SetBatch(*(np.asarray(field, np.int32) for field in fields))
         first += len(rows)
 
 
-def tabulate(cases: Cases, batch: Batch, first: Array, stop: Array) -> Int32[Array, "cell word"]:
+def tabulate(
+    cases: CaseBlocks, batch: SetBatch, first: Array, stop: Array
+) -> Int32[Array, "cell word"]:
     """The weight of some blocks' cases in each cell of each set that have each indicator."""
 
     def add_block(block: Array, counts: Array) -> Array:
@@ -182,4 +186,4 @@ def tabulate(cases: Cases, batch: Batch, first: Array, stop: Array) -> Int32[Arr
     )
 
 
-count = compiled(tabulate)
+_tabulate = compiled(tabulate)

@@ -9,9 +9,8 @@ import numpy as np
 from jaxtyping import Bool, Float64, Int
 
 from jaxsample.core import portable
-from jaxsample.learning.structure.constraints import reachable
-from jaxsample.learning.structure.counting import Counter
-from jaxsample.learning.structure.families import scope
+from jaxsample.learning.structure.counting import CaseCounter
+from jaxsample.learning.structure.dags import reachable, scope
 from jaxsample.learning.structure.scores import NAT
 
 _EVEN_ODDS = 2.5
@@ -21,7 +20,7 @@ _BACKWARDS = 0.2
 
 
 def dependences(
-    counter: Counter, graphs: Bool[np.ndarray, "graph parent child"]
+    counter: CaseCounter, graphs: Bool[np.ndarray, "graph parent child"]
 ) -> Float64[np.ndarray, "parent child"]:
     """From 0 to 1: how clearly each arc is in one of the graphs, or lacks from it, on average."""
 

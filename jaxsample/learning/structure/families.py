@@ -15,11 +15,10 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from jaxtyping import Bool, Float64, Int, Int16, UInt64
 
-from jaxsample.learning.structure.constraints import Constraints
-from jaxsample.learning.structure.counting import MOST_MEMBERS, Members, less_one
-from jaxsample.learning.structure.scores import BIT, Evidences, Score
+from jaxsample.learning.structure.counting import MOST_MEMBERS, CaseCounter, Members, less_one
+from jaxsample.learning.structure.problem import StructureProblem
+from jaxsample.learning.structure.scores import BIT, NAT, LogEvidences, Score
 
-Graph: TypeAlias = Bool[np.ndarray, "parent child"]
 Graphs: TypeAlias = Bool[np.ndarray, "parent child order"]
 
 _MARGINS = range(0, 16, 2)
@@ -42,10 +41,6 @@ class ParentSets(NamedTuple):
     def take(self, rows: np.ndarray) -> "ParentSets":
         return ParentSets(self.parents[rows], self.scores[rows])
 
-    def of_parents(self, weights: np.ndarray, count: int) -> Float64[np.ndarray, " parent"]:
-        """For each of `count` variables, the weights of the sets that hold it, added up."""
-        return np.bincount(self.parents.ravel(), weights.repeat(MOST_MEMBERS), count + 1)[:-1]
-
 
 class Ranking(NamedTuple):
     """What some orders make of one child's sets."""
@@ -64,12 +59,15 @@ class Ranking(NamedTuple):
 class Families:
     """Each variable's scored sets of parents, which grow as more sets of variables are counted."""
 
-    def __init__(self, evidences: Evidences, constraints: Constraints, arc_cost: int) -> None:
-        self.evidences, self.constraints, self.arc_cost = evidences, constraints, arc_cost
+    def __init__(self, problem: StructureProblem) -> None:
+        self.counter = CaseCounter(problem.codes, problem.weights, problem.domain.sizes)
+        self.evidences = LogEvidences(self.counter, problem.ess)
+        self.constraints = constraints = problem.constraints
+        self.arc_cost = -round(NAT * problem.log_odds)
         self._required = [tuple(np.flatnonzero(row).tolist()) for row in constraints.required.T]
         self._allowed = [set(np.flatnonzero(row).tolist()) for row in constraints.allowed.T]
         self._extended: set[Members] = {()}
-        evidences.count(self._required)
+        self.evidences.count(self._required)
         self.sets = [self._smallest(child) for child in range(len(self._required))]
         self.add(self.neighbours(child, parents) for child, parents in enumerate(self._required))
 
@@ -164,8 +162,11 @@ class Families:
 
     def arcs(self, rankings: list[Ranking]) -> Float64[np.ndarray, "parent child"]:
         """Roughly, the probability of each arc."""
-        pairs = zip(self.sets, rankings, strict=True)
-        return np.stack([sets.of_parents(ranking.shares, len(self)) for sets, ranking in pairs], 1)
+        columns = [
+            np.bincount(sets.parents.ravel(), ranking.shares.repeat(MOST_MEMBERS), len(self) + 1)
+            for sets, ranking in zip(self.sets, rankings, strict=True)
+        ]
+        return np.stack(columns, axis=1)[:-1]  # the last row is of the padding
 
     def _rank(self, child: int, is_before: Bool[np.ndarray, "variable order"]) -> Ranking:
         parents, scores = self.sets[child]
@@ -189,7 +190,7 @@ class Families:
         return Ranking(weights / weights.sum(), rows[firsts])
 
     def _is_new(self, members: Members) -> bool:
-        return members not in self._extended and self.evidences.counter.can_count(members)
+        return members not in self._extended and self.counter.can_count(members)
 
     def _may_grow(self, child: int, parents: Members) -> bool:
         return (
@@ -223,11 +224,6 @@ class Families:
 
     def _padded(self, sets: list[Members]) -> Int16[np.ndarray, "set parent"]:
         return np.array([s + (len(self._required),) * (MOST_MEMBERS - len(s)) for s in sets], "i2")
-
-
-def scope(graph: Graph, child: int) -> list[int]:
-    """A variable's parents, and then itself."""
-    return [*np.flatnonzero(graph[:, child]).tolist(), child]
 
 
 def _turned(

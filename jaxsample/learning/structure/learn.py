@@ -14,14 +14,13 @@ from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.core.files import PathLike
 from jaxsample.formats.matching import BLANK
 from jaxsample.learning.coding import CodedCases, code_cases, count_blanks
-from jaxsample.learning.structure.blanks import augment
-from jaxsample.learning.structure.constraints import Arcs, Constraints, Tiers
+from jaxsample.learning.structure.augmentation import augment
 from jaxsample.learning.structure.counting import MOST_MEMBERS
-from jaxsample.learning.structure.equivalence import compelled
-from jaxsample.learning.structure.problem import Problem
+from jaxsample.learning.structure.dags import compelled
+from jaxsample.learning.structure.graph_chains import sample_graphs
+from jaxsample.learning.structure.problem import Arcs, Constraints, StructureProblem, Tiers
 from jaxsample.learning.structure.result import LearnedStructure
-from jaxsample.learning.structure.sampling import sample
-from jaxsample.learning.structure.search import keys
+from jaxsample.learning.structure.search import split_key, thorough_search
 from jaxsample.models.bayes import BayesNet
 
 MOST_VARIABLES, MOST_CASES = 500, 10**9
@@ -57,7 +56,7 @@ def learn_structure(
     >>> learn_structure(jax.random.key(0), cases, tiers=["rain", "wet"]).best.parents("wet")
     ('rain',)
     """
-    subkeys = keys(host_key(key))
+    subkeys = split_key(host_key(key))
     ess = require_between("equivalent_sample_size", equivalent_sample_size, 1e-6, MOST_CASES)
     effort = require_between("effort", effort)
     coded = code_cases(cases, variables, weights)
@@ -74,13 +73,14 @@ def learn_structure(
         arc_odds = 5 / max(5, int(np.count_nonzero(~is_constant)) - 5)
     if (arc_odds := require_between("arc_odds", arc_odds, 1e-300)) > 1:
         raise ArgumentError(f"arc_odds may be at most 1, not {arc_odds}.")
-    problem = Problem(domain, constraints.without(is_constant), counts, ess, arc_odds, effort)
+    considered, log_odds = constraints.without(is_constant), portable.log(np.array(arc_odds)).item()
+    problem = StructureProblem(domain, considered, codes, counts, ess, log_odds, effort)
 
     if blanks := count_blanks(domain, codes):
-        posterior, tables = augment(next(subkeys), problem, codes)
+        posterior, tables = augment(next(subkeys), problem)
     else:
-        posterior = sample(next(subkeys), problem.search(next(subkeys), codes), problem)
-        tables = problem.counts(codes, posterior.best)
+        posterior = sample_graphs(next(subkeys), thorough_search(next(subkeys), problem))
+        tables = problem.posterior_counts(posterior.best)
     best = BayesNet.from_arrays(
         [np.flatnonzero(parents).tolist() for parents in posterior.best.T],
         [portable.normalised(table) for table in tables],

@@ -15,8 +15,8 @@ from jaxtyping import Float32, Float64, Int32, UInt32
 from jaxsample.core import fixed, portable
 from jaxsample.core.bits import Purpose, Word, derive, random_bits, threefry
 from jaxsample.core.indexing import at, put, repeat, stored, take
-from jaxsample.learning.structure.constraints import Constraints
 from jaxsample.learning.structure.families import Families, Ranking
+from jaxsample.learning.structure.problem import Constraints
 from jaxsample.learning.structure.scores import BIT
 from jaxsample.runtime.kernel import Kernel
 

@@ -1,80 +1,87 @@
-"""What is fixed while a structure is learned: the cases' weights, the prior and the constraints."""
+"""What a structure is learned from: the cases, the prior and the constraints."""
 
-import functools
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from jaxtyping import Float64, Int
+import pandas as pd
+from jaxtyping import Bool, Float64, Int
 
-from jaxsample.core import portable
-from jaxsample.core.errors import TooLargeError
-from jaxsample.learning.structure.constraints import Constraints, reachable
-from jaxsample.learning.structure.counting import MOST_CELLS, Counter
-from jaxsample.learning.structure.families import Families, Graph, scope
-from jaxsample.learning.structure.scores import NAT, Evidences
-from jaxsample.learning.structure.search import Lead, Search, keys
+from jaxsample.core.checks import require_count
+from jaxsample.core.errors import ArgumentError, ModelError, TooLargeError
+from jaxsample.learning.coding import arc_rows
+from jaxsample.learning.structure.counting import MOST_CELLS, MOST_MEMBERS
+from jaxsample.learning.structure.dags import Graph, reachable, scope
+from jaxsample.models.graphs import topological_depths
 from jaxsample.models.variables import Variables
 
-_PILOT_ROWS, _MANY_ROWS = 2**14, 3 * 2**14
-_USUAL_SWEEPS, _LONGEST_SWEEPS = 2**7, 2**8
-_HARD_FROM = 24
-"""Fewer variables than this need fewer sweeps."""
-_FEW_VARIABLES, _FEW_CASES = 10, 2**10
-"""Within both, random orders are good enough to start from, which spares compiling a kernel."""
-_FIRST_EFFORT, _LATER_BREADTH = 0.03, 0.01
-"""The first way to fill the blanks is too crude for a thorough search. Later ones have leads."""
+Arcs: TypeAlias = Iterable[tuple[str, str]] | pd.DataFrame
+Tiers: TypeAlias = Iterable[str | Iterable[str]]
 
 
-@dataclass(frozen=True)
-class Problem:
-    domain: Variables
-    constraints: Constraints
-    weights: Float64[np.ndarray, " case"]
-    ess: float
-    arc_odds: float
-    effort: float
+class Constraints(NamedTuple):
+    """Which graphs are considered."""
 
-    def __post_init__(self) -> None:
-        for name, parents in zip(self.domain.names, self.constraints.required.T, strict=True):
-            if math.prod(self.domain.sizes[parents].tolist()) > MOST_CELLS:
+    allowed: Graph
+    required: Graph
+    max_parents: int
+    depths: Int[np.ndarray, " variable"]
+    """In the graph of the required arcs."""
+
+    @classmethod
+    def parse(
+        cls, domain: Variables, required: Arcs, forbidden: Arcs, tiers: Tiers, max_parents: int
+    ) -> Self:
+        names = domain.names
+        max_parents = require_count("max_parents", max_parents, most=MOST_MEMBERS)
+        needed = _matrix(domain, "required", required)
+        parents, children = np.nonzero(needed)
+        try:
+            depths = topological_depths(parents, children, len(names), names)
+        except ModelError as error:
+            raise ArgumentError(f"The required arcs cannot all hold. {error}") from None
+        bans = {
+            "is forbidden": _matrix(domain, "forbidden", forbidden),
+            "leads back to an earlier tier": _backwards(domain, tiers),
+        }
+        for reason, banned in bans.items():
+            if (needed & banned).any():
+                parent, child = np.argwhere(needed & banned)[0]
+                raise ArgumentError(
+                    f"The arc {names[parent]!r} -> {names[child]!r} is required, but {reason}."
+                )
+        if (counts := needed.sum(axis=0)).max() > max_parents:
+            raise ArgumentError(
+                f"{names[counts.argmax()]!r} has {counts.max()} required parents, "
+                f"but max_parents is {max_parents}."
+            )
+        for name, own in zip(names, needed.T, strict=True):
+            if math.prod(domain.sizes[own].tolist()) > MOST_CELLS:
                 raise TooLargeError(
                     f"The required parents of {name!r} have over {MOST_CELLS:,} joint states."
                 )
+        banned = np.logical_or.reduce([*bans.values(), reachable(needed).T])
+        return cls(needed | (~banned & (counts < max_parents)), needed, max_parents, depths)
 
-    def search(self, key: np.ndarray, codes: Int[np.ndarray, "variable case"]) -> Search:
-        """Of many cases, a few first show where to look."""
-        key, pilot_key = next(subkeys := keys(key)), next(subkeys)
-        scale = self.effort * min(1, len(self.domain) / _HARD_FROM) ** 3
-        lead = self.pilot(pilot_key, codes) if len(self.weights) >= _MANY_ROWS else None
-        search = Search(key, self._families(codes), self.effort, lead)
-        if len(self.domain) > _FEW_VARIABLES or self.weights.sum() > _FEW_CASES:
-            search.run(4, scale * _USUAL_SWEEPS, max(8, scale * _LONGEST_SWEEPS))
-        return search
+    def without(self, variables: Bool[np.ndarray, " variable"]) -> Self:
+        """With no arc to or from these variables, unless it is required."""
+        return self._replace(
+            allowed=self.allowed & np.outer(~variables, ~variables) | self.required
+        )
 
-    def pilot(self, key: np.ndarray, codes: np.ndarray) -> Lead:
-        """Where a broad but quick search leads. Of many cases it takes a few."""
-        rows = np.arange(count := len(self.weights))
-        if count >= _MANY_ROWS:
-            rows, stride = rows[:_PILOT_ROWS], count // _PILOT_ROWS
-            rows = rows * stride + rows % stride
-        search = Search(key, self._families(codes, rows), self.effort)
-        search.run(4, 2**5, 2**5)
-        return search.lead()
 
-    def follow(self, key: np.ndarray, codes: np.ndarray, lead: Lead | None) -> Search:
-        """A short search, which builds on an earlier one."""
-        effort, breadth = (1, _LATER_BREADTH) if lead else (_FIRST_EFFORT, 1)
-        search = Search(key, self._families(codes), effort, lead, breadth)
-        sweeps = min(len(self.domain), 2**5)
-        search.run(sweeps if lead else 4, sweeps, sweeps)
-        return search
-
-    @functools.cached_property
-    def log_odds(self) -> float:
-        return float(portable.log(np.array(self.arc_odds)))
+class StructureProblem(NamedTuple):
+    domain: Variables
+    constraints: Constraints
+    codes: Int[np.ndarray, "variable case"]
+    """Only cases without blanks can be counted."""
+    weights: Float64[np.ndarray, " case"]
+    ess: float
+    """BDeu's equivalent sample size."""
+    log_odds: float
+    """What each arc adds to a graph's log prior."""
+    effort: float
 
     def permits(self, graph: Graph) -> bool:
         allowed, required, max_parents, _ = self.constraints
@@ -86,18 +93,39 @@ class Problem:
             and not (graph & reachable(graph).T).any()
         )
 
-    def counts(
-        self, codes: np.ndarray, graph: Graph, children: Iterable[int] = (), is_used: Any = True
+    def posterior_counts(
+        self, graph: Graph, children: Iterable[int] = (), is_used: Any = True
     ) -> list[Any]:
-        """The Dirichlet posterior of some tables, by default of all, given complete cases."""
+        """The Dirichlet posterior of some tables, by default of all."""
         tables, weights = [], self.weights * is_used
         for child in children or range(len(graph)):
             shape = self.domain.sizes[family := scope(graph, child)]
-            cells = np.ravel_multi_index(tuple(codes[family]), shape)
+            cells = np.ravel_multi_index(tuple(self.codes[family]), shape)
             counts = np.bincount(cells, weights, shape.prod())
             tables.append(counts.reshape(shape) + self.ess / shape.prod())
         return tables
 
-    def _families(self, codes: np.ndarray, rows: Any = slice(None)) -> Families:
-        counter = Counter(codes[:, rows], self.weights[rows], self.domain.sizes)
-        return Families(Evidences(counter, self.ess), self.constraints, -round(NAT * self.log_odds))
+
+def _matrix(domain: Variables, name: str, arcs: Any) -> Graph:
+    matrix = np.zeros((len(domain), len(domain)), bool)
+    for arc in _listed(name, arc_rows(arcs)):
+        if not isinstance(arc, tuple | list | np.ndarray) or len(arc) != 2:
+            raise ArgumentError(f"{name} must be a list of (parent, child), but holds {arc!r}.")
+        matrix[domain.index(arc[0]), domain.index(arc[1])] = True
+    return matrix
+
+
+def _backwards(domain: Variables, tiers: Tiers) -> Graph:
+    ranks = np.full(len(domain), np.nan)  # a variable in no tier is neither early nor late
+    for rank, tier in enumerate(_listed("tiers", tiers)):
+        for variable in domain.indices(tier):
+            if not np.isnan(ranks[variable]):
+                raise ArgumentError(f"{domain.names[variable]!r} is in two tiers.")
+            ranks[variable] = rank
+    return ranks[:, None] > ranks
+
+
+def _listed(name: str, given: Any) -> list[Any]:
+    if isinstance(given, str | dict) or not isinstance(given, Iterable | None):
+        raise ArgumentError(f"{name} must be a list, not {given!r}.")
+    return [] if given is None else list(given)

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Bool
 
 from jaxsample.core.display import Bar, counted, first_of, html_table, listed, printable, shortened
 from jaxsample.learning.coding import describe_blanks
-from jaxsample.learning.structure.sampling import Posterior
+from jaxsample.learning.structure.dags import Graph
+from jaxsample.learning.structure.graph_chains import GraphPosterior
 from jaxsample.models.bayes import BayesNet
 from jaxsample.results.estimate import Verdict, warn_unless
 
@@ -20,8 +20,8 @@ _ARCS_SHOWN = 12
 class LearnedStructure:
     best: BayesNet
     """The best graph that was found, with the posterior mean of its tables."""
-    posterior: Posterior
-    compelled: Bool[np.ndarray, "parent child"]
+    posterior: GraphPosterior
+    compelled: Graph
     """The arcs of `best` that point the same way in every graph that is equivalent to it."""
     num_cases: float
     blanks: dict[str, int]
@@ -94,7 +94,7 @@ class LearnedStructure:
         return rows, first_of(len(rows), len(arcs), "arc")
 
     def _table(self) -> pd.DataFrame:
-        names, (probabilities, stderrs, best, *_) = np.array(self.best.variables), self.posterior
+        names, (probabilities, stderrs, _, best, _) = np.array(self.best.variables), self.posterior
         pairs = np.nonzero(~np.eye(len(names), dtype=bool))
         columns = {
             "probability": probabilities,

@@ -17,7 +17,7 @@ from jaxtyping import Int, Int64
 
 from jaxsample.core import portable
 from jaxsample.core.portable import Floats
-from jaxsample.learning.structure.counting import Counter, Members, Tables
+from jaxsample.learning.structure.counting import CaseCounter, ContingencyTables, Members
 
 Score: TypeAlias = Int64[np.ndarray, "..."]
 
@@ -29,11 +29,11 @@ _TABULATED_COUNTS = 2**11
 _STIRLING_FROM = 8
 
 
-class Evidences(dict[Members, Score]):
+class LogEvidences(dict[Members, Score]):
     """For each set S that has been counted, E(S + u) for every variable u."""
 
-    def __init__(self, counter: Counter, ess: float) -> None:
-        self.counter, self._ess = counter, ess
+    def __init__(self, counter: CaseCounter, ess: float) -> None:
+        self._counter, self._ess = counter, ess
         self._of_nothing = self._terms(np.ones(1), np.array([counter.total]))[0]
         self._tables: dict[int, Score] = {}
         self.work_per_set = (counter.num_cases + _TABULATED_COUNTS) * int(counter.sizes.sum() + 64)
@@ -45,11 +45,11 @@ class Evidences(dict[Members, Score]):
     def count(self, sets: Iterable[Members]) -> None:
         """Add those of the sets that are new and not too large."""
         new = [each for each in dict.fromkeys(sets) if each not in self]
-        self.update(self.counter.sums(new, self._of_cells))
+        self.update(self._counter.sums(new, self._of_cells))
 
-    def _of_cells(self, tables: Tables) -> Int64[np.ndarray, "cell indicator"]:
-        (sets, counts, set_of_cell), sizes = tables, self.counter.sizes
-        cells = np.outer([self.counter.num_cells(members) for members in sets], sizes)
+    def _of_cells(self, tables: ContingencyTables) -> Int64[np.ndarray, "cell indicator"]:
+        (sets, counts, set_of_cell), sizes = tables, self._counter.sizes
+        cells = np.outer([self._counter.num_cells(members) for members in sets], sizes)
         for row, members in zip(cells, map(list, sets), strict=True):
             row[members] //= sizes[members]  # a member adds no cells to its own set
         num_cells, kinds = np.unique(cells, return_inverse=True)
@@ -68,7 +68,7 @@ class Evidences(dict[Members, Score]):
     def _terms(self, num_cells: Int[np.ndarray, "..."], counts: Int[np.ndarray, "..."]) -> Score:
         """log Gamma(prior + count) - log Gamma(prior), for cells of tables of these sizes."""
         prior = self._ess / num_cells
-        logs = _log_gamma(prior + counts * self.counter.unit) - _log_gamma(prior)
+        logs = _log_gamma(prior + counts * self._counter.unit) - _log_gamma(prior)
         return np.rint(logs * NAT).astype(np.int64)
 
 

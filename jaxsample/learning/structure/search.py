@@ -11,6 +11,7 @@ from jaxsample.core.bits import Purpose, derive_on_host
 from jaxsample.learning.structure import orders
 from jaxsample.learning.structure.counting import Members
 from jaxsample.learning.structure.families import Families, Graphs, Ranking
+from jaxsample.learning.structure.problem import StructureProblem
 from jaxsample.learning.structure.scores import BIT, Score
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.devices import using
@@ -24,13 +25,21 @@ NUM_CHAINS = 64
 _LEVELS_KEPT = [14, 13, 11, 9, 6, 3, 0]
 """Warm orders keep the families on offer that lie between one good graph and another."""
 _EXHAUSTIVE_WORK, _COUNTING_WORK = 2e10, 1e12
-"""A core counts about 1e10 in a second; see `Evidences.work_per_set`."""
+"""A core counts about 1e10 in a second; see `LogEvidences.work_per_set`."""
 _USUAL_ROWS, _MOST_GROWTH = 5_000, 7
 """The exhaustive work grows with the rows, so that more cases do not mean fewer sets."""
 _WIDENINGS, _LAST_SWEEPS = 2, 2**5
 _MANY_SETS = 2**19
 """Beyond this many scored sets, more are scored only while the best graph improves."""
 _AGREEING, _CLOSE = NUM_CHAINS // 4, 4 * BIT
+_PILOT_ROWS, _MANY_ROWS = 2**14, 3 * 2**14
+_USUAL_SWEEPS, _LONGEST_SWEEPS = 2**7, 2**8
+_HARD_FROM = 24
+"""Fewer variables than this need fewer sweeps."""
+_FEW_VARIABLES, _FEW_CASES = 10, 2**10
+"""Within both, random orders are good enough to start from, which spares compiling a kernel."""
+_FIRST_EFFORT, _LATER_BREADTH = 0.03, 0.01
+"""The first way to fill the blanks is too crude for a thorough search. Later ones have leads."""
 
 
 class Lead(NamedTuple):
@@ -44,26 +53,22 @@ class Search:
     """The best `NUM_CHAINS` orders so far come first in `times`, and a sample of warm ones next."""
 
     def __init__(
-        self,
-        key: np.ndarray,
-        families: Families,
-        effort: float,
-        lead: Lead | None = None,
-        breadth: float = 1,
+        self, key: np.ndarray, problem: StructureProblem, lead: Lead | None, breadth: float = 1
     ) -> None:
         """`breadth` scales only the work of counting all the small sets."""
-        self.families, self._keys = families, keys(key)
+        self.problem, self._keys, effort = problem, split_key(key), problem.effort
+        self.families = families = Families(problem)
         self._record, self._sweeps = -np.inf, 1
         per_set = families.evidences.work_per_set
         self._most_sets = effort * _COUNTING_WORK / per_set / (8 if lead else 1) + 8 * len(families)
-        growth = np.clip(families.evidences.counter.num_cases / _USUAL_ROWS, 1, _MOST_GROWTH)
+        growth = np.clip(len(problem.weights) / _USUAL_ROWS, 1, _MOST_GROWTH)
         families.exhaust(effort * breadth * growth * _EXHAUSTIVE_WORK / per_set)
         if lead:
             families.add(families.neighbours(*family) for family in lead.families)
             self.times = lead.times
         else:
             chains = np.arange(NUM_CHAINS * (1 + len(_LEVELS_KEPT)), dtype=np.uint32)
-            bands = orders.start_bands(families.constraints)
+            bands = orders.start_bands(problem.constraints)
             self.times = orders.random_times(next(self._keys), bands, chains)
         self._widen(None)
 
@@ -127,8 +132,39 @@ class Search:
             self.rankings = families.rank(self.times, graphs)
 
 
-def keys(key: np.ndarray) -> Iterator[np.ndarray]:
-    """Independent keys."""
+def thorough_search(key: np.ndarray, problem: StructureProblem) -> Search:
+    """Of many cases, a few first show where to look."""
+    key, pilot_key = next(subkeys := split_key(key)), next(subkeys)
+    scale = problem.effort * min(1, len(problem.domain) / _HARD_FROM) ** 3
+    lead = pilot_search(pilot_key, problem) if len(problem.weights) >= _MANY_ROWS else None
+    search = Search(key, problem, lead)
+    if len(problem.domain) > _FEW_VARIABLES or problem.weights.sum() > _FEW_CASES:
+        search.run(4, scale * _USUAL_SWEEPS, max(8, scale * _LONGEST_SWEEPS))
+    return search
+
+
+def pilot_search(key: np.ndarray, problem: StructureProblem) -> Lead:
+    """Where a broad but quick search leads. Of many cases it takes a few."""
+    if (count := len(problem.weights)) >= _MANY_ROWS:
+        rows, stride = np.arange(_PILOT_ROWS), count // _PILOT_ROWS
+        rows = rows * stride + rows % stride
+        problem = problem._replace(codes=problem.codes[:, rows], weights=problem.weights[rows])
+    search = Search(key, problem, lead=None)
+    search.run(4, 2**5, 2**5)
+    return search.lead()
+
+
+def short_search(key: np.ndarray, problem: StructureProblem, lead: Lead | None) -> Search:
+    """For one way to fill the blanks. It builds on the search for the way before."""
+    effort, breadth = (1, _LATER_BREADTH) if lead else (_FIRST_EFFORT, 1)
+    search = Search(key, problem._replace(effort=effort), lead, breadth)
+    sweeps = min(len(problem.domain), 2**5)
+    search.run(sweeps if lead else 4, sweeps, sweeps)
+    return search
+
+
+def split_key(key: np.ndarray) -> Iterator[np.ndarray]:
+    """As many independent keys as are asked for."""
     return (derive_on_host(key, Purpose.REPLICATE, k) for k in range(2**32))
 
 

@@ -1,13 +1,30 @@
-"""Which arcs of a graph have a direction that data could tell (Verma and Pearl 1990; Meek 1995)."""
+"""Directed acyclic graphs as matrices of arcs."""
+
+from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Bool
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import shortest_path
+
+Graph: TypeAlias = Bool[np.ndarray, "parent child"]
 
 
-def compelled(
-    graph: Bool[np.ndarray, "parent child"], allowed: Bool[np.ndarray, "parent child"]
-) -> Bool[np.ndarray, "parent child"]:
-    """The arcs that point the same way in every equivalent graph of `allowed` arcs."""
+def scope(graph: Graph, child: int) -> list[int]:
+    """A variable's parents, and then itself."""
+    return [*np.flatnonzero(graph[:, child]).tolist(), child]
+
+
+def reachable(graph: Graph) -> Bool[np.ndarray, "source target"]:
+    """Each variable reaches itself and its descendants."""
+    return np.isfinite(shortest_path(csr_array(graph), unweighted=True))
+
+
+def compelled(graph: Graph, allowed: Graph) -> Graph:
+    """The arcs that point the same way in every equivalent graph of `allowed` arcs.
+
+    Only their direction could data tell (Verma and Pearl 1990; Meek 1995).
+    """
     linked = graph | graph.T
     apart = ~linked & ~np.eye(len(graph), dtype=bool)
     directed = graph & (apart @ graph | ~allowed.T)  # colliders, and what the user has said

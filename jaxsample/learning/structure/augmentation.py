@@ -8,18 +8,15 @@ That is sound if cells are missing at random, and no case is dropped.
 import itertools
 
 import numpy as np
-from jaxtyping import Float64, Int
+from jaxtyping import Float64
 
-from jaxsample.core.display import some_names
-from jaxsample.learning.structure.completion import Completion, Jump
-from jaxsample.learning.structure.constraints import reachable
-from jaxsample.learning.structure.families import Graph
-from jaxsample.learning.structure.problem import Problem
-from jaxsample.learning.structure.sampling import GraphChains, Posterior
-from jaxsample.learning.structure.search import Lead, keys
-from jaxsample.results.estimate import Verdict
+from jaxsample.learning.structure.dags import Graph, reachable
+from jaxsample.learning.structure.graph_chains import GraphChains, GraphPosterior, agreement
+from jaxsample.learning.structure.imputation import CompletedCases, Jump
+from jaxsample.learning.structure.problem import StructureProblem
+from jaxsample.learning.structure.search import Lead, pilot_search, short_search, split_key
+from jaxsample.runtime.stretches import stretches
 from jaxsample.runtime.thinning import Thinning
-from jaxsample.runtime.workers import progress_bar
 
 _NUM_SEQUENCES = 4
 _PILOT_ROUNDS, _FIRST_ROUNDS, _MOST_ROUNDS = 2, 8, 2**7
@@ -32,17 +29,17 @@ _SWEEPS_PER_ROUND, _GRAPHS_PER_ROUND = 4, 16
 _WANTED_STDERR, _LARGEST_STDERR = 0.02, 0.05
 
 
-class Sequence:
-    """A Markov chain of graphs and completions."""
+class AugmentedSequence:
+    """A Markov chain of graphs and completions. Each round plans and runs chains of its own."""
 
-    def __init__(self, key: np.ndarray, problem: Problem, codes: np.ndarray) -> None:
-        self._problem, self._keys = problem, keys(key)
+    def __init__(self, key: np.ndarray, problem: StructureProblem) -> None:
+        self._keys = split_key(key)
         self.lead: Lead | None = None
-        self.completion, self.has_jumped = Completion(next(self._keys), problem, codes), False
+        self.completion, self.has_jumped = CompletedCases(next(self._keys), problem), False
 
     def round(self, jumps: list[Jump]) -> tuple[Float64[np.ndarray, "parent child"], Graph]:
         """The arcs' probabilities and the best graph, given the completion that it then renews."""
-        search = self._problem.follow(next(self._keys), self.completion.codes, self.lead)
+        search = short_search(next(self._keys), self.completion.problem, self.lead)
         self.chains = chains = GraphChains(next(self._keys), search)
         self.draws = chains.draw(chains.starts, Thinning(_GRAPHS_PER_ROUND, _GRAPHS_PER_ROUND, 1))
         self.lead, self.best = search.lead(), chains.arcs(chains.starts[:, 0])
@@ -55,52 +52,44 @@ class Sequence:
         return chains.shares(self.draws), self.best
 
 
-def augment(
-    key: np.ndarray, problem: Problem, codes: Int[np.ndarray, "variable case"]
-) -> tuple[Posterior, list[np.ndarray]]:
+def augment(key: np.ndarray, problem: StructureProblem) -> tuple[GraphPosterior, list[np.ndarray]]:
     """The posterior and its best graph's tables, from the later rounds of several sequences."""
-    subkeys, names = keys(key), problem.domain.names
-    sequences = [Sequence(next(subkeys), problem, codes) for _ in range(_NUM_SEQUENCES)]
-    pilot = problem.pilot(next(subkeys), sequences[0].completion.codes)
-    affordable = _ROUNDS_WORK / len(names) / (1 + codes.shape[1] / _SMALL_TABLE)
+    subkeys, names = split_key(key), problem.domain.names
+    sequences = [AugmentedSequence(next(subkeys), problem) for _ in range(_NUM_SEQUENCES)]
+    pilot = pilot_search(next(subkeys), sequences[0].completion.problem)
+    affordable = _ROUNDS_WORK / len(names) / (1 + len(problem.weights) / _SMALL_TABLE)
     most, total = problem.effort * min(affordable, _MOST_ROUNDS), _PILOT_ROUNDS
     jumps: list[Jump] = []
     rounds: list[list[tuple[np.ndarray, Graph]]] = []
-    with progress_bar("Filling blanks", None, "rounds") as bar:
-        while True:
-            while len(rounds) < total:
-                rounds.append([sequence.round(jumps) for sequence in sequences])
-                _pool_leads(sequences, pilot)
-                bar.update()
-            if total >= _FIRST_ROUNDS:
-                burn_in = max(_FIRST_ROUNDS // 2, total // 4)
-                arcs, bests = np.moveaxis(np.array(rounds[burn_in:]), 2, 0)
-                # A sequence's halves may be alike, so only the sequences count as independent.
-                halves = np.concatenate([half.mean(axis=0) for half in np.split(arcs, 2)])
-                stderrs = halves.std(axis=0, ddof=1) / np.sqrt(_NUM_SEQUENCES)
-                is_early = total < _ROUNDS_WITH_JUMPS and any(s.has_jumped for s in sequences)
-                # Four times the work halves the errors, and is spent if that may save the verdict.
-                limit = most * (4 if 1 < stderrs.max() / _LARGEST_STDERR <= 2 else 1)
-                if (stderrs.max() <= _WANTED_STDERR and not is_early) or 2 * total > limit:
-                    break
-            total, jumps = 2 * total, _jumps(sequences)
+    while True:
+        for _ in stretches("Filling blanks", range(len(rounds), total), 1):
+            rounds.append([sequence.round(jumps) for sequence in sequences])
+            _pool_leads(sequences, pilot)
+        if total >= _FIRST_ROUNDS:
+            burn_in = max(_FIRST_ROUNDS // 2, total // 4)
+            arcs, bests = np.moveaxis(np.array(rounds[burn_in:]), 2, 0)
+            # A sequence's halves may be alike, so only the sequences count as independent.
+            halves = np.concatenate([half.mean(axis=0) for half in np.split(arcs, 2)])
+            stderrs = halves.std(axis=0, ddof=1) / np.sqrt(_NUM_SEQUENCES)
+            is_early = total < _ROUNDS_WITH_JUMPS and any(s.has_jumped for s in sequences)
+            # Four times the work halves the errors, and is spent if that may save the verdict.
+            limit = most * (4 if 1 < stderrs.max() / _LARGEST_STDERR <= 2 else 1)
+            if (stderrs.max() <= _WANTED_STDERR and not is_early) or 2 * total > limit:
+                break
+        total, jumps = 2 * total, _jumps(sequences)
     probabilities, bests = halves.mean(axis=0), np.concatenate(bests) > 0
     links, likely = bests | bests.swapaxes(1, 2), probabilities + probabilities.T
     distances = np.abs(links - likely) + np.abs(bests - probabilities) / 4
     typical = np.rint(1e6 * distances).sum(axis=(1, 2)).argmin()
 
-    chains, draws = sequences[0].chains, sequences[0].draws
     summary = f"{_NUM_SEQUENCES} sequences of {total:,} ways to fill the blanks"
-    doubt = chains.doubt(draws, names)
-    if unsure := [f"{names[p]} -> {names[c]}" for p, c in np.argwhere(stderrs > _LARGEST_STDERR)]:
-        doubt = f"{summary} disagree on {some_names(unsure)}. Raise effort."
-    verdict = Verdict(not doubt, doubt or f"{summary} agree.")
+    verdict = agreement(summary, stderrs > _LARGEST_STDERR, names)
     tables = sequences[typical % _NUM_SEQUENCES].completion.mean_tables(bests[typical])
-    estimate = chains.ranked(draws, probabilities, stderrs)
-    return Posterior(*estimate, bests[typical], None, verdict), tables
+    estimate = sequences[0].chains.conclude(sequences[0].draws, probabilities, stderrs, verdict)
+    return GraphPosterior(*estimate, bests[typical], None), tables
 
 
-def _pool_leads(sequences: list[Sequence], pilot: Lead) -> None:
+def _pool_leads(sequences: list[AugmentedSequence], pilot: Lead) -> None:
     """Short searches miss families, such as parents that only matter together. Offer all to all."""
     leads = [sequence.lead or pilot for sequence in sequences]
     families = sorted({family for lead in (pilot, *leads) for family in lead.families})
@@ -108,7 +97,7 @@ def _pool_leads(sequences: list[Sequence], pilot: Lead) -> None:
         sequence.lead = lead._replace(families=families)
 
 
-def _jumps(sequences: list[Sequence]) -> list[Jump]:
+def _jumps(sequences: list[AugmentedSequence]) -> list[Jump]:
     """Each clear dependence, and how best graphs differ: in a connected part, or at one child."""
     found = []
     for sequence in sequences:

@@ -12,12 +12,12 @@ from jaxsample.core.categorical import draw_on_host, to_thresholds
 from jaxsample.core.dirichlet import portable_logs
 from jaxsample.core.portable import Floats
 from jaxsample.formats.matching import BLANK
-from jaxsample.learning.structure.families import Graph, scope
-from jaxsample.learning.structure.problem import Problem
+from jaxsample.learning.structure.dags import Graph, scope
+from jaxsample.learning.structure.problem import StructureProblem
 from jaxsample.learning.structure.scores import log_evidence
-from jaxsample.learning.structure.search import keys
+from jaxsample.learning.structure.search import split_key
 
-Cases: TypeAlias = Int[np.ndarray, " case"]
+Rows: TypeAlias = Int[np.ndarray, " case"]
 Jump: TypeAlias = tuple[tuple[int, int], ...]
 """Arcs, as (parent, child)."""
 
@@ -26,11 +26,11 @@ _HOPELESS_NATS = 30
 """A jump is not tried between graphs that the cases without blanks tell so far apart."""
 
 
-class Proposal(NamedTuple):
+class JumpProposal(NamedTuple):
     graph: Graph
     children: list[int]
     """Those with new parents."""
-    summed: dict[int, Cases]
+    summed: dict[int, Rows]
     """The blanks to sum out, of which a case has at most one."""
     counts: list[Floats]
     """The posterior of the children's tables, given the other cases."""
@@ -38,30 +38,30 @@ class Proposal(NamedTuple):
     """In log posterior probability, given those cases."""
 
 
-class Completion:
+class CompletedCases:
     """The state of a Markov chain: the `codes` of the cases, and the logs of a graph's tables."""
 
-    def __init__(
-        self, key: np.ndarray, problem: Problem, codes: Int[np.ndarray, "variable case"]
-    ) -> None:
-        self._problem, self._keys = problem, keys(key)
-        self.codes, self._blanks = codes.copy(), [np.flatnonzero(row == BLANK) for row in codes]
+    def __init__(self, key: np.ndarray, problem: StructureProblem) -> None:
+        self.codes, self._keys = problem.codes.copy(), split_key(key)
+        self.problem = problem._replace(codes=self.codes)
+        """With the blanks as they are filled now."""
+        self._blanks = [np.flatnonzero(row == BLANK) for row in problem.codes]
         self._logs: dict[int, Floats] = {}
         for variable, bits in enumerate(self._bits()):  # at first, as if independent
-            cells, size = codes[variable], problem.domain.sizes[variable]
+            cells, size = problem.codes[variable], problem.domain.sizes[variable]
             counts = np.bincount(cells[cells != BLANK], minlength=size) + 1.0
             self.codes[variable, self._blanks[variable]] = draw_on_host(bits, to_thresholds(counts))
 
     def sweep(self, graph: Graph) -> list[Floats]:
         """Draw tables, and then each blank given the rest of its case. Gives the tables' counts."""
-        counts = self._problem.counts(self.codes, graph)
+        counts = self.problem.posterior_counts(graph)
         self._logs = dict(enumerate(self._draw_tables(counts)))
         self._fill(graph, dict(enumerate(self._blanks)))
         return counts
 
-    def propose(self, graph: Graph, arcs: Jump) -> Proposal | None:
+    def propose(self, graph: Graph, arcs: Jump) -> JumpProposal | None:
         """To add or drop all these arcs, unless that is ruled out, needless or hopeless."""
-        (parents, ends), problem, other = zip(*arcs, strict=True), self._problem, graph.copy()
+        (parents, ends), problem, other = zip(*arcs, strict=True), self.problem, graph.copy()
         other[parents, ends] ^= True
         children, summed, is_whole = sorted(set(ends)), {}, np.ones(len(problem.weights), bool)
         for variable in dict.fromkeys([*children, *parents]):
@@ -69,10 +69,11 @@ class Completion:
             is_whole[summed[variable]] = False
         if is_whole.all() or not problem.permits(other):
             return None
-        old, new = (problem.counts(self.codes, each, children, is_whole) for each in (graph, other))
+        old, new = (problem.posterior_counts(each, children, is_whole) for each in (graph, other))
         gain = log_evidence(new, problem.ess) - log_evidence(old, problem.ess)
         gain += (int(other.sum()) - int(graph.sum())) * problem.log_odds
-        return Proposal(other, children, summed, new, gain) if abs(gain) < _HOPELESS_NATS else None
+        is_hopeful = abs(gain) < _HOPELESS_NATS
+        return JumpProposal(other, children, summed, new, gain) if is_hopeful else None
 
     def jump(self, graph: Graph, arcs: Jump) -> Graph:
         """A reversible jump (Green 1995), which must follow a sweep.
@@ -107,10 +108,10 @@ class Completion:
         return [_normalised(logs.reshape(c.shape)) for logs, c in zip(flat, counts, strict=True)]
 
     def _conditional(
-        self, graph: Graph, logs: dict[int, Floats], variable: int, cases: Cases
+        self, graph: Graph, logs: dict[int, Floats], variable: int, cases: Rows
     ) -> Floats:
         """For each case, the log weight of each state given its other cells. The largest is 0."""
-        total = np.zeros((len(cases), self._problem.domain.sizes[variable]))
+        total = np.zeros((len(cases), self.problem.domain.sizes[variable]))
         for child in [variable, *np.flatnonzero(graph[variable]).tolist()]:
             family = scope(graph, child)
             table = np.moveaxis(logs[child], family.index(variable), -1)
@@ -118,7 +119,7 @@ class Completion:
         return total - total.max(axis=1, keepdims=True)
 
     def _log_likelihood(
-        self, graph: Graph, logs: dict[int, Floats], children: list[int], summed: dict[int, Cases]
+        self, graph: Graph, logs: dict[int, Floats], children: list[int], summed: dict[int, Rows]
     ) -> float:
         """Of the cases with a variable summed out, less the factors of other children."""
         terms = []
@@ -130,7 +131,7 @@ class Completion:
             ]
         return math.fsum(np.concatenate(terms).tolist())
 
-    def _fill(self, graph: Graph, blanks: dict[int, Cases]) -> None:
+    def _fill(self, graph: Graph, blanks: dict[int, Rows]) -> None:
         bits = self._bits()
         for variable, cases in blanks.items():
             if len(cases):

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from jax import Array
-from jaxtyping import Bool, Float64, Int
+from jaxtyping import Float64, Int
 
 from jaxsample.core.display import some_names
 from jaxsample.learning.structure import graphs
+from jaxsample.learning.structure.dags import Graph
 from jaxsample.learning.structure.dependence import dependences
-from jaxsample.learning.structure.problem import Problem
 from jaxsample.learning.structure.scores import BIT, NAT, Score
-from jaxsample.learning.structure.search import NUM_CHAINS, Search, keys, start_chains
+from jaxsample.learning.structure.search import NUM_CHAINS, Search, split_key, start_chains
 from jaxsample.learning.structure.shortlist import Shortlist
 from jaxsample.results.estimate import Verdict
 from jaxsample.runtime.thinning import Thinning
@@ -34,38 +34,36 @@ _RANKING_SHARE, _GRAPHS_TESTED = 2**-7, 8
 """At most this much of a probability goes by `dependences` and by the search's warmer orders."""
 
 
-class Posterior(NamedTuple):
+class GraphPosterior(NamedTuple):
     """What is known of the posterior over graphs."""
 
     probabilities: Float64[np.ndarray, "parent child"]
     stderrs: Float64[np.ndarray, "parent child"]
-    best: Bool[np.ndarray, "parent child"]
-    score: float | None
     verdict: Verdict
+    best: Graph
+    score: float | None
 
 
-def sample(key: np.ndarray, search: Search, problem: Problem) -> Posterior:
+def sample_graphs(key: np.ndarray, search: Search) -> GraphPosterior:
     """The posterior, and the best graph by BDeu alone. This uses up the search."""
-    subkeys, names = keys(key), problem.domain.names
-    chains = GraphChains(next(subkeys), search, reheats=1)
-    draws, stderrs, verdict = chains.converge(names, problem.effort)
-    if verdict and (doubt := chains.doubt(draws, names)):
-        verdict = Verdict(False, doubt)
-    estimate = chains.ranked(draws, chains.shares(draws), stderrs)
+    subkeys = split_key(key)
+    chains = GraphChains(next(subkeys), search, reheat=True)
+    draws, stderrs, verdict = chains.converge()
+    estimate = chains.conclude(draws, chains.shares(draws), stderrs, verdict)
     if search.families.arc_cost:
         search.drop_prior()
-        chains = GraphChains(next(subkeys), search, reheats=1)
+        chains = GraphChains(next(subkeys), search, reheat=True)
         draws = chains.starts[None]
-    return Posterior(*estimate, *chains.climb(draws), verdict)
+    return GraphPosterior(*estimate, *chains.climb(draws))
 
 
 class GraphChains:
     """Chains over a shortlist of sets of parents, which start from a search's best graphs."""
 
-    def __init__(self, key: np.ndarray, search: Search, reheats: int = 0) -> None:
-        self._search, self._keys, self._shortlist = search, keys(key), Shortlist(search)
-        found = self._shortlist.starts
-        for _ in range(reheats):
+    def __init__(self, key: np.ndarray, search: Search, *, reheat: bool = False) -> None:
+        self._search, self._keys, self._shortlist = search, split_key(key), Shortlist(search)
+        self._names, found = search.problem.domain.names, self._shortlist.starts
+        if reheat:
             found = self._improved(found, self._anneal(self._worthy(found), _REHEATING))
         self.starts = self._worthy(found)
 
@@ -77,13 +75,12 @@ class GraphChains:
         chains = start_chains(next(self._keys), graphs.KERNEL, plan, starts.T.astype("i4", "C"))
         return chains.run(thinning, keep=_chosen).kept
 
-    def converge(
-        self, names: Sequence[str], effort: float
-    ) -> tuple[np.ndarray, np.ndarray, Verdict]:
+    def converge(self) -> tuple[np.ndarray, np.ndarray, Verdict]:
         """While the chains disagree, they go on for twice as long, with more moves where they do.
 
         All their sweeps so far then become burn-in.
         """
+        names, effort = self._names, self._search.problem.effort
         work = self._shortlist.num_groups + len(names) * (len(names) + 2**6)
         sweeps, focus = _NUM_DRAWS, np.zeros((len(names), len(names)))
         draws = self.draw(self.starts, Thinning(sweeps, sweeps // 2, 1))
@@ -104,18 +101,27 @@ class GraphChains:
 
     def dependences(self, draws: np.ndarray) -> Float64[np.ndarray, "parent child"]:
         tested = np.stack([self.arcs(graph) for graph in draws[-1].T[:_GRAPHS_TESTED]])
-        return dependences(self._search.families.evidences.counter, tested)
+        return dependences(self._search.families.counter, tested)
 
-    def ranked(
-        self, draws: np.ndarray, shares: np.ndarray, stderrs: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities, raised a little to rank the rare arcs, and errors that allow for that."""
+    def conclude(
+        self, draws: np.ndarray, shares: np.ndarray, stderrs: np.ndarray, verdict: Verdict
+    ) -> tuple[np.ndarray, np.ndarray, Verdict]:
+        """Probabilities, raised a little to rank the rare arcs, and errors that allow for that.
+
+        Chains that agree are still doubted if the sets on offer may lack much of the posterior.
+        """
+        if verdict and (unexplored := self._unexplored(draws)):
+            verdict = Verdict(
+                False,
+                f"Too many sets of parents are plausible for {some_names(unexplored)} to score "
+                "them all, so the probabilities of weak arcs may be too low. Lower max_parents.",
+            )
         hints = (2 * self.dependences(draws) + self._shortlist.arcs) / 3
-        room = self._search.families.constraints.allowed * (1 - shares - shares.T / 2)
+        room = self._search.problem.constraints.allowed * (1 - shares - shares.T / 2)
         rises = _RANKING_SHARE * room * hints
-        return shares + rises, np.sqrt(stderrs * stderrs + rises * rises)
+        return shares + rises, np.sqrt(stderrs * stderrs + rises * rises), verdict
 
-    def arcs(self, graph: Int[np.ndarray, " child"]) -> Bool[np.ndarray, "parent child"]:
+    def arcs(self, graph: Int[np.ndarray, " child"]) -> Graph:
         return self.count_arcs(graph[None, :, None])[..., 0] > 0
 
     def count_arcs(
@@ -130,26 +136,23 @@ class GraphChains:
             counts[:, child] = found.reshape(-1, num_chains)[:count]
         return counts
 
-    def doubt(self, draws: np.ndarray, names: Sequence[str]) -> str:
-        """Why the sets on offer may lack much of the posterior, if they may."""
-        families, unexplored = self._search.families, []
-        for child, ranking in enumerate(self._search.rankings):
-            drawn = np.bincount(self._shortlist.rows[draws[:, child]].ravel()) / draws[:, 0].size
-            gaps = families.gaps(child, ranking._replace(shares=drawn))
-            if sum(share for share, _ in gaps) > _MOST_UNEXPLORED:
-                unexplored.append(names[child])
-        return (
-            f"Too many sets of parents are plausible for {some_names(unexplored)} to score them "
-            "all, so the probabilities of weak arcs may be too low. Lower max_parents."
-        ) * bool(unexplored)
-
-    def climb(self, draws: np.ndarray) -> tuple[Bool[np.ndarray, "parent child"], float]:
+    def climb(self, draws: np.ndarray) -> tuple[Graph, float]:
         """The best graph among the starts and the draws, and what cold chains reach from them."""
         found = self._improved(self.starts, draws)
         for starts in found, draws[-1]:
             found = self._improved(found, self._anneal(starts, _COOLING))
         scores = self._scores(found)
         return self.arcs(found[:, scores.argmax()]), float(scores.max() / NAT)
+
+    def _unexplored(self, draws: np.ndarray) -> list[str]:
+        """The variables that often drew sets whose neighbours were never scored."""
+        families, unexplored = self._search.families, []
+        for child, ranking in enumerate(self._search.rankings):
+            drawn = np.bincount(self._shortlist.rows[draws[:, child]].ravel()) / draws[:, 0].size
+            gaps = families.gaps(child, ranking._replace(shares=drawn))
+            if sum(share for share, _ in gaps) > _MOST_UNEXPLORED:
+                unexplored.append(self._names[child])
+        return unexplored
 
     def _anneal(self, starts: np.ndarray, schedule: Sequence[float]) -> np.ndarray:
         """The draws of the last stage, of chains that go through these sharpnesses."""
@@ -176,6 +179,13 @@ class GraphChains:
         return self._shortlist.sets.scores[found].sum(axis=-2)
 
 
+def agreement(summary: str, unsure: Graph, names: Sequence[str]) -> Verdict:
+    """The verdict on the chains that `summary` describes, which disagree on the `unsure` arcs."""
+    if arcs := [f"{names[parent]} -> {names[child]}" for parent, child in np.argwhere(unsure)]:
+        return Verdict(False, f"{summary} disagree on {some_names(arcs)}. Raise effort.")
+    return Verdict(True, f"{summary} agree.")
+
+
 def _judge(
     halves: Int[np.ndarray, "2 parent child chain"], length: int, names: Sequence[str]
 ) -> tuple[Float64[np.ndarray, "parent child"], Verdict]:
@@ -189,17 +199,12 @@ def _judge(
         return products / (NUM_CHAINS * (NUM_CHAINS - 1) * length**2)
 
     first, second = halves
-    lasting, within = (
-        covariance(first, second),
-        covariance(first, first) + covariance(second, second),
-    )
+    lasting = covariance(first, second)
+    within = covariance(first, first) + covariance(second, second)
     stderrs = np.sqrt((within + 2 * lasting).clip(0) / (4 * NUM_CHAINS))
     is_stuck = lasting > np.maximum(_NOTABLE, _LASTING * within / 2)
     summary = f"{NUM_CHAINS} chains of {2 * length:,} graphs"
-    unsure = np.argwhere(is_stuck | (stderrs > _LARGEST_STDERR))
-    if arcs := [f"{names[parent]} -> {names[child]}" for parent, child in unsure]:
-        return stderrs, Verdict(False, f"{summary} disagree on {some_names(arcs)}. Raise effort.")
-    return stderrs, Verdict(True, f"{summary} agree.")
+    return stderrs, agreement(summary, is_stuck | (stderrs > _LARGEST_STDERR), names)
 
 
 def _chosen(_: graphs.GraphPlan, state: graphs.GraphState) -> Array:
