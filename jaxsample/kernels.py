@@ -2,7 +2,7 @@
 
 from jaxsample.continuous import kernel as hybrid
 from jaxsample.continuous.filter import particles
-from jaxsample.networks import gibbs_kernel as gibbs
+from jaxsample.networks.gibbs import public as gibbs
 from jaxsample.networks.independent import categorical, forward, importance, rejection
 
 __all__ = ["categorical", "forward", "gibbs", "hybrid", "importance", "particles", "rejection"]

@@ -11,7 +11,7 @@ from network_models import Model, sharpened
 from network_oracles import Z, fits
 
 import jaxsample as js
-from jaxsample.networks.gibbs.symmetry_moves import relabel
+from jaxsample.networks.gibbs.symmetries import relabel
 from jaxsample.networks.sweep.kernel import by_slot, by_variable
 from jaxsample.results.mixing import SweepTraits
 from jaxsample.results.samples import Samples

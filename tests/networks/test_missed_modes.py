@@ -12,9 +12,9 @@ from network_oracles import Z, fits, noisy_max_table
 from scipy.special import expit
 
 import jaxsample as js
-from jaxsample.networks.gibbs.beliefs import BeliefPropagation
-from jaxsample.networks.gibbs.modes import find_modes
-from jaxsample.networks.gibbs.ordered import ordered_starts
+from jaxsample.networks.gibbs.modes.beliefs import BeliefPropagation
+from jaxsample.networks.gibbs.modes.ordered import ordered_starts
+from jaxsample.networks.gibbs.modes.search import find_modes
 from jaxsample.networks.independent import search
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Request

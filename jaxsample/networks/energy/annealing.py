@@ -175,7 +175,7 @@ def _stage(key: Array, plan: _Plan, search: _Search) -> tuple[_Search, None]:
     def cool(_: Array, chains: EnergyState) -> EnergyState:
         number = chains.num_sweeps.astype(np.int32)
         sweep = plan.sweep.searching(at(plan.penalties, number))
-        return kernel.advance(key, sweep, chains, at(plan.betas, number))
+        return kernel.step(key, sweep, chains, at(plan.betas, number))
 
     left = plan.num_sweeps - search.chains.num_sweeps.astype(np.int32)
     chains = repeat(jnp.minimum(plan.stage, left), cool, search.chains)

@@ -96,7 +96,7 @@ def init(
     return EnergyState(values, chains, jnp.uint32(0), jnp.ones_like(chains, bool), structure)
 
 
-def advance(
+def step(
     key: Any,
     sweep: Sweep,
     state: EnergyState,
@@ -116,13 +116,13 @@ def advance(
     )
 
 
-def repeated(
+def steps(
     key: Any, sweep: Sweep, state: EnergyState, beta: Array, clamped: Any, count: Array | None
 ) -> EnergyState:
     """`count` sweeps, or else one."""
     if count is None:
-        return advance(key, sweep, state, beta, clamped)
-    return repeat(count, lambda _, state: advance(key, sweep, state, beta, clamped), state)
+        return step(key, sweep, state, beta, clamped)
+    return repeat(count, lambda _, state: step(key, sweep, state, beta, clamped), state)
 
 
 def _random_bits(

@@ -21,8 +21,8 @@ from jaxsample.core.tracing import numpy_promotion
 from jaxsample.models.codes import read_codes
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM
-from jaxsample.networks import gibbs_kernel as gibbs
 from jaxsample.networks.energy.kernel import EnergyState
+from jaxsample.networks.gibbs import public as gibbs
 
 Model = TypeVar("Model", bound=EnergyModel)
 

@@ -23,9 +23,9 @@ from jaxsample.core.fixed import Cost
 from jaxsample.core.indexing import at, repeat, take
 from jaxsample.models.factors import Stack, log, merge_stacks, rows_by_pattern
 from jaxsample.models.graphs import topological_depths
-from jaxsample.networks.gibbs.beliefs import partial_sums
 from jaxsample.networks.gibbs.blankets import as_costs
-from jaxsample.networks.gibbs.modes import OUTSIDE, Modes
+from jaxsample.networks.gibbs.modes.beliefs import partial_sums
+from jaxsample.networks.gibbs.modes.search import OUTSIDE, Modes
 from jaxsample.networks.gibbs.noisy import CauseUpdates, findings_cost
 from jaxsample.networks.sweep.kernel import by_slot, by_variable, sweep
 from jaxsample.networks.sweep.lookups import Lookups, pack_weights

@@ -1,11 +1,17 @@
-"""Gibbs sampling: redraw each variable, or block, given its Markov blanket.
+"""Gibbs sampling (Geman and Geman 1984): redraw each variable, or block, given its Markov blanket.
 
-The variables of one colour share no table, so they are redrawn at once. A plan may add global
-moves, each a proposal with a Metropolis-Hastings test, to reach what local updates cannot.
+One sweep of one chain, in NumPy:
+
+    for variable in variables:
+        weights = np.prod([table.given(values) for table in tables_of[variable]], axis=0)
+        values[variable] = rng.choice(len(weights), p=weights / weights.sum())
+
+`blankets.py` works out those conditionals beforehand, and `sweep` draws from them. The variables of
+one colour share no table, so they are redrawn at once. A plan may add global moves, each a proposal
+with a Metropolis-Hastings test, to reach what local updates cannot.
 """
 
 import functools
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -18,13 +24,11 @@ from jax.typing import ArrayLike
 from jaxtyping import Bool, Int, Int32, UInt, UInt32
 
 from jaxsample.core.bits import Purpose, Seed, derive, random_bits
-from jaxsample.core.indexing import repeat, take
-from jaxsample.core.tracing import numpy_promotion
+from jaxsample.core.indexing import take
 from jaxsample.networks.gibbs import jumps
+from jaxsample.networks.gibbs.modes.ordered import UNSET
 from jaxsample.networks.gibbs.noisy import CauseUpdates, redraw_causes
-from jaxsample.networks.gibbs.ordered import UNSET
-from jaxsample.networks.gibbs.symmetries import Relabelling
-from jaxsample.networks.gibbs.symmetry_moves import relabel
+from jaxsample.networks.gibbs.symmetries import Relabelling, relabel
 from jaxsample.networks.independent.forward import as_draws, as_lanes
 from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.sweep.kernel import by_slot, by_variable, sweep
@@ -68,12 +72,55 @@ class GibbsInfo(NamedTuple):
     """The draw after this sweep, in the model's order."""
 
 
-@numpy_promotion()
 def init(
-    key: Any, plan: GibbsPlan, chains: Int[ArrayLike, " *chain"], max_attempts: ArrayLike = 2**12
+    key: Any, plan: GibbsPlan, chains: Int[ArrayLike, " *chain"], max_attempts: ArrayLike
 ) -> GibbsState:
     """Dispersed starts of positive probability for the numbered chains, such as `jnp.arange(8)`."""
     lanes, shape = as_lanes(chains), jnp.shape(chains)
+    values, found = _dispersed(key, plan, lanes, max_attempts)
+    if plan.ordered_starts is not None:
+        turns = (lanes // 4) % jnp.shape(plan.ordered_starts)[0]
+        ordered = take(plan.ordered_starts, turns.astype(jnp.int32)).T
+        chosen = (ordered != UNSET) & (lanes % 4 == 3)
+        values = jnp.where(chosen, ordered.astype(values.dtype), values)
+    if plan.jumps is not None:
+        values = _in_modes(key, plan.jumps, lanes, values)
+    values = by_slot(plan.schedule, values)
+    return GibbsState(values, lanes.reshape(shape), jnp.uint32(0), found.reshape(shape))
+
+
+def step(key: Any, plan: GibbsPlan, state: GibbsState) -> tuple[GibbsState, GibbsInfo]:
+    """One sweep. The state counts its sweeps, so the same key serves for all of them."""
+    lanes, now = state.chains.ravel(), state.num_sweeps
+    seed, values = derive(key, Purpose.SWEEP, now), state.slots
+
+    def apply(move: Callable[..., Array], seed: Seed, own_plan: Any, values: Array) -> Array:
+        moved = move(seed, own_plan, lanes, by_variable(plan.schedule, values))
+        return by_slot(plan.schedule, moved)
+
+    if plan.jumps is not None and plan.jumps.enabled:
+        move = functools.partial(jumps.jump, causes=plan.causes)
+        attempt = functools.partial(apply, move, derive(key, Purpose.JUMP, now), plan.jumps)
+        values = lax.cond(jumps.is_due(now), attempt, lambda same: same, values)
+    if plan.causes is not None:
+        values = apply(redraw_causes, seed, plan.causes, values)
+    values = sweep(seed, plan.schedule, lanes, values)
+    if plan.proposal is not None:
+        values = apply(_propose, derive(key, Purpose.PROPOSE, now), plan.proposal, values)
+    if plan.relabelling is not None:
+        values = relabel(key, now, plan.relabelling, lanes, values)
+    state = state._replace(slots=values, num_sweeps=now + 1)
+    return state, observe(plan, state)
+
+
+def observe(plan: GibbsPlan, state: GibbsState) -> GibbsInfo:
+    return GibbsInfo(as_draws(plan.schedule, state.slots, state.chains.shape))
+
+
+def _dispersed(
+    key: Any, plan: GibbsPlan, lanes: Array, max_attempts: ArrayLike
+) -> tuple[Array, Array]:
+    """Draw until each chain has a state of positive probability. Also says which have one."""
     values = jnp.zeros((jnp.size(plan.schedule.slots), len(lanes)), plan.schedule.dtype)
     found = jnp.zeros(len(lanes), bool)
 
@@ -96,62 +143,7 @@ def init(
             drawn, valid = jnp.where(informed, other, drawn), valid | informed
         return jnp.where(found, values, drawn), found | valid, number + 1
 
-    values, found, _ = lax.while_loop(unfinished, try_again, (values, found, jnp.uint32(1)))
-    if plan.ordered_starts is not None:
-        turns = (lanes // 4) % jnp.shape(plan.ordered_starts)[0]
-        ordered = take(plan.ordered_starts, turns.astype(jnp.int32)).T
-        chosen = (ordered != UNSET) & (lanes % 4 == 3)
-        values = jnp.where(chosen, ordered.astype(values.dtype), values)
-    if plan.jumps is not None:
-        values = _in_modes(key, plan.jumps, lanes, values)
-    values = by_slot(plan.schedule, values)
-    return GibbsState(values, lanes.reshape(shape), jnp.uint32(0), found.reshape(shape))
-
-
-@numpy_promotion()
-def step(key: Any, plan: GibbsPlan, state: GibbsState) -> tuple[GibbsState, GibbsInfo]:
-    """One sweep. The state counts its sweeps, so the same key serves for all of them."""
-    lanes, now = state.chains.ravel(), state.num_sweeps
-    seed, values = derive(key, Purpose.SWEEP, now), state.slots
-
-    def apply(move: Callable[..., Array], seed: Seed, own_plan: Any, values: Array) -> Array:
-        moved = move(seed, own_plan, lanes, by_variable(plan.schedule, values))
-        return by_slot(plan.schedule, moved)
-
-    if plan.jumps is not None and plan.jumps.enabled:
-        move = functools.partial(jumps.jump, causes=plan.causes)
-        attempt = functools.partial(apply, move, derive(key, Purpose.JUMP, now), plan.jumps)
-        values = lax.cond(jumps.is_due(now), attempt, lambda same: same, values)
-    if plan.causes is not None:
-        values = apply(redraw_causes, seed, plan.causes, values)
-    values = sweep(seed, plan.schedule, lanes, values)
-    if plan.proposal is not None:
-        values = apply(_propose, derive(key, Purpose.PROPOSE, now), plan.proposal, values)
-    if plan.relabelling is not None:
-        values = relabel(key, now, plan.relabelling, lanes, values)
-    state = state._replace(slots=values, num_sweeps=now + 1)
-    return state, _observe(plan, state)
-
-
-@numpy_promotion()
-def run(
-    key: Any,
-    plan: GibbsPlan,
-    state: GibbsState,
-    gaps: Int[ArrayLike, " draw"],
-    keep: Callable[[GibbsInfo], Any] = operator.attrgetter("values"),
-) -> tuple[GibbsState, Any]:
-    """Keep a draw after each gap of so many sweeps, such as `[burn_in + thin, thin, thin, ...]`."""
-
-    def next_draw(state: GibbsState, gap: Array) -> tuple[GibbsState, Any]:
-        state = repeat(gap, lambda _, state: step(key, plan, state)[0], state)
-        return state, keep(_observe(plan, state))
-
-    return lax.scan(next_draw, state, jnp.asarray(gaps))
-
-
-def _observe(plan: GibbsPlan, state: GibbsState) -> GibbsInfo:
-    return GibbsInfo(as_draws(plan.schedule, state.slots, state.chains.shape))
+    return lax.while_loop(unfinished, try_again, (values, found, jnp.uint32(1)))[:2]
 
 
 def _in_modes(key: Any, plan: jumps.Jumps, lanes: Array, values: Array) -> Array:

@@ -146,19 +146,19 @@ def _cost(plan: CauseUpdates, findings: Array, sums: Array) -> Array:
     return jnp.where(sums == 0, idle, take(plan.costs, magnitude))
 
 
-class Finding(NamedTuple):
+class PositiveFinding(NamedTuple):
     causes: list[int]
     strengths: list[np.ndarray]
     leak: float
     """With the strengths of any parents that are known."""
 
 
-class Collapsed:
+class CollapsedProblem:
     """A problem whose observed noisy nodes are summed out, and the findings that stand for them."""
 
     def __init__(self, net: BayesNet, problem: Problem) -> None:
         self.original, fixed, tables = problem, problem.fixed.copy(), []
-        self.findings: list[Finding] = []
+        self.findings: list[PositiveFinding] = []
         self.hidden, kept = np.zeros(len(fixed), bool), np.ones(len(fixed), bool)
         for node, rank in _present(net, problem):
             parents, (links, leak, ranks), hidden = net.noisy_nodes[node]
@@ -170,7 +170,7 @@ class Collapsed:
             rest += sum(own.pop(v)[fixed[v]] for v in parents if fixed[v] != FREE)
             own = {cause: strength for cause, strength in own.items() if strength.any()}
             self.findings.append(
-                Finding(list(own), list(own.values()), min(float(rest), _STRONGEST))
+                PositiveFinding(list(own), list(own.values()), min(float(rest), _STRONGEST))
             )
             self.hidden[hidden], kept[hidden], kept[node] = True, False, False
         fixed[self.hidden] = 0

@@ -10,12 +10,12 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.network import Network
 from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
 from jaxsample.networks.elimination.planning import eliminator_for_draws
-from jaxsample.networks.gibbs.beliefs import BeliefPropagation
 from jaxsample.networks.gibbs.jumps import JumpTables
 from jaxsample.networks.gibbs.kernel import GibbsPlan
-from jaxsample.networks.gibbs.modes import find_modes, hubs_of
-from jaxsample.networks.gibbs.noisy import Collapsed
-from jaxsample.networks.gibbs.ordered import is_potts_like, ordered_starts
+from jaxsample.networks.gibbs.modes.beliefs import BeliefPropagation
+from jaxsample.networks.gibbs.modes.ordered import is_potts_like, ordered_starts
+from jaxsample.networks.gibbs.modes.search import find_modes, hubs_of
+from jaxsample.networks.gibbs.noisy import CollapsedProblem
 from jaxsample.networks.gibbs.symmetries import Symmetry, can_relabel, partners
 from jaxsample.networks.gibbs.updates import LocalUpdates
 from jaxsample.networks.independent import proposals, search
@@ -42,7 +42,7 @@ class GibbsTables(NamedTuple):
     symmetry: Symmetry | None = None
     ordered: Int[np.ndarray, "start variable"] | None = None
     jumps: JumpTables | None = None
-    findings: Collapsed | None = None
+    findings: CollapsedProblem | None = None
 
     @property
     def work(self) -> float:
@@ -124,7 +124,7 @@ def _without_findings(request: Request) -> LocalUpdates | None:
     net, evidence, targets, budget = request
     if not (isinstance(net, BayesNet) and net.noisy_nodes):
         return None
-    findings = Collapsed(net, Problem.of(net, evidence, targets).propagated())
+    findings = CollapsedProblem(net, Problem.of(net, evidence, targets).propagated())
     if not findings.is_sound():
         return None
     local = LocalUpdates(findings.problem, budget, blocked=True, findings=findings)

@@ -17,7 +17,7 @@ from jaxtyping import Float, Int
 from jaxsample.models.factors import Stack
 from jaxsample.networks.elimination.eliminator import BYTES_TO_DRAW
 from jaxsample.networks.gibbs.blankets import blanket_updates
-from jaxsample.networks.gibbs.noisy import Collapsed
+from jaxsample.networks.gibbs.noisy import CollapsedProblem
 from jaxsample.networks.gibbs.traps import find_trap
 from jaxsample.networks.problem import FREE, Problem
 from jaxsample.networks.sweep.schedule import Updates
@@ -48,7 +48,7 @@ class LocalUpdates:
         memory_budget: int,
         *,
         blocked: bool,
-        findings: Collapsed | None = None,
+        findings: CollapsedProblem | None = None,
     ) -> None:
         self.problem, self.findings = problem, findings
         self._is_cause = np.isin(np.arange(len(problem.sizes)), findings.causes if findings else [])

@@ -10,7 +10,7 @@ from jaxtyping import Int
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.factors import Table, log, stack_tables
 from jaxsample.models.network import Network
-from jaxsample.networks.gibbs.noisy import Collapsed, Finding
+from jaxsample.networks.gibbs.noisy import CollapsedProblem, PositiveFinding
 from jaxsample.networks.problem import FREE, Problem
 
 
@@ -23,7 +23,7 @@ def extended(
     """
     problem, tables, sizes, rows = problem.propagated(), [], [], [states]
     if isinstance(net, BayesNet) and net.noisy_nodes:
-        collapsed = Collapsed(net, problem)
+        collapsed = CollapsedProblem(net, problem)
         problem = collapsed.problem
         for variable, finding in enumerate(collapsed.findings, start=len(problem.sizes)):
             causes, strengths, leak = finding
@@ -47,7 +47,7 @@ def extended(
     return dataclasses.replace(problem, coupled=coupled, **longer), np.vstack(rows)
 
 
-def _first_cause(variable: int, finding: Finding) -> list[Table]:
+def _first_cause(variable: int, finding: PositiveFinding) -> list[Table]:
     """1 - 2^-s is the sum over c of the chance that cause c acts, and none before it.
 
     The leak is cause 0.

@@ -153,6 +153,6 @@ def _move(
     settings = jnp.float32(1), jnp.broadcast_to(jnp.asarray(plan.held)[:, None], values.shape)
     if isinstance(model, Ising):
         # Metropolis flips move further than redraws, but alone never randomise a free spin.
-        chains = gibbs.repeated(key, sweep.searching(jnp.float32(0)), chains, *settings, count - 1)
-        return gibbs.advance(key, sweep, chains, *settings).by_variable
-    return gibbs.repeated(key, sweep, chains, *settings, count).by_variable
+        chains = gibbs.steps(key, sweep.searching(jnp.float32(0)), chains, *settings, count - 1)
+        return gibbs.step(key, sweep, chains, *settings).by_variable
+    return gibbs.steps(key, sweep, chains, *settings, count).by_variable

@@ -17,7 +17,7 @@ from jaxtyping import Float64, Int, UInt
 
 from jaxsample.core.errors import BudgetError
 from jaxsample.networks.arguments import NUM_CHAINS
-from jaxsample.networks.gibbs.phases import MOST_MODES
+from jaxsample.networks.gibbs.modes.phases import MOST_MODES
 from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
 from jaxsample.networks.request import Request
 from jaxsample.networks.tempering.running import Annealer, Path

@@ -16,8 +16,8 @@ from jaxtyping import Bool, Float, Int
 
 from jaxsample.core.bits import host_uniforms
 from jaxsample.models.graphs import components
-from jaxsample.networks.gibbs.beliefs import BeliefPropagation, Beliefs
-from jaxsample.networks.gibbs.phases import (
+from jaxsample.networks.gibbs.modes.beliefs import BeliefPropagation, Beliefs
+from jaxsample.networks.gibbs.modes.phases import (
     APART,
     MOST_MODES,
     NEGLIGIBLE,

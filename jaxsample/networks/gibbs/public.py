@@ -12,6 +12,7 @@ temperature and clamps. What is out of range is an error, or under `jit` an inva
 """
 
 import dataclasses
+import functools
 import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -25,6 +26,7 @@ from jaxtyping import Bool, Float, Int, UInt
 
 from jaxsample.core.checks import require_array
 from jaxsample.core.errors import ArgumentError
+from jaxsample.core.indexing import repeat
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.models.codes import is_traced, read_codes
 from jaxsample.models.energy.base import EnergyModel
@@ -108,7 +110,12 @@ def run(
     It gives the draws of `step`, and rounds an energy model's parameters only once.
     """
     if _is_plan(model, beta, clamped):
-        return planned.run(key, model, state, gaps, keep)
+
+        def advance(state: GibbsState, gap: Array) -> GibbsState:
+            return repeat(gap, lambda _, state: planned.step(key, model, state)[0], state)
+
+        observe = functools.partial(planned.observe, model)
+        return _after_gaps(advance, observe, keep, state, jnp.asarray(gaps))
     gaps = _numbers("gaps", gaps, "iu", "numbers of sweeps")
     return _sweeps(key, model, state, beta, clamped, gaps, keep)
 
@@ -145,22 +152,31 @@ def _run(
 ) -> tuple[EnergyState, Any]:
     sweep, clamped = energy.prepare(model, state.chains.size), _by_lane(clamped, state.chains)
     beta = lax.stop_gradient(jnp.asarray(beta, np.float32))
-    advance: Any = energy.repeated
+    steps: Any = energy.steps
     # A CPU's native routine cannot multiply matrices, talk to other devices, or hold the scatter
     # that `vmap` would make of a step's write.
     if not (isinstance(model, RBM) or current_tiling().unroll or jax.device_count("cpu") > 1):
-        advance = jax.custom_batching.sequential_vmap(as_one_kernel(advance))
+        steps = jax.custom_batching.sequential_vmap(as_one_kernel(steps))
 
-    def observe(state: EnergyState) -> Any:
+    def advance(state: EnergyState, gap: Array | None) -> EnergyState:
+        return steps(key, sweep, state, beta, clamped, gap)
+
+    def observe(state: EnergyState) -> EnergyInfo:
         valid = state.valid
         if isinstance(model, FactorGraph):
             weight = cost(lax.stop_gradient(model), state.by_variable)
             valid &= weight.possible.reshape(valid.shape)
-        return keep(EnergyInfo(state.values, valid))
+        return EnergyInfo(state.values, valid)
 
-    def next_draw(state: EnergyState, gap: Array | None) -> tuple[EnergyState, Any]:
-        state = advance(key, sweep, state, beta, clamped, gap)
-        return state, observe(state)
+    return _after_gaps(advance, observe, keep, state, gaps)
+
+
+def _after_gaps(advance: Any, observe: Any, keep: Any, state: Any, gaps: Any) -> tuple[Any, Any]:
+    """What is kept after each gap, stacked; or without `gaps`, after one sweep."""
+
+    def next_draw(state: Any, gap: Array | None) -> tuple[Any, Any]:
+        state = advance(state, gap)
+        return state, keep(observe(state))
 
     return next_draw(state, None) if gaps is None else lax.scan(next_draw, state, gaps)
 

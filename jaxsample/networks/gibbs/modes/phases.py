@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Float
 
 from jaxsample.core.bits import host_uniforms
-from jaxsample.networks.gibbs.beliefs import BeliefPropagation, Beliefs
-from jaxsample.networks.gibbs.climbing import summits
+from jaxsample.networks.gibbs.modes.beliefs import BeliefPropagation, Beliefs
+from jaxsample.networks.gibbs.modes.climbing import summits
 
 APART = 3.0
 """The squared Hellinger distance, summed over variables, that a sweep may fail to cross."""
