@@ -12,12 +12,11 @@ from scipy.special import logsumexp
 import jaxsample as js
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Request
-from jaxsample.networks.tempering.auxiliary import extended
-from jaxsample.networks.tempering.blocks import Blocks, Tally
-from jaxsample.networks.tempering.modes import Modes
+from jaxsample.networks.tempering.estimates import BlockEstimates, BlockSums
+from jaxsample.networks.tempering.references import References
 from jaxsample.networks.tempering.running import Path
 from jaxsample.networks.tempering.strata import Strata
-from jaxsample.networks.tempering.target import Target
+from jaxsample.networks.tempering.target import Target, with_first_causes
 
 KEY, NO_ROOM = jax.random.key(3), {"memory_budget": 2**10}
 
@@ -25,7 +24,7 @@ KEY, NO_ROOM = jax.random.key(3), {"memory_budget": 2**10}
 def log_total(net, evidence):
     """By enumerating the energy model that would be annealed."""
     problem = Problem.of(*Request.of(net, evidence)[:2])
-    target = Target(extended(net, problem, np.zeros((len(net.sizes), 0), int))[0])
+    target = Target(with_first_causes(net, problem, np.zeros((len(net.sizes), 0), int))[0])
     rows = np.array(list(np.ndindex(*target.sizes)))
     logs = target.model.log_weight(rows)
     return target.log_origin - logs[0] + logsumexp(logs[target.possible(rows.T)])
@@ -73,11 +72,13 @@ def test_zeros_and_every_kind_of_finding():
 def blocks(*, plain=(1, 1), spread=0.1, families=10, finds=9, complete=True, peak=1, unreached=0):
     """Two modes of equal mass, and what the plain path and the second mode's own path find."""
     rng, path = np.random.default_rng(0), Path.of(np.ones(2, int))
-    modes = Modes(np.ones((2, 2)), np.ones((2, 2)), np.array([9, finds]), np.empty(0), complete)
+    modes = References(
+        np.ones((2, 2)), np.ones((2, 2)), np.array([9, finds]), np.empty(0), complete
+    )
     masses = np.array([plain, (0, 1)]) * rng.uniform(0.9, 1.1, (32, 2, 2))
     hits = masses[:, [0, 1], [0, 1]]
-    tally = Tally(rng.normal(0, spread, 32), masses, hits, hits.sum(axis=1) / families**0.5)
-    return Blocks(Strata(modes, [path, path], [1, 1], np.arange(2), peak, unreached), tally)
+    tally = BlockSums(rng.normal(0, spread, 32), masses, hits, hits.sum(axis=1) / families**0.5)
+    return BlockEstimates(Strata(modes, [path, path], [1, 1], np.arange(2), peak, unreached), tally)
 
 
 @pytest.mark.parametrize("sound", [{}, {"plain": (1, 0)}, {"finds": 1, "complete": False}])

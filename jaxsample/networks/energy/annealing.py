@@ -118,7 +118,7 @@ def _factor_graph(net: Network, evidence: Evidence) -> tuple[Any, EnergyModel]:
     return None if expanded is net else expanded, condition(expanded, evidence)
 
 
-class _Plan(NamedTuple):
+class _AnnealPlan(NamedTuple):
     model: EnergyModel
     sweep: Sweep
     betas: Float32[np.ndarray, " sweep"]
@@ -129,7 +129,7 @@ class _Plan(NamedTuple):
 
 def _plan(
     model: EnergyModel, lanes: int, num_sweeps: int, beta: Any, cross_zeros: bool
-) -> tuple[_Plan, np.ndarray]:
+) -> tuple[_AnnealPlan, np.ndarray]:
     leaves = jax.tree.leaves(model)
     largest = max((np.abs(x).max(initial=0, where=x > -np.inf) for x in leaves), default=0)
     scale = np.ldexp(16.0, -np.frexp(largest)[1])  # fixed point then suits energies of any size
@@ -146,10 +146,11 @@ def _plan(
         _penalties(num_sweeps, cross_zeros),
     )
     stage = np.clip(num_sweeps // _LONGEST_STAGE, 1, _LONGEST_STAGE)
-    return _Plan(scaled, sweep, padded[0], padded[1], np.int32(num_sweeps), np.int32(stage)), betas
+    plan = _AnnealPlan(scaled, sweep, padded[0], padded[1], np.int32(num_sweeps), np.int32(stage))
+    return plan, betas
 
 
-class _Search(NamedTuple):
+class _AnnealState(NamedTuple):
     chains: EnergyState
     best: UInt[Array, "variable chain"]
     least: Cost
@@ -158,20 +159,20 @@ class _Search(NamedTuple):
 def _kernel(model: EnergyModel) -> Kernel:
     axes: Any = 1, 0, None, 0, model.structure
     search: Any = EnergyState(*axes), 1, 0
-    return Kernel(_init, _stage, _Search(*search), is_plain=not isinstance(model, RBM))
+    return Kernel(_init, _stage, _AnnealState(*search), is_plain=not isinstance(model, RBM))
 
 
-def _init(key: Array, plan: _Plan, numbers: Array, starts: Array | None) -> _Search:
+def _init(key: Array, plan: _AnnealPlan, numbers: Array, starts: Array | None) -> _AnnealState:
     if starts is not None:
         starts = jnp.take(starts, numbers, axis=1, mode="clip")
     chains = kernel.init(key, plan.model.structure, numbers, starts)
     unknown = Cost.of(jnp.full(len(numbers), IMPOSSIBLE))
-    return _Search(
+    return _AnnealState(
         chains, chains.by_variable, unknown if starts is None else cost(plan.model, starts)
     )
 
 
-def _stage(key: Array, plan: _Plan, search: _Search) -> tuple[_Search, None]:
+def _stage(key: Array, plan: _AnnealPlan, search: _AnnealState) -> tuple[_AnnealState, None]:
     def cool(_: Array, chains: EnergyState) -> EnergyState:
         number = chains.num_sweeps.astype(np.int32)
         sweep = plan.sweep.searching(at(plan.penalties, number))
@@ -185,7 +186,7 @@ def _stage(key: Array, plan: _Plan, search: _Search) -> tuple[_Search, None]:
     best, least = jax.tree.map(
         lambda new, old: jnp.where(better, new, old), (values, found), (search.best, least)
     )
-    return _Search(chains, best, least), None
+    return _AnnealState(chains, best, least), None
 
 
 def _default_betas(

@@ -31,7 +31,7 @@ _LIGHT, _HEAVIER = 4, 8
 _MOST_UNROLLED_STEPS, _MOST_UNROLLED_TERMS = 4, 8
 
 
-class Order(NamedTuple):
+class SweepOrder(NamedTuple):
     """The variables as a sweep meets them. It fixes the draws, so it owes nothing to a device."""
 
     variables: Int32[np.ndarray, " slot"]
@@ -40,17 +40,17 @@ class Order(NamedTuple):
     """The class of each slot's number of states, the class of its degree, and its colour."""
 
 
-def sweep_order(structure: Structure) -> Order:
-    def build() -> Order:
+def sweep_order(structure: Structure) -> SweepOrder:
+    def build() -> SweepOrder:
         degrees = structure.degrees
         if not structure.scopes:  # no factors, or an RBM, whose layers are its colours
             variables = np.arange(len(degrees), dtype=np.int32)
-            return Order(variables, variables, np.zeros((len(degrees), 3), np.int32))
+            return SweepOrder(variables, variables, np.zeros((len(degrees), 3), np.int32))
         bounds = _LIGHT * max(1, degrees.sum() // len(degrees)) * _HEAVIER ** np.arange(10)
         classes = np.frexp(structure.sizes - 1)[1].clip(1), np.searchsorted(bounds, degrees)
         keys = np.column_stack([*classes, _colours(structure)]).astype(np.int32)
         variables = np.lexsort([-degrees, *keys.T[::-1]]).astype(np.int32)
-        return Order(variables, np.argsort(variables).astype(np.int32), keys[variables])
+        return SweepOrder(variables, np.argsort(variables).astype(np.int32), keys[variables])
 
     return cached((sweep_order, structure), build)
 
@@ -68,7 +68,7 @@ def _colours(structure: Structure) -> Int[np.ndarray, " variable"]:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
-class Block:
+class StepGroup:
     """Steps of one shape. Each has a window of `width` slots, and redraws its `own` of them."""
 
     starts: Int32[ArrayLike, " step"]
@@ -81,7 +81,7 @@ class Block:
     unrolled: tuple[int, ...] = static()
     """The starts again, if the steps are so few that a GPU takes them without a loop."""
 
-    def with_terms(self, *terms: Any) -> "Block":
+    def with_terms(self, *terms: Any) -> "StepGroup":
         return dataclasses.replace(self, terms=terms)
 
     def window(self, step: Array, rows: Array) -> Array:
@@ -105,7 +105,7 @@ class Block:
         return lax.fori_loop(at(self.turns, step), at(self.turns, step + 1), add_turn, total)
 
     def redraw(self, draw: Callable[..., Array], values: Array, clamped: Array | None) -> Array:
-        """Put `draw(block, step, values)` in each step's own slots, but for the clamped."""
+        """Put `draw(group, step, values)` in each step's own slots, but for the clamped."""
 
         def drawn(step: Array, values: Array) -> Array:
             free = at(self.own, step)[:, None]
@@ -129,24 +129,26 @@ class Block:
         return values
 
 
-def blocks_of(structure: Structure, tiling: Tiling, lanes: int, depth: int) -> list[Block]:
-    """Blocks whose terms are numbered by batch, axis and factor, and padded with the next number.
+def step_groups(structure: Structure, tiling: Tiling, lanes: int, depth: int) -> list[StepGroup]:
+    """Groups whose terms are numbered by batch, axis and factor, and padded with the next number.
 
     Where loops are cheap, a turn has at most `depth` terms. Elsewhere a step is one turn.
     """
-    build = functools.partial(_blocks, structure, tiling, lanes, depth)
-    return cached((blocks_of, structure), lambda: list(build()), (tiling, lanes, depth))
+    build = functools.partial(_step_groups, structure, tiling, lanes, depth)
+    return cached((step_groups, structure), lambda: list(build()), (tiling, lanes, depth))
 
 
-def _blocks(structure: Structure, tiling: Tiling, lanes: int, most_depth: int) -> Iterator[Block]:
+def _step_groups(
+    structure: Structure, tiling: Tiling, lanes: int, most_depth: int
+) -> Iterator[StepGroup]:
     variables, slots, keys = sweep_order(structure)
     owners = np.concatenate([slots[:0], *(slots[batch.T.ravel()] for batch in structure.scopes)])
     by_slot = np.append(np.argsort(owners, kind="stable"), len(owners)).astype(np.int32)
     degrees = structure.degrees[variables]
-    firsts, groups = np.cumsum(degrees) - degrees, _runs(keys)
+    firsts, runs = np.cumsum(degrees) - degrees, _runs(keys)
 
     for begin, end in _runs(keys[:, : 2 if tiling.unroll else 1]):
-        mine = groups[(begin <= groups[:, 0]) & (groups[:, 0] < end)]
+        mine = runs[(begin <= runs[:, 0]) & (runs[:, 0] < end)]
         deepest = max(1, int(degrees[begin:end].max()))
         depth = deepest if tiling.unroll else min(deepest, most_depth)
         needs = np.maximum(-(-degrees // depth), 1)
@@ -161,7 +163,7 @@ def _blocks(structure: Structure, tiling: Tiling, lanes: int, most_depth: int) -
         ranks = ((np.arange(len(step)) - turns[step]) * depth)[:, None] + np.arange(depth)
         ranks, rows = ranks[:, :, None], windows[step][:, None]
         terms = by_slot[np.where(ranks < degrees[rows], firsts[rows] + ranks, -1)]
-        yield Block(
+        yield StepGroup(
             starts.astype(np.int32),
             own,
             None if tiling.unroll else turns.astype(np.int32),
@@ -177,21 +179,21 @@ def _runs(keys: np.ndarray) -> Int[np.ndarray, "run 2"]:
     return np.column_stack([np.append(0, changes), np.append(changes, len(keys))])
 
 
-def _steps(groups: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
-    """Where steps of that width begin and end, if none spans two groups."""
-    counts = -(-np.diff(groups)[:, 0] // width)
+def _steps(runs: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where steps of that width begin and end, if none spans two runs."""
+    counts = -(-np.diff(runs)[:, 0] // width)
     ranks = spans_of(0 * counts, counts)
-    begins, ends = np.repeat(groups, counts, axis=0).T
+    begins, ends = np.repeat(runs, counts, axis=0).T
     return begins + ranks * width, np.minimum(begins + (ranks + 1) * width, ends)
 
 
-def _width(groups: np.ndarray, depths: np.ndarray, tiling: Tiling, lanes: int) -> int:
+def _width(runs: np.ndarray, depths: np.ndarray, tiling: Tiling, lanes: int) -> int:
     """The width at which the overhead of steps and the work on their padding cost least."""
     overhead = tiling.step_size / (16 if tiling.unroll else 1)  # of a step, in terms
-    widest = int(np.clip(2 * tiling.step_size // lanes, 1, np.diff(groups).max()))
+    widest = int(np.clip(2 * tiling.step_size // lanes, 1, np.diff(runs).max()))
 
     def cost(width: int) -> float:
-        terms = depths[_steps(groups, width)[0]] + 4  # a draw costs about as much as four terms
+        terms = depths[_steps(runs, width)[0]] + 4  # a draw costs about as much as four terms
         return terms.sum() * width * max(lanes, 16) + len(terms) * overhead
 
     return min({max(1, widest >> shift) for shift in range(12)}, key=cost)

@@ -19,7 +19,7 @@ from jaxsample.core.floats import halved, unfused
 from jaxsample.core.indexing import take
 from jaxsample.models.energy.factor_graph import FactorGraph
 from jaxsample.networks.energy import sweeps
-from jaxsample.networks.energy.layout import Block, blocks_of, sweep_order
+from jaxsample.networks.energy.layout import StepGroup, step_groups, sweep_order
 from jaxsample.runtime.tiling import Tiling
 
 _BITS = 29
@@ -35,7 +35,7 @@ class TableSweep:
     unit: Any
     entries: Int32[Array, " entry"]
     sizes: Int32[Array, " slot"]
-    blocks: list[Block]
+    groups: list[StepGroup]
     """A term is the other variables' slots and strides, and then where its table starts and its own
     variable's stride or, for a small table on a CPU, its rows' offsets and the rows."""
     penalty: Array | None = None
@@ -52,19 +52,19 @@ class TableSweep:
         logs = xp.concatenate([*map(xp.ravel, model.tables), bounds[0]])
         entries = xp.where(logs == -np.inf, _ZERO, sweeps.in_units(xp, logs, scale))
 
-        terms, blocks = _terms(model, order.slots), []
-        for block in blocks_of(structure, tiling, lanes, depth=1):
-            own = _Terms(*(part[block.terms[0]] for part in terms))
+        terms, groups = _terms(model, order.slots), []
+        for group in step_groups(structure, tiling, lanes, depth=1):
+            own = _Terms(*(part[group.terms[0]] for part in terms))
             used = int(own.strides.any(axis=(0, 1, 2)).sum())
             others = own.others[..., :used], own.strides[..., :used]
             num_rows = int(own.num_rows.max())
             if tiling.unroll or num_rows > _MOST_ROWS or 4 * num_rows > lanes:
-                blocks.append(block.with_terms(*others, own.start, own.stride))
+                groups.append(group.with_terms(*others, own.start, own.stride))
             else:
-                offsets, index = _rows(own, num_rows, block.num_states)
+                offsets, index = _rows(own, num_rows, group.num_states)
                 rows = entries[np.minimum(index, len(entries) - 1)]
-                blocks.append(block.with_terms(*others, offsets, rows))
-        return cls(unit, entries, structure.sizes[order.variables].astype(np.int32), blocks)
+                groups.append(group.with_terms(*others, offsets, rows))
+        return cls(unit, entries, structure.sizes[order.variables].astype(np.int32), groups)
 
     def searching(self, penalty: Array) -> Self:
         return dataclasses.replace(self, penalty=penalty)
@@ -72,10 +72,10 @@ class TableSweep:
     def __call__(self, bits: Array, values: Array, beta: Array, clamped: Array | None) -> Array:
         gain = sweeps.gain(beta, self.unit)
 
-        def draw(block: Block, step: Array, values: Array) -> Array:
-            states = np.arange(block.num_states, dtype=np.int32)[:, None, None]
-            last = block.window(step, self.sizes)[:, None] - 1
-            nothing = jnp.zeros_like(block.window(step, values), np.int32)
+        def draw(group: StepGroup, step: Array, values: Array) -> Array:
+            states = np.arange(group.num_states, dtype=np.int32)[:, None, None]
+            last = group.window(step, self.sizes)[:, None] - 1
+            nothing = jnp.zeros_like(group.window(step, values), np.int32)
 
             def look_up(others: Array, strides: Array, *table: Array) -> Any:
                 offset = nothing
@@ -91,11 +91,11 @@ class TableSweep:
                 return jnp.where(entries == _ZERO, 0, entries), (entries == _ZERO).astype(np.int32)
 
             absent = nothing + ((states > last).astype(np.int32) << 30)
-            sums, zeros = block.add_terms(step, look_up, (jnp.zeros_like(absent), absent))
-            return _draw(self._costs(sums, zeros, gain), block.window(step, bits))
+            sums, zeros = group.add_terms(step, look_up, (jnp.zeros_like(absent), absent))
+            return _draw(self._costs(sums, zeros, gain), group.window(step, bits))
 
-        for block in self.blocks:
-            values = block.redraw(draw, values, clamped)
+        for group in self.groups:
+            values = group.redraw(draw, values, clamped)
         return values
 
     def _costs(self, sums: Array, zeros: Array, gain: Array) -> Float32[Array, "state ..."]:

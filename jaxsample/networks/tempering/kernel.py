@@ -33,7 +33,7 @@ SPREAD_UNIT = 2.0**-6
 _WIDEST_GAP = 2**15  # bits; with those units, the sums over 1,024 particles fit 32 bits
 
 
-class Plan(NamedTuple):
+class PopulationPlan(NamedTuple):
     reference: EnergyModel
     """log q, up to a constant."""
     ratio: EnergyModel
@@ -49,7 +49,7 @@ class Plan(NamedTuple):
     """0, 1, 2 and so on, for each member of a population."""
 
 
-class Weighing(NamedTuple):
+class PopulationInfo(NamedTuple):
     """What a step found of the costs, -log2(p / q), before it moved the particles."""
 
     whole: Int32[Array, " population"]
@@ -61,17 +61,20 @@ class Weighing(NamedTuple):
     """The sum of the costs' distances from their mean, in `SPREAD_UNIT`s."""
 
 
-class State(NamedTuple):
+class PopulationState(NamedTuple):
     values: UInt[Array, "variable population particle"]
     families: Int32[Array, "population particle"]
     """Which of the first particles each one descends from."""
     populations: UInt32[Array, " population"]
     """Their numbers. A population depends only on the key and its number."""
-    weighing: Weighing
+    info: PopulationInfo
+    """Of the last step. The driver keeps what a state holds."""
     num_steps: UInt32[Array, ""]
 
 
-def init(key: Any, plan: Plan, populations: UInt32[Array, " population"]) -> State:
+def init(
+    key: Any, plan: PopulationPlan, populations: UInt32[Array, " population"]
+) -> PopulationState:
     """Independent draws from the reference."""
     sizes, lanes = plan.ratio.structure.sizes, _lanes(plan, populations)
     variables = jnp.arange(len(sizes), dtype=np.uint32)[:, None, None]
@@ -88,17 +91,17 @@ def init(key: Any, plan: Plan, populations: UInt32[Array, " population"]) -> Sta
     )
     families = jnp.broadcast_to(jnp.asarray(plan.particles, np.int32), lanes.shape)
     signed, unsigned = (jnp.zeros(len(populations), kind) for kind in (np.int32, np.uint32))
-    weighing = Weighing(signed, signed, unsigned, unsigned)
-    return State(values, families, populations, weighing, jnp.uint32(0))
+    info = PopulationInfo(signed, signed, unsigned, unsigned)
+    return PopulationState(values, families, populations, info, jnp.uint32(0))
 
 
-def step(key: Any, plan: Plan, state: State) -> tuple[State, None]:
+def step(key: Any, plan: PopulationPlan, state: PopulationState) -> tuple[PopulationState, None]:
     """Go to the next beta. The state counts its steps, so one key serves for all of them."""
     now, lanes = state.num_steps, _lanes(plan, state.populations)
     old, new = (at(plan.betas, now.astype(np.int32) + later) for later in (0, 1))
     values = state.values.reshape(len(state.values), -1)
 
-    weights, weighing = _weigh(plan.ratio, values, new - old, lanes.shape)
+    weights, info = _weigh(plan.ratio, values, new - old, lanes.shape)
     bits = random_bits(derive(key, Purpose.RESAMPLE, now), state.populations, np.uint32(0))
     parents = _resample(bits, weights)
     parents += jnp.arange(0, lanes.size, lanes.shape[1], np.int32)[:, None]
@@ -107,16 +110,17 @@ def step(key: Any, plan: Plan, state: State) -> tuple[State, None]:
         for x in (values, state.families.ravel())
     )
     values = _move(key, plan, new, now, lanes.ravel(), values).reshape(state.values.shape)
-    return State(values, families.reshape(lanes.shape), state.populations, weighing, now + 1), None
+    families = families.reshape(lanes.shape)
+    return PopulationState(values, families, state.populations, info, now + 1), None
 
 
-def _lanes(plan: Plan, populations: Array) -> UInt32[Array, "population particle"]:
+def _lanes(plan: PopulationPlan, populations: Array) -> UInt32[Array, "population particle"]:
     return populations[:, None] * np.uint32(np.size(plan.particles)) + plan.particles
 
 
 def _weigh(
     ratio: EnergyModel, values: UInt[Array, "variable lane"], rise: Array, shape: tuple[int, ...]
-) -> tuple[UInt32[Array, "population particle"], Weighing]:
+) -> tuple[UInt32[Array, "population particle"], PopulationInfo]:
     whole, fraction = (part.reshape(shape) for part in cost(ratio, values))
     least = whole.min(axis=1, keepdims=True)
     least_fraction = jnp.where(whole == least, fraction, 2**FRACTION_BITS).min(1, keepdims=True)
@@ -128,7 +132,7 @@ def _weigh(
     mean = rounded.sum(axis=1, dtype=np.int32, keepdims=True) // shape[1]
     spread = jnp.abs(rounded - mean).sum(axis=1, dtype=np.uint32)
     total = weights.sum(axis=1, dtype=np.uint32)
-    return weights, Weighing(least[:, 0], least_fraction[:, 0], total, spread)
+    return weights, PopulationInfo(least[:, 0], least_fraction[:, 0], total, spread)
 
 
 def _resample(
@@ -144,7 +148,7 @@ def _resample(
 
 
 def _move(
-    key: Any, plan: Plan, beta: Array, now: Array, lanes: Array, values: Array
+    key: Any, plan: PopulationPlan, beta: Array, now: Array, lanes: Array, values: Array
 ) -> UInt[Array, "variable lane"]:
     model = jax.tree.map(lambda q, ratio: q + unfused(beta * ratio), plan.reference, plan.ratio)
     sweep, count = gibbs.prepare(model, len(lanes)), jnp.asarray(plan.num_sweeps)

@@ -14,7 +14,7 @@ from jaxsample.core.categorical import RANGE
 from jaxsample.core.fixed import Cost
 from jaxsample.models.energy.binary import RBM, Ising
 from jaxsample.networks.tempering import kernel
-from jaxsample.networks.tempering.kernel import Plan, State, Weighing
+from jaxsample.networks.tempering.kernel import PopulationInfo, PopulationPlan, PopulationState
 from jaxsample.networks.tempering.target import Target
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.groups import Groups
@@ -23,12 +23,12 @@ from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.tiling import current_tiling
 
 MOST_STEPS = 2**14
-_MOST_RESTS = 64
+_MOST_SNAPSHOTS = 64
 _BETA_UNIT = 2.0**-24  # so that a float32 holds the difference of two exactly
 _WORK_PER_SWEEP, _SIZES = 2**19, (32, 256)
 _EVEN_SHARE = 0.4
 """Of the steps. The costs vary little where a model is cold, but the sweeps are slow there."""
-_AXES: Any = State(1, 0, 0, 0, None)  # type: ignore[arg-type]
+_AXES: Any = PopulationState(1, 0, 0, 0, None)  # type: ignore[arg-type]
 
 
 class Path(NamedTuple):
@@ -58,7 +58,7 @@ class Path(NamedTuple):
         return Path(self.counts, betas, np.diff(np.interp(betas, self.betas, ends)))
 
 
-class Run(NamedTuple):
+class AnnealingRun(NamedTuple):
     path: Path
     """With the lengths that were measured."""
     log_totals: Float64[np.ndarray, " population"]
@@ -84,13 +84,8 @@ class Annealer:
         self._num_keys += 1
         return derive_on_host(self._key, Purpose.TEMPER, self._num_keys)
 
-    def logs(self, counts: Int[np.ndarray, "... cell"]) -> Float64[np.ndarray, "... cell"]:
-        """The log probabilities of references. No particle has a state that is not counted."""
-        totals = np.add.reduceat(counts, self.target.first_cells, axis=-1)
-        return portable.log(np.maximum(counts, 1) / totals.repeat(self.target.sizes, axis=-1))
-
-    def run(self, path: Path, num_populations: int) -> Run:
-        target, logs = self.target, self.logs(path.counts)
+    def run(self, path: Path, num_populations: int) -> AnnealingRun:
+        target, logs = self.target, self.target.log_shares(path.counts)
         plan = self.plan(path.counts, path.betas)
         driver = self._start(plan, num_populations)
         found = self._advance(driver, path.num_steps)
@@ -103,7 +98,7 @@ class Annealer:
         constant = ratio - plan.ratio.on_host().log_weight(origin)
         families = driver.state(lambda state: state.families)
         spreads = found.spread.mean(axis=1) * (kernel.SPREAD_UNIT / self.size)
-        return Run(
+        return AnnealingRun(
             path._replace(lengths=spreads * rises[:, 0]),
             constant + np.cumsum(gains, axis=0)[-1],
             (families + self.size * np.arange(num_populations)[:, None]).ravel(),
@@ -120,16 +115,16 @@ class Annealer:
         driver.restore(state._replace(values=values), 0)
         return (values[:, :count] for values in self._snapshots(driver))
 
-    def plan(self, counts: np.ndarray, betas: Any) -> Plan:
+    def plan(self, counts: np.ndarray, betas: Any) -> PopulationPlan:
         target, below = self.target, np.cumsum(counts) - counts
-        totals = np.add.reduceat(counts, target.first_cells).repeat(target.sizes)
-        thresholds = (below - below[target.first_cells].repeat(target.sizes)) * RANGE // totals
-        reference = target.independent(self.logs(counts))
+        below -= below[target.first_cells].repeat(target.sizes)
+        thresholds = below * RANGE // target.totals(counts)
+        reference = target.independent(target.log_shares(counts))
         models = reference, jax.tree.map(np.subtract, target.model, reference)
-        padded = np.ones(MOST_STEPS + _MOST_RESTS, np.float32)  # so that no length compiles anew
+        padded = np.ones(MOST_STEPS + _MOST_SNAPSHOTS, np.float32)  # so no length compiles anew
         padded[: len(betas)] = betas
         reference, ratio = jax.tree.map(lambda leaf: leaf.astype(np.float32), models)
-        return Plan(
+        return PopulationPlan(
             reference=reference,
             ratio=ratio,
             thresholds=thresholds.astype(np.uint32),
@@ -139,23 +134,23 @@ class Annealer:
             particles=np.arange(self.size, dtype=np.uint32),
         )
 
-    def _start(self, plan: Plan, num_populations: int) -> ChainDriver:
+    def _start(self, plan: PopulationPlan, num_populations: int) -> ChainDriver:
         work = self.target.work * self.size * self.sweeps_per_step
         # One population fills a core's cache, and a GPU wants as many as it can get.
         groups = Groups(num_populations, work / 16, None if current_tiling().unroll else 1, 1)
         return ChainDriver(self.new_key(), self._kernel, plan, groups)
 
     def _advance(self, driver: ChainDriver, num_steps: int) -> Any:
-        """Each step's `Weighing`, in NumPy."""
+        """Each step's `PopulationInfo`, in NumPy."""
         self.num_draws += num_steps * self.sweeps_per_step * self.size * driver.groups.num_chains
-        return driver.run(Thinning(num_steps, driver.num_steps, 1), keep=_weighing).kept
+        return driver.run(Thinning(num_steps, driver.num_steps, 1), keep=_info).kept
 
     def _snapshots(self, driver: ChainDriver) -> Iterator[np.ndarray]:
-        for _ in range(_MOST_RESTS):
+        for _ in range(_MOST_SNAPSHOTS):
             values = driver.state(lambda state: state.values)
             yield values.reshape(len(values), -1)
             self._advance(driver, 1)
 
 
-def _weighing(_: Plan, state: State) -> Weighing:
-    return state.weighing
+def _info(_: PopulationPlan, state: PopulationState) -> PopulationInfo:
+    return state.info

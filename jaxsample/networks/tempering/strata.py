@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float64, Int, UInt
 
 from jaxsample.core import portable
-from jaxsample.networks.tempering.modes import Modes, classify
+from jaxsample.networks.tempering.references import References, classify
 from jaxsample.networks.tempering.running import MOST_STEPS, Annealer, Path
 
 FEWEST_BLOCKS = 16
@@ -31,7 +31,7 @@ _MOST_VARIANCE = 0.1
 
 
 class Strata(NamedTuple):
-    modes: Modes
+    references: References
     paths: list[Path]
     """The first starts from the uniform distribution."""
     copies: list[int]
@@ -53,12 +53,12 @@ class _Pilot(NamedTuple):
     some: UInt[np.ndarray, "variable particle"]
 
     @classmethod
-    def of(cls, annealer: Annealer, modes: Modes, path: Path, count: int) -> "_Pilot":
+    def of(cls, annealer: Annealer, references: References, path: Path, count: int) -> "_Pilot":
         run, target = annealer.run(path, count), annealer.target
         values, log_unit = next(run.snapshots), run.log_totals.max()
         weights = portable.exp(run.log_totals - log_unit).repeat(annealer.size) / annealer.size
-        shape = count, annealer.size, len(modes.scores)
-        places = run.families * shape[2] + classify(target, modes.scores, values)
+        shape = count, annealer.size, len(references.scores)
+        places = run.families * shape[2] + classify(target, references.scores, values)
         masses = np.bincount(places, weights * target.possible(values), math.prod(shape))
         totals, squares = (part.reshape(-1, shape[2]).sum(axis=0) for part in (masses, masses**2))
         floors = totals / count * portable.exp(-2 * np.sqrt(squares) / (totals + 1e-300))
@@ -66,7 +66,7 @@ class _Pilot(NamedTuple):
         return cls(run.path, log_unit, masses.reshape(shape).sum(axis=1), floors, some)
 
 
-def stratify(annealer: Annealer, modes: Modes, budget: float) -> Strata:
+def stratify(annealer: Annealer, references: References, budget: float) -> Strata:
     """`budget` is the sweeps of all particles, of which the pilots take a small part."""
     affordable = budget / (annealer.size * annealer.sweeps_per_step * FEWEST_BLOCKS)
     most_steps = int(np.clip(affordable / 4, _FEWEST_STEPS, MOST_STEPS))
@@ -74,12 +74,13 @@ def stratify(annealer: Annealer, modes: Modes, budget: float) -> Strata:
 
     def pilot(path: Path, count: int, num_steps: float = 0) -> _Pilot:
         num_steps = max(num_steps, _STEPS_PER_LENGTH * path.lengths.sum(), _FEWEST_STEPS)
-        found = _Pilot.of(annealer, modes, path.in_steps(int(min(num_steps, most_steps))), count)
+        path = path.in_steps(int(min(num_steps, most_steps)))
+        found = _Pilot.of(annealer, references, path, count)
         if highest := found.masses.sum(axis=1).max():
             peaks.append(found.log_unit + math.log(highest))
         return found
 
-    rough = [pilot(Path.of(counts), 1) for counts in modes.counts]
+    rough = [pilot(Path.of(counts), 1) for counts in references.counts]
     pilots = [pilot(pilot(rough[0].path, 1).path, _PILOT_POPULATIONS)]
     for path, log_total, *_ in rough[1:]:
         shortfall = np.square(path.lengths).sum()  # of an estimate from such long steps
@@ -97,14 +98,14 @@ def stratify(annealer: Annealer, modes: Modes, budget: float) -> Strata:
     logs = [annealer.target.log_weights(pilots[number].some) for number in used]
     reach = max(some.mean() + _REACH * (some.std() + 1) for some in logs)
     if len(used) == 1:
-        modes = modes._replace(counts=modes.counts[:1], scores=modes.scores[:1])
+        references = references._replace(counts=references.counts[:1], scores=references.scores[:1])
     return Strata(
-        modes=modes,
+        references=references,
         paths=[pilots[n].path.in_steps(count) for n, count in zip(used, steps, strict=True)],
         copies=np.rint(shares * (1.5 * len(used) - 0.5)).clip(1).astype(int).tolist(),
-        owners=owners[: len(modes.counts)],
+        owners=owners[: len(references.counts)],
         log_peak=max(peaks),
-        num_unreached=int((modes.strays > reach).sum()),
+        num_unreached=int((references.strays > reach).sum()),
     )
 
 

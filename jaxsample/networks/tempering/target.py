@@ -1,6 +1,8 @@
 """A posterior as the energy model that sweeps fastest, over its unknown variables alone."""
 
+import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,15 +10,19 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float64, Int, UInt
 
+from jaxsample.core import portable
 from jaxsample.core.bits import Seed, random_bits
 from jaxsample.core.categorical import draw_on_host, to_thresholds
+from jaxsample.models.bayes import BayesNet
 from jaxsample.models.codes import sum_tables
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.energy.binary import RBM, Ising
 from jaxsample.models.energy.factor_graph import FactorGraph
-from jaxsample.models.factors import Stack, merge_stacks
+from jaxsample.models.factors import Stack, Table, log, merge_stacks, stack_tables
+from jaxsample.models.network import Network
 from jaxsample.networks.energy.layout import sweep_order
-from jaxsample.networks.problem import Problem, with_zeros
+from jaxsample.networks.gibbs.noisy import CollapsedProblem, PositiveFinding
+from jaxsample.networks.problem import FREE, Problem, with_zeros
 
 _PENALTY, _MOST_PENALTY = 12.0, 200.0
 _DENSE = 0.25
@@ -76,6 +82,14 @@ class Target:
     def cells(self, values: UInt[np.ndarray, "variable particle"]) -> Int[np.ndarray, "..."]:
         return values + self.first_cells[:, None]
 
+    def totals(self, counts: Int[np.ndarray, "... cell"]) -> Int[np.ndarray, "... cell"]:
+        """For each cell, the sum over its variable's."""
+        return np.add.reduceat(counts, self.first_cells, axis=-1).repeat(self.sizes, axis=-1)
+
+    def log_shares(self, counts: Int[np.ndarray, "... cell"]) -> Float64[np.ndarray, "... cell"]:
+        """The log probabilities of references. No particle has a state that is not counted."""
+        return portable.log(np.maximum(counts, 1) / self.totals(counts))
+
     def independent(self, logs: Float64[np.ndarray, " cell"]) -> EnergyModel:
         """A model of the same structure, in which each variable has only these log weights."""
         leaves, kind = jax.tree.flatten(jax.tree.map(np.zeros_like, self._like))
@@ -117,6 +131,53 @@ class Target:
         ]
         batches: list[Any] = [(stack.scopes, stack.relative().values) for stack in wide]
         return FactorGraph(self.sizes, batches + [(v, np.zeros((len(v), n))) for v, n in alone])
+
+
+def with_first_causes(
+    net: Network, problem: Problem, states: Int[np.ndarray, "variable witness"]
+) -> tuple[Problem, Int[np.ndarray, "variable witness"]]:
+    """The same posterior, in which each observed noisy node has a variable for its first cause.
+
+    That is redrawn in one step, where the node's hidden running maxima would pin the cause.
+    """
+    problem, tables, sizes, rows = problem.propagated(), [], [], [states]
+    if isinstance(net, BayesNet) and net.noisy_nodes:
+        collapsed = CollapsedProblem(net, problem)
+        problem = collapsed.problem
+        for variable, finding in enumerate(collapsed.findings, start=len(problem.sizes)):
+            causes, strengths, leak = finding
+            acting = [row[states[cause]] for cause, row in zip(causes, strengths, strict=True)]
+            rows.append(np.argmax([np.full(states.shape[1], leak), *acting], axis=0))
+            tables += _first_cause(variable, finding)
+            sizes.append(1 + len(causes))
+    if not len(problem.unknown):  # a fair coin changes nothing, and is something to anneal
+        tables.append(Table((len(problem.sizes) + len(sizes),), np.log([0.5, 0.5])))
+        rows.append(np.zeros_like(states[0]))
+        sizes.append(2)
+
+    count, fixed = len(sizes), [FREE if size > 1 else 0 for size in sizes]
+    ends = {"sizes": sizes, "fixed": fixed, "kept": [True] * count}
+    ends |= dict.fromkeys(("depths", "sweep"), [0] * count)
+    longer: dict[str, Any] = {
+        name: np.append(old := getattr(problem, name), np.array(end, old.dtype))
+        for name, end in ends.items()
+    }
+    coupled = [*problem.coupled, *stack_tables(tables)]
+    return dataclasses.replace(problem, coupled=coupled, **longer), np.vstack(rows)
+
+
+def _first_cause(variable: int, finding: PositiveFinding) -> list[Table]:
+    """1 - 2^-s is the sum over c of the chance that cause c acts, and none before it.
+
+    The leak is cause 0.
+    """
+    first, tables = np.arange(1 + len(finding.causes)), []
+    scopes = [(variable,), *((cause, variable) for cause in finding.causes)]
+    for place, strengths in enumerate([np.array(finding.leak), *finding.strengths]):
+        fails = -math.log(2) * strengths[..., None]
+        logs = np.select([first > place, first == place], [fails, log(-np.expm1(fails))], 0.0)
+        tables.append(Table(scopes[place], logs))
+    return tables
 
 
 def _softened(logs: Sequence[Stack], count: int) -> list[Stack]:

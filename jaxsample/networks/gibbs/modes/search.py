@@ -73,7 +73,7 @@ def find_modes(
     quenching = may_have_phases(graph, ties)
     if not (len(hubs) or quenching):
         return None
-    search = _Search(graph, scopes, int(np.clip(num_runs, _FEWEST_RUNS, _MOST_RUNS)))
+    search = _HubSearch(graph, scopes, int(np.clip(num_runs, _FEWEST_RUNS, _MOST_RUNS)))
     phases, complete = (
         find_phases(graph, search.free, ties, shifts=shifts) if quenching else ([search.free], True)
     )
@@ -124,7 +124,7 @@ class _Region:
                 yield from (other for other in others if other not in self.modes)
 
 
-class _Search:
+class _HubSearch:
     def __init__(
         self, graph: BeliefPropagation, scopes: Sequence[np.ndarray], num_runs: int
     ) -> None:

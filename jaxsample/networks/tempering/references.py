@@ -38,14 +38,8 @@ _ALIKE = 3.0
 """Nats for each state by which another's reference may fit a witness worse than its own."""
 
 
-class Witnesses(NamedTuple):
-    rows: Int[np.ndarray, "witness variable"]
-    complete: bool
-    """False if a search for modes was given up, or found more than have witnesses."""
-
-
-class Modes(NamedTuple):
-    """References, the first of them uniform. A state is in the mode that makes it likeliest."""
+class References(NamedTuple):
+    """One for each mode, the first uniform. A state is in the mode that makes it likeliest."""
 
     counts: Int[np.ndarray, "mode cell"]
     scores: Int[np.ndarray, "mode cell"]
@@ -59,8 +53,13 @@ class Modes(NamedTuple):
     """The share of the modes that were found once for which there was room."""
 
 
-def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -> Witnesses:
-    """Where Gibbs chains start, and where they end. `seen` has the ends, if chains have run."""
+def find_witnesses(
+    key: np.ndarray, request: Request, seen: np.ndarray | None
+) -> tuple[Int[np.ndarray, "witness variable"], bool]:
+    """Where Gibbs chains start, and where they end. `seen` has the ends, if chains have run.
+
+    The flag is False if a search for modes was given up, or found more than have witnesses.
+    """
     layout, net = chain_layout(request, "auto", NUM_CHAINS), request.net
     many, jumps = copy.copy(layout), layout.plan.jumps
     count = int(np.clip(_MOST_VALUES // len(net.sizes), 16, _NUM_STARTS))
@@ -79,12 +78,12 @@ def find_witnesses(key: np.ndarray, request: Request, seen: np.ndarray | None) -
         found.append((in_modes + shifts) % net.domain.sizes)
     found += [] if seen is None else [seen]
     complete = jumps is None or (jumps.enabled and int(np.max(jumps.num_modes)) <= MOST_MODES)
-    return Witnesses(np.vstack(found), complete)
+    return np.vstack(found), complete
 
 
-def find_modes(
+def find_references(
     annealer: Annealer, starts: UInt[np.ndarray, "variable witness"], *, complete: bool
-) -> Modes:
+) -> References:
     """Tally a short chain from each witness, and pool the tallies into references."""
     target, last, logs = annealer.target, starts, np.empty(0)
     coverage = 1.0
@@ -94,7 +93,7 @@ def find_modes(
         states = itertools.islice(annealer.follow(starts), _STEPS, 3 * _STEPS)
         for step, last in enumerate(states):
             halves[step // _STEPS, np.arange(last.shape[1]), target.cells(last)] += 1
-        groups = _alike(annealer, halves, logs := target.log_weights(last))
+        groups = _alike(target, halves, logs := target.log_weights(last))
         counts += [_counts(halves[:, group]) for group in groups[:_MOST_ALIKE]]
         for cell, own in itertools.islice(_held(annealer, halves[0] + halves[1]), _MOST_HELD):
             is_held[cell] = True
@@ -103,13 +102,13 @@ def find_modes(
             lone = np.array([len(group) == 1 for group in groups])
             complete &= bool(lone[_MOST_ALIKE - _FEWEST_LONE])
             coverage = lone[:_MOST_ALIKE].sum() / max(1, lone.sum())
-    scores = _scores(annealer, np.array(counts))
+    scores = _scores(target, np.array(counts))
     # A state that is held divides the modes, however alike their other variables are.
     scores += _SURE * (is_held & (scores > -_UNITS_PER_NAT / 2))
     scores[np.array(counts) == 0] = -2 * _MOST_HELD * _SURE
     finds = np.bincount(found := classify(target, scores, last), minlength=len(scores))
     strays = logs[(found == 0) | (finds[found] < 2)]
-    return Modes(np.array(counts), scores, finds, strays, complete, coverage)
+    return References(np.array(counts), scores, finds, strays, complete, coverage)
 
 
 def _counts(tallies: UInt[np.ndarray, "... cell"]) -> Int[np.ndarray, " cell"]:
@@ -117,24 +116,22 @@ def _counts(tallies: UInt[np.ndarray, "... cell"]) -> Int[np.ndarray, " cell"]:
     return 3 * tallies.sum(axis=tuple(range(tallies.ndim - 1)), dtype=np.int64) + 1
 
 
-def _scores(annealer: Annealer, counts: np.ndarray) -> np.ndarray:
-    return np.rint(annealer.logs(counts) * _UNITS_PER_NAT).astype(np.int64)
+def _scores(target: Target, counts: np.ndarray) -> np.ndarray:
+    return np.rint(target.log_shares(counts) * _UNITS_PER_NAT).astype(np.int64)
 
 
 def _alike(
-    annealer: Annealer, halves: UInt[np.ndarray, "2 witness cell"], log_weights: np.ndarray
+    target: Target, halves: UInt[np.ndarray, "2 witness cell"], log_weights: np.ndarray
 ) -> list[list[int]]:
     """Group the witnesses by mode, heaviest first, but with the lone ones last.
 
     A witness joins a group that predicts its second half about as well as its own first half does.
     """
     unit, (firsts, seconds) = _STEPS * _UNITS_PER_NAT, halves
-    own = np.array(
-        [_scores(annealer, _counts(a)) @ b for a, b in zip(firsts, seconds, strict=True)]
-    )
+    own = np.array([_scores(target, _counts(a)) @ b for a, b in zip(firsts, seconds, strict=True)])
     masses = log_weights - own / unit  # mean field's estimate, by which the heaviest come first
     groups: list[list[int]] = [[]]
-    scores = [_scores(annealer, _counts(firsts[:0]))]
+    scores = [_scores(target, _counts(firsts[:0]))]
     for witness in np.argsort(-masses.round(6), kind="stable").tolist():
         fits = [score @ seconds[witness] for score in scores]
         number = int(np.argmax(fits))
@@ -142,7 +139,7 @@ def _alike(
             number, groups, scores = len(groups), [*groups, []], [*scores, scores[0]]
         if number:  # the uniform reference stays as it is
             groups[number].append(witness)
-            scores[number] = _scores(annealer, _counts(halves[:, groups[number]]))
+            scores[number] = _scores(target, _counts(halves[:, groups[number]]))
     return sorted(groups[1:], key=lambda group: len(group) == 1)
 
 

@@ -32,7 +32,7 @@ _ROUNDING = 1e-5
 _LONGEST_STEP = 1.5
 
 
-class Tally(NamedTuple):
+class BlockSums(NamedTuple):
     """Sums of weights for each block, in units that make its heaviest population weigh 1."""
 
     log_units: Float64[np.ndarray, " block"]
@@ -45,21 +45,21 @@ class Tally(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Blocks:
+class BlockEstimates:
     strata: Strata
-    tally: Tally
+    sums: BlockSums
 
     def __len__(self) -> int:
-        return len(self.tally.log_units)
+        return len(self.sums.log_units)
 
     @functools.cached_property
     def _scales(self) -> Float64[np.ndarray, " block"]:
-        return np.exp(self.tally.log_units - self.tally.log_units.max())
+        return np.exp(self.sums.log_units - self.sums.log_units.max())
 
     @functools.cached_property
     def _owned(self) -> Float64[np.ndarray, "block mode"]:
         owners = self.strata.owners
-        return self.tally.masses[:, owners, np.arange(len(owners))]
+        return self.sums.masses[:, owners, np.arange(len(owners))]
 
     @functools.cached_property
     def total(self) -> float:
@@ -73,12 +73,12 @@ class Blocks:
     @functools.cached_property
     def num_families(self) -> float:
         """The effective number of first particles from which the last descend."""
-        return self.total**2 / float(np.square(self._scales * self.tally.families).sum())
+        return self.total**2 / float(np.square(self._scales * self.sums.families).sum())
 
     @functools.cached_property
     def marginals(self) -> tuple[np.ndarray, np.ndarray]:
         """Each cell's probability and standard error."""
-        hits = self.tally.hits * (self._scales / self.total)[:, None]
+        hits = self.sums.hits * (self._scales / self.total)[:, None]
         values = np.minimum(hits.sum(axis=0), 1)
         squares = np.square(hits - self._shares[:, None] * values).sum(axis=0)
         variances = squares / max(1 - self._shares @ self._shares, 1e-9)
@@ -94,7 +94,7 @@ class Blocks:
 
     @functools.cached_property
     def _log_total(self) -> float:
-        return float(self.tally.log_units.max()) + math.log(self.total / len(self))
+        return float(self.sums.log_units.max()) + math.log(self.total / len(self))
 
     @property
     def log_evidence(self) -> Estimate:
@@ -102,7 +102,7 @@ class Blocks:
         count, squares = len(self), float(self._shares @ self._shares)
         error = math.sqrt(max(count * squares - 1, 0) / (count - 1))
         totals = self._owned.sum(axis=1)
-        logs = self.tally.log_units[totals > 0] + np.log(totals[totals > 0])
+        logs = self.sums.log_units[totals > 0] + np.log(totals[totals > 0])
         shortfall = float(logs.var()) / 2 * (1 - 1 / (count * squares))
         if not self.verdict:  # steps that are too long bias every population alike
             lengths = self.strata.paths[int(self.strata.owners[self._modes.argmax()])].lengths
@@ -115,7 +115,7 @@ class Blocks:
 
     @functools.cached_property
     def _masses(self) -> Float64[np.ndarray, "block path mode"]:
-        return self.tally.masses * (self._scales / self.total)[:, None, None]
+        return self.sums.masses * (self._scales / self.total)[:, None, None]
 
     @functools.cached_property
     def _modes(self) -> Float64[np.ndarray, " mode"]:
@@ -149,19 +149,20 @@ class Blocks:
     @property
     def doubt(self) -> str | None:
         """Why there may be modes that no path weighs. More populations would seldom help."""
-        modes = self.strata.modes
+        references = self.strata.references
         if self.strata.num_unreached >= _FEW:
             return "Chains reach many unlike states that far outweigh all that annealing reaches."
         missed = self._modes * (self._masses[:, 0].sum(axis=0) < _MISSED * self._modes)
         if len(missed) == 1 or missed.sum() < _MOST_DOUBT:
             return None
         what = f"Annealing misses modes that hold {missed.sum():.0%} of the known mass"
-        if not modes.complete:
+        if not references.complete:
             return f"{what}, and there are too many to list."
         # A lone witness may only be a second view of a mode that many found.
-        common = self._masses[:, np.unique(self.strata.owners[modes.finds > 1])].sum(axis=(0, 1))
-        is_lone = (modes.finds < 2) & (common < _MISSED * self._modes)
-        if missed[is_lone].sum() > _MOST_DOUBT * modes.coverage:  # Good (1953)
+        shared = np.unique(self.strata.owners[references.finds > 1])
+        common = self._masses[:, shared].sum(axis=(0, 1))
+        is_lone = (references.finds < 2) & (common < _MISSED * self._modes)
+        if missed[is_lone].sum() > _MOST_DOUBT * references.coverage:  # Good (1953)
             return f"{what}. Some were found only once, so there may well be more."
         return None
 
