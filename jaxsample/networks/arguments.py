@@ -17,6 +17,8 @@ UPDATES = ("auto", "single-site")
 NUM_CHAINS = 64
 MEMORY_BUDGET = 3 * 2**30
 """The default cap, in bytes, on the tables that elimination, proposals and Gibbs blocks build."""
+MOST_STORED_VALUES = 2**30
+"""The cap on the values of draws that a method holds for its own ends."""
 
 _DEFAULT_WORK = 3 * 10**10
 """The table lookups that a search or a query may spend by default."""
@@ -38,11 +40,6 @@ def require_no_evidence(evidence: object) -> None:
             "Forward sampling takes no evidence. Use rejection, importance or gibbs, or leave the "
             "method to sample or query. To intervene rather than observe, use do."
         )
-
-
-def usual_rejection(net: Network) -> str:
-    """The proposal that `method="rejection"` means: the prior, where there is one."""
-    return "prior" if isinstance(net, BayesNet) else "auto"
 
 
 def require_draws(net: Network, num_draws: Any, *, copies: int = 1, least: int = 1) -> int:

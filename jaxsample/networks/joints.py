@@ -4,54 +4,40 @@ import contextlib
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jaxsample.core.errors import ImpossibleEvidenceError
 from jaxsample.models.evidence import Evidence
-from jaxsample.models.network import Network
 from jaxsample.models.variables import Variables
+from jaxsample.networks.arguments import MOST_STORED_VALUES
 from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator, exact_joint
 from jaxsample.networks.problem import Problem, impossible
-from jaxsample.networks.sample import sample
+from jaxsample.networks.request import Request
+from jaxsample.networks.sample import Sampler
 from jaxsample.results.answer import Answer
 from jaxsample.results.columns import Draws, conditions
 from jaxsample.results.estimate import Basis, Estimate, hoeffding_size
 from jaxsample.results.posterior import Event, Posterior
 
-_MOST_STORED_VALUES = 2**30
-
 
 def whole_posterior(
-    key: Any,
-    net: Network,
-    evidence: Evidence,
-    answer: Answer,
-    *,
-    tolerance: float,
-    memory_budget: int,
-    **options: Any,
+    key: np.ndarray, request: Request, tolerance: float, answer: Answer, **options: Any
 ) -> Posterior:
     """Exact if the answer is. Otherwise draws by its method, with `options` as for `sample`."""
     if answer.basis == Basis.EXACT:
-        return ExactPosterior(net.domain, net, evidence, memory_budget)
-    count = min(hoeffding_size(tolerance), answer.num_draws, _MOST_STORED_VALUES // len(net))
-    names, states = net.variables, net.domain.states
-    findings = {names[v]: dict(zip(states[v], row, strict=True)) for v, row in evidence.likelihoods}
-    options |= {"evidence": findings, "method": answer.method, "memory_budget": memory_budget}
-    return sample(key, net, count, **options)
+        return ExactPosterior(request)
+    count = min(hoeffding_size(tolerance), answer.num_draws, MOST_STORED_VALUES // len(request.net))
+    return Sampler(key, request._replace(targets=None), answer.method, **options).draws(count)
 
 
-@dataclass(frozen=True, eq=False)
 class ExactPosterior(Posterior):
     """Each joint or event costs one more elimination."""
 
-    domain: Variables
-    net: Network
-    evidence: Evidence
-    memory_budget: int
+    def __init__(self, request: Request) -> None:
+        self.net, self.evidence, _, self.memory_budget = request
+        self.domain = request.net.domain
 
     def tabulate(self, variables: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
         problem = Problem.of(self.net, self.evidence, variables)

@@ -47,7 +47,7 @@ def plan_importance(
     memory_budget: int = MEMORY_BUDGET,
 ) -> tuple[Proposal, float]:
     """The plan for `kernels.importance.sample`, and the log bound to add to its log weights."""
-    runner, _ = planning.for_importance(Request.of(net, evidence, do, memory_budget), proposal)
+    runner = planning.for_importance(Request.of(net, evidence, do, memory_budget), proposal)
     return _portable(runner), runner.log_bound
 
 

@@ -16,13 +16,12 @@ from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
 from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS, PROPOSALS, UPDATES
+from jaxsample.networks.choose import Choice
 from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.elimination.planning import eliminator_for_marginals
 from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance
-from jaxsample.networks.independent.running import ProposalRunner
-from jaxsample.networks.independent.search import Candidate
 from jaxsample.networks.joints import whole_posterior
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Interventions, Request
@@ -80,14 +79,11 @@ def query(
     tolerance = require_between("tolerance", tolerance, 0, 1)
     max_draws = None if max_draws is None else arguments.draw_budget(max_draws, 1)
 
+    choices = choose.for_marginals(request, method, proposal, tolerance, max_draws)
     with using(mesh):
-        answer = _Query(key, request, indices, tolerance, max_draws, proposal, updates, mesh).by(
-            method
-        )
-    source = functools.partial(
-        whole_posterior, key, request.net, request.evidence, tolerance=tolerance, mesh=mesh,
-        max_draws=max_draws, memory_budget=request.memory_budget, allow_partial=allow_partial,
-    )  # fmt: skip
+        answer = _Query(key, request, indices, tolerance, max_draws, updates, mesh).by(choices)
+    options: Any = {"max_draws": max_draws, "allow_partial": allow_partial, "mesh": mesh}
+    source = functools.partial(whole_posterior, key, request, tolerance, **options)
     answer = dataclasses.replace(answer, source=source)
     if answer.verdict or allow_partial:
         return answer
@@ -119,29 +115,21 @@ class _Query:
     targets: np.ndarray
     tolerance: float
     max_draws: int | None
-    proposal: str | None
     updates: str
     mesh: Mesh | None
     seen: np.ndarray | None = None
     """Where Gibbs chains have got to, if any have run."""
 
-    def by(self, method: str) -> Answer:
+    def by(self, choices: Iterable[Choice]) -> Answer:
         """The first answer within the tolerance, or else the best, with a verdict that says so."""
-        auto, best = method == "auto", None
+        best = None
         runs: dict[str, Iterator[Answer | None]] = {}  # a method that comes up again goes on
-        for chosen in choose.for_marginals(self.request, self._affordable) if auto else [method]:
-            if (
-                chosen == "tempering"
-                and best
-                and (best.verdict or not choose.can_temper(self.max_draws))
-            ):
-                continue
-            if chosen not in runs:
-                runs[chosen] = (
-                    self.gibbs(pauses=auto) if chosen == "gibbs" else getattr(self, chosen)()
-                )
+        for choice in choices:
+            if choice.method == "tempering" and best and best.verdict:
+                continue  # it mends chains that disagree, and not errors that are wide
             answer = None
-            for answer in iter(functools.partial(next, runs[chosen], None), None):
+            run = runs.setdefault(choice.method, self._answers(choice))
+            for answer in iter(functools.partial(next, run, None), None):  # to a pause, or the end
                 cheap = answer.num_draws * len(answer.domain) < _CHEAP_VALUES
                 if answer.verdict and answer.error <= self.tolerance * (_MARGIN if cheap else 1):
                     break
@@ -151,6 +139,16 @@ class _Query:
                 best = answer
         assert best
         return _refused(best, self.tolerance)
+
+    def _answers(self, choice: Choice) -> Iterator[Answer | None]:
+        match choice.method:
+            case "exact":
+                return self.exact()
+            case "gibbs":
+                return self.gibbs(choice.part)
+            case "tempering":
+                return self.tempering()
+        return self.independent(choice.method, choice.proposal)
 
     def exact(self) -> Iterator[Answer]:
         if not (solver := eliminator_for_marginals(self.request)).within_reach:
@@ -162,21 +160,38 @@ class _Query:
         found = values, np.zeros_like(values), verdict, Basis.EXACT
         yield self._answer("exact", *found, 0, Estimate(log_total, 0.0))
 
-    def forward(self) -> Iterator[Answer]:
-        return self._independent("forward", planning.for_forward(self.request), "the prior")
+    def independent(self, method: str, proposal: str) -> Iterator[Answer]:
+        """The `proposer` makes all the draws, and the `runner` those of them that count."""
+        test = Acceptance(self.request, proposal) if method == "rejection" else None
+        if test:
+            proposer, runner = test.tested, test.whole.unweighted()
+        elif method == "forward":
+            proposer = runner = planning.for_forward(self.request)
+        else:
+            proposer = runner = planning.for_importance(self.request, proposal)
+        indicators, budget = runner.indicators(self.targets), self._budget(proposer.work)
+        sums = runner.tally(self.key, range(0), indicators)
+        for stage in doubling(_FIRST_DRAWS, budget):
+            for numbers in test.among(self.key, stage) if test else [stage]:
+                sums = sums.plus(runner.tally(self.key, numbers, indicators))
+            if sums.log_unit == -np.inf:
+                if stage.start == 0:
+                    planning.refute(self.request)
+                continue
+            bound, (total, squares) = proposer.log_bound, sums.weights
+            weights = WeightSums(
+                stage.stop, total, squares, sums.log_unit + bound, bound, not proposer.weighted
+            )
+            verdict = Verdict(weights.verdict.ok, f"From {proposer.description}, {weights.verdict}")
+            values, errors = weights.probabilities(*sums.hits)
+            found = values, errors, verdict, weights.basis
+            yield self._answer(method, *found, stage.stop, weights.log_evidence)
+        if sums.log_unit == -np.inf:
+            what = f"None of {budget:,} draws agrees with the evidence"
+            raise planning.not_found(self.request, what, "max_draws")
 
-    def importance(self) -> Iterator[Answer]:
-        runner, source = planning.for_importance(self.request, self.proposal or "auto")
-        return self._independent("importance", runner, source)
-
-    def rejection(self) -> Iterator[Answer]:
-        test = Acceptance(
-            self.request, self.proposal or arguments.usual_rejection(self.request.net)
-        )
-        return self._independent("rejection", test.whole.unweighted(), test.description, test)
-
-    def gibbs(self, *, pauses: bool) -> Iterator[Answer | None]:
-        """If it `pauses`, it yields None once, to let other methods try where chains disagree."""
+    def gibbs(self, part: int) -> Iterator[Answer | None]:
+        """It yields None once, to let others try, if chains disagree after that `part`."""
         layout = chain_layout(self.request, self.updates, NUM_CHAINS)
         net, traits, watched = self.request.net, layout.traits, layout.watched
         names, sizes = [net.variables[v] for v in watched], net.sizes[watched]
@@ -186,10 +201,8 @@ class _Query:
         entries = np.add(*wanted)
 
         # Each stage is as long as all before it, which serve as its burn-in.
-        chains, last = (
-            GibbsChains(self.key, layout),
-            max(4, self._budget(layout.work) // NUM_CHAINS),
-        )
+        chains = GibbsChains(self.key, layout)
+        last = max(4, self._budget(layout.work) // NUM_CHAINS)
         length = min(_FIRST_SWEEPS, last) // 4
         chains.tally(2 * length)
         while 4 * length <= last:
@@ -200,15 +213,15 @@ class _Query:
             values, errors = mixing.probabilities[entries], mixing.stderrs[entries]
             basis = Basis.BOUNDED if traits.exact else Basis.CHAINS
             self.seen, num_draws = chains.rows(), 4 * length * NUM_CHAINS
-            later = functools.partial(_log_evidence, self.key, self.request, self.seen, self.mesh)
+            later = functools.partial(self._log_evidence, self.seen)
             yield self._answer(
                 "gibbs", values, errors, verdict, basis, num_draws, later, NUM_CHAINS
             )
             if traits.trap:
                 return
             length *= 2
-            if pauses and not ok and 4 * length > last / choose.FIRST_TRY:
-                pauses = False
+            if part > 1 and not ok and 4 * length > last / part:
+                part = 1
                 yield None
 
     def tempering(self) -> Iterator[Answer]:
@@ -222,33 +235,12 @@ class _Query:
             if self.seen is None:  # otherwise the chains' answer is refused instead
                 raise
 
-    def _independent(
-        self, method: str, runner: ProposalRunner, source: str, test: Acceptance | None = None
-    ) -> Iterator[Answer]:
-        proposer = test.tested if test else runner
-        indicators, budget = runner.indicators(self.targets), self._budget(proposer.work)
-        sums = runner.tally(self.key, range(0), indicators)
-        for stage in doubling(_FIRST_DRAWS, budget):
-            for numbers in test.among(self.key, stage) if test else [stage]:
-                sums = sums.plus(runner.tally(self.key, numbers, indicators))
-            if sums.log_unit == -np.inf:
-                if stage.start == 0:
-                    planning.refute(self.request)
-                continue
-            bound, (total, squares) = proposer.log_bound, sums.weights
-            weighing = WeightSums(
-                stage.stop, total, squares, sums.log_unit + bound, bound, not proposer.weighted
-            )
-            verdict = Verdict(weighing.verdict.ok, f"From {source}, {weighing.verdict}")
-            values, errors = weighing.probabilities(*sums.hits)
-            found = values, errors, verdict, weighing.basis
-            yield self._answer(method, *found, stage.stop, weighing.log_evidence)
-        if sums.log_unit == -np.inf:
-            what = f"None of {budget:,} draws agrees with the evidence"
-            raise planning.not_found(self.request, what, "max_draws")
-
-    def _affordable(self, proposal: Candidate) -> bool:
-        return 2 * proposal.draws_needed(self.tolerance) <= self._budget(proposal.runner.work)
+    def _log_evidence(self, seen: np.ndarray) -> Estimate:
+        """For an answer by chains, which do not estimate it."""
+        with using(self.mesh):
+            if (solver := eliminator_for_marginals(self.request)).fits:
+                return Estimate(solver.solve(np.empty(0, np.int64))[1], 0.0)
+            return log_evidence(self.key, self.request, seen)
 
     def _budget(self, work: float) -> int:
         return arguments.draw_budget(self.max_draws, work)
@@ -273,16 +265,6 @@ class _Query:
         error = z * float(errors.max(initial=0))
         fields = self.targets, values, errors, method, verdict, error, num_draws, log_total
         return Answer(self.request.net.domain, *fields, observed=observed, basis=basis)
-
-
-def _log_evidence(
-    key: np.ndarray, request: Request, seen: np.ndarray, mesh: Mesh | None
-) -> Estimate:
-    """For an answer by chains, which do not estimate it."""
-    with using(mesh):
-        if (solver := eliminator_for_marginals(request)).fits:
-            return Estimate(solver.solve(np.empty(0, np.int64))[1], 0.0)
-        return log_evidence(key, request, seen)
 
 
 def _refused(answer: Answer, tolerance: float) -> Answer:

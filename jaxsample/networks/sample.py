@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import itertools
-import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -16,9 +15,10 @@ from jaxsample.core.errors import BudgetError, UnreliableAnswerError
 from jaxsample.models.evidence import Findings
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
-from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS
+from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, MOST_STORED_VALUES, NUM_CHAINS
+from jaxsample.networks.choose import Choice
 from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
-from jaxsample.networks.independent import planning, samplers, search
+from jaxsample.networks.independent import planning, samplers
 from jaxsample.networks.independent.acceptance import Acceptance
 from jaxsample.networks.independent.running import Numbers
 from jaxsample.networks.request import Interventions, Request
@@ -32,7 +32,6 @@ from jaxsample.runtime.workers import spans
 _BYTES_PER_CHUNK = 2**25
 _BYTES_PER_DRAW = 16
 """Beside its values, for its number and its weight."""
-_MOST_STORED_VALUES = 2**30
 _FEWEST_DRAWS_DIAGNOSED = 200
 _FEWEST_PROPOSED = 2**14
 _THIN_GROWTH = 4
@@ -61,17 +60,7 @@ def sample(
     set. The result's `method` says which it was.
     """
     key, request = host_key(key), Request.of(net, evidence, do, memory_budget)
-    sampler = _Sampler(key, request, method, max_draws, allow_partial, mesh)
-    if not (count := arguments.require_draws(request.net, num_draws, least=0)):
-        domain = request.net.domain
-        return Samples(domain, np.empty((0, len(domain)), domain.dtype), frozenset())
-    with using(mesh):
-        method, draws = sampler.settle(count, count)
-        if method == "forward":
-            draws = samplers.unweighted(key, request, planning.for_forward(request), range(count))
-        elif draws is None:
-            draws = samplers.accepted(key, request, sampler.test(method), count, max_draws)
-    return dataclasses.replace(draws, method=method)
+    return Sampler(key, request, method, max_draws, allow_partial, mesh).draws(num_draws)
 
 
 def stream(
@@ -99,26 +88,13 @@ def stream(
     [100, 100, 50]
     """
     key, request = host_key(key), Request.of(net, evidence, do, memory_budget)
-    sampler, net = _Sampler(key, request, method, max_draws, allow_partial, mesh), request.net
-    count = require_count("The number of draws", num_draws, most=NUM_COUNTERS)
-    usual = max(1, _BYTES_PER_CHUNK // (len(net) * net.domain.dtype.itemsize + _BYTES_PER_DRAW))
-    size = usual if chunk_size is None else require_count("chunk_size", chunk_size, least=1)
-    if not arguments.require_draws(net, min(count, size), least=0):
-        return iter(())
-    run_size = min(count, max(usual, _FEWEST_DRAWS_DIAGNOSED * NUM_CHAINS))
-    with using(mesh):
-        method, first = sampler.settle(count, run_size)
-        if first is None:
-            chunks = sampler.independent_chunks(method, count, size)
-        else:
-            runs = itertools.chain(iter([first]), sampler.later_runs(method, count, run_size))
-            chunks = (run.part(span) for run in runs for span in spans(0, len(run), size))
-    return (dataclasses.replace(chunk, method=method) for chunk in chunks)
+    sampler = Sampler(key, request, method, max_draws, allow_partial, mesh)
+    return sampler.chunks(num_draws, chunk_size)
 
 
 @dataclasses.dataclass
-class _Sampler:
-    """The steps that `sample` and `stream` share."""
+class Sampler:
+    """`sample` and `stream` for a request."""
 
     key: np.ndarray
     request: Request
@@ -133,55 +109,67 @@ class _Sampler:
         self._budget = arguments.draw_budget(self.max_draws, work)
         self._seen: np.ndarray | None = None  # where chains that disagreed have ended
 
-    def settle(self, count: int, run_size: int) -> tuple[str, Samples | None]:
+    def draws(self, num_draws: Any) -> Samples:
+        key, request, domain = self.key, self.request, self.request.net.domain
+        if not (count := arguments.require_draws(request.net, num_draws, least=0)):
+            return Samples(domain, np.empty((0, len(domain)), domain.dtype), frozenset())
+        with using(self.mesh):
+            choice, draws = self._settle(count, count)
+            if choice.method == "forward":
+                [draws] = self._independent_chunks(choice, count, count)
+            elif draws is None:
+                test = Acceptance(request, choice.proposal)
+                draws = samplers.accepted(key, request, test, count, self.max_draws)
+        return dataclasses.replace(draws, method=choice.method)
+
+    def chunks(self, num_draws: Any, chunk_size: int | None) -> Iterator[Samples]:
+        net = self.request.net
+        count = require_count("The number of draws", num_draws, most=NUM_COUNTERS)
+        usual = max(1, _BYTES_PER_CHUNK // (len(net) * net.domain.dtype.itemsize + _BYTES_PER_DRAW))
+        size = usual if chunk_size is None else require_count("chunk_size", chunk_size, least=1)
+        if not arguments.require_draws(net, min(count, size), least=0):
+            return iter(())
+        run_size = min(count, max(usual, _FEWEST_DRAWS_DIAGNOSED * NUM_CHAINS))
+        with using(self.mesh):
+            choice, first = self._settle(count, run_size)
+            if first is None:
+                chunks = self._independent_chunks(choice, count, size)
+            else:
+                later = self._later_runs(choice.method, count, run_size)
+                runs = itertools.chain(iter([first]), later)
+                chunks = (run.part(span) for run in runs for span in spans(0, len(run), size))
+        return (dataclasses.replace(chunk, method=choice.method) for chunk in chunks)
+
+    def _settle(self, count: int, run_size: int) -> tuple[Choice, Samples | None]:
         """The method for `count` draws and, if they must be diagnosed, its first run."""
-
-        def affordable(proposal: search.Candidate) -> bool:
-            return 2 * count <= math.exp(-proposal.gap) * self._budget
-
-        auto = self.method == "auto"
-        draws, tempers = None, auto and choose.can_temper(self.max_draws)
-        for method in choose.for_draws(self.request, affordable) if auto else [self.method]:
-            if method == "exact" and choose.is_prior(self.request):
-                return "forward", None
-            if method not in ("importance", "gibbs", "tempering"):
-                return method, None
-            if draws is None or method != "tempering":
-                part = choose.FIRST_TRY if tempers and draws is None and method == "gibbs" else 1
-                draws = self._run(method, self.key, run_size, count, part)
-            elif tempers:
+        draws = None
+        for choice in choose.for_draws(
+            self.request, self.method, count, self.max_draws, self._budget
+        ):
+            if choice.method in ("exact", "forward", "rejection"):
+                return choice, None
+            if draws is None or choice.method != "tempering":
+                draws = self._run(choice.method, self.key, run_size, count, choice.part)
+            else:
                 self._seen = draws.unpooled.values[:, -1]
                 with contextlib.suppress(BudgetError):
-                    draws = self._run(method, self.key, run_size, count)
-            else:
-                return "gibbs", self._trusted(draws)
+                    draws = self._run(choice.method, self.key, run_size, count)
             if draws.verdict:
                 break
         assert draws is not None
-        return method, self._trusted(draws)
+        return choice, self._trusted(draws)
 
-    def test(self, method: str) -> Acceptance:
-        """For exact draws, one that all pass."""
-        if self.method != "auto":
-            named = "exact" if method == "exact" else arguments.usual_rejection(self.request.net)
-            return Acceptance(self.request, named)
-        best = search.best_proposal(self.request)
-        suits = best is not None and (best.exact or method == "rejection")
-        return Acceptance(self.request, "auto" if suits else "exact")
-
-    def independent_chunks(self, method: str, count: int, size: int) -> Iterator[Samples]:
+    def _independent_chunks(self, choice: Choice, count: int, size: int) -> Iterator[Samples]:
         chunks: Iterable[Numbers]
-        if method == "forward":
+        if choice.method == "forward":
             runner, chunks = planning.for_forward(self.request), spans(0, count, size)
         else:
-            test = self.test(method)
-            runner, chunks = (
-                test.whole,
-                _regrouped(test.first(self.key, count, self.max_draws), size),
-            )
+            test = Acceptance(self.request, choice.proposal)  # which exact draws all pass
+            accepted = test.first(self.key, count, self.max_draws)
+            runner, chunks = test.whole, _regrouped(accepted, size)
         return (samplers.unweighted(self.key, self.request, runner, chunk) for chunk in chunks)
 
-    def later_runs(self, method: str, count: int, size: int) -> Iterator[Samples]:
+    def _later_runs(self, method: str, count: int, size: int) -> Iterator[Samples]:
         for number, span in enumerate(spans(size, count, size), start=1):
             key = derive_on_host(self.key, Purpose.REPLICATE, number)
             with using(self.mesh):
@@ -217,7 +205,7 @@ class _Sampler:
 
 def _weighted(key: np.ndarray, request: Request, count: int, budget: int) -> tuple[Samples, float]:
     """Weighted draws that are worth at least `count`, if the budget allows; and their worth."""
-    most = min(budget, max(count, _MOST_STORED_VALUES // len(request.net)))
+    most = min(budget, max(count, MOST_STORED_VALUES // len(request.net)))
     proposed = min(most, max(count, _FEWEST_PROPOSED))
     while True:
         draws = samplers.weighted(

@@ -165,7 +165,7 @@ def test_a_proposal_and_its_copy_on_the_device_keep_to_the_budget(count, states)
     eliminator, plans = Eliminator(Problem.of(clique(count, states), Evidence()), 2**24), []
 
     def propose():
-        recipe = proposals.eliminated(eliminator.problem, eliminator.factorise(tighten=True))
+        recipe = proposals.eliminated(eliminator, tighten=True)
         plans.append(recipe.lay_out(CPU, 64))
 
     peak, (plan,) = peak_bytes(propose), plans

@@ -112,7 +112,7 @@ def gibbs_tables(request: Request, updates: str) -> GibbsTables:
     description = " and ".join(move for move, made in moves.items() if made)
     traits = SweepTraits(description, None if proposes else _trap(net, local), partners=compared)
     flat = Eliminator(problem.support(), min(budget, CHEAP_BUDGET), hasty=True)
-    sweep, starts = local.updates(), _proposal(flat)
+    sweep, starts = local.updates(), proposals.eliminated(flat)
     return GibbsTables(
         traits, sweep, starts, informed, proposes, symmetry, ordered, jumps, local.findings
     )
@@ -140,14 +140,10 @@ def _informed_starts(
             problem, budget, hasty=True, most_searched=_MOST_ELIMINATED_FOR_STARTS
         )
         if eliminator.within_reach:
-            return _proposal(eliminator)
+            return proposals.eliminated(eliminator)
     if isinstance(request.net, BayesNet):
         return proposals.likelihood_weighting(request.net, request.evidence, request.targets)
     return None
-
-
-def _proposal(eliminator: Eliminator) -> ProposalTables:
-    return proposals.eliminated(eliminator.problem, eliminator.factorise())
 
 
 def _jumps(local: LocalUpdates, *, shifts: bool, enabled: bool) -> JumpTables | None:

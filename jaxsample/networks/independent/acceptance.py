@@ -1,7 +1,7 @@
 """Which numbered draws rejection sampling keeps."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ from jaxsample.core.bits import NUM_COUNTERS
 from jaxsample.core.errors import ArgumentError
 from jaxsample.networks import arguments
 from jaxsample.networks.independent import planning
-from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.request import Request
 from jaxsample.results.columns import Draws
 from jaxsample.runtime.workers import doubling, progress_bar, spans
@@ -27,15 +26,16 @@ class Acceptance:
     `tested` draws only what the test reads, and `whole` all of each draw that has passed it.
     """
 
-    def __init__(self, request: Request, proposal: str) -> None:
+    def __init__(self, request: Request, proposal: str, read: Iterable[int] = ()) -> None:
+        """The test reads the variables of the evidence, and those in `read`."""
         self._request = request
         if proposal == "prior":
             net = arguments.require_bayes(request.net, "Rejection from the prior")
-            self.tested: ProposalRunner = planning.ancestors(net, self._variables, request.evidence)
-            self.whole, self.description = planning.prior(net, request.targets), "the prior"
+            variables = tuple(sorted({*read, *request.evidence.variables}))
+            self.tested = planning.ancestors(net, variables, request.evidence)
+            self.whole = planning.prior(net, request.targets)
         else:
-            self.tested, self.description = planning.for_importance(request, proposal)
-            self.whole = self.tested
+            self.tested = self.whole = planning.for_importance(request, proposal)
 
     @property
     def passes_all(self) -> bool:
@@ -83,10 +83,6 @@ class Acceptance:
             return (np.arange(span.start, span.stop, dtype=np.uint32) for span in chunks)
         return (found for (found,) in self.tested.hosts.map(test, chunks))
 
-    @property
-    def _variables(self) -> tuple[int, ...]:
-        return tuple(self._request.evidence.variables)
-
     def _passes(self, key: np.ndarray, numbers: range) -> np.ndarray:
         return self.tested.accepts(key, numbers)
 
@@ -103,13 +99,9 @@ class PredicateAcceptance(Acceptance):
             raise ArgumentError("A predicate on whole draws needs proposal='prior'.")
         net = arguments.require_bayes(request.net, "Rejection from the prior")
         values, _ = planning.prior(net, None).draw(key, range(64), len(net), net.domain.dtype)
-        self._predicate, self._trial = predicate, Draws(net.domain, values.T)
-        self._trial.holds(predicate, (64,))
-        super().__init__(request, proposal)
-
-    @property
-    def _variables(self) -> tuple[int, ...]:
-        return tuple(sorted(self._trial.variables_read))
+        self._predicate, trial = predicate, Draws(net.domain, values.T)
+        trial.holds(predicate, (64,))
+        super().__init__(request, proposal, trial.variables_read)
 
     def _passes(self, key: np.ndarray, numbers: range) -> np.ndarray:
         values, _ = self.tested.chunk(key, numbers)

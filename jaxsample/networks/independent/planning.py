@@ -19,31 +19,31 @@ def for_forward(request: Request) -> ProposalRunner:
     return prior(require_bayes(request.net, "Forward sampling"), request.targets)
 
 
-def for_importance(request: Request, proposal: str) -> tuple[ProposalRunner, str]:
-    """Weighted draws from the named proposal, and what a verdict calls it."""
+def for_importance(request: Request, proposal: str) -> ProposalRunner:
+    """Weighted draws from the named proposal."""
     require_choice("proposal", proposal, PROPOSALS)
     if proposal == "prior":
         net = require_bayes(request.net, "Likelihood weighting")
-        return _likelihood_weighting(net, request.evidence, request.targets), "likelihood weighting"
+        return _likelihood_weighting(net, request.evidence, request.targets)
     if proposal == "exact":
-        return _exact_posterior(request), "the posterior"
+        return _exact_posterior(request)
     if (best := search.best_proposal(request)) is None:
         raise TooLargeError(
             "Exact elimination is over the memory_budget, and mini-buckets are no guide to a "
             f"Markov network of {len(request.net):,} variables. Use gibbs."
         )
-    return best.runner, best.description
+    return best.runner
 
 
 @cached_plan
 def prior(net: BayesNet, targets: Targets) -> ProposalRunner:
-    return ProposalRunner(proposals.prior(net, proposals.relevant(net, Evidence(), targets)))
+    return ProposalRunner(proposals.prior(net, Evidence(), targets), "the prior")
 
 
 @cached_plan
 def ancestors(net: BayesNet, variables: tuple[int, ...], evidence: Evidence) -> ProposalRunner:
     """All that a test of the variables needs drawn. For a test of none, any one will do."""
-    return ProposalRunner(proposals.prior(net, net.ancestors(variables or [0]), evidence))
+    return ProposalRunner(proposals.prior(net, evidence, variables or (0,)), "the prior")
 
 
 def refute(request: Request) -> None:
@@ -65,11 +65,12 @@ def not_found(request: Request, what: str, setting: str) -> BudgetError:
 
 @cached_plan
 def _likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) -> ProposalRunner:
-    return ProposalRunner(proposals.likelihood_weighting(net, evidence, targets))
+    tables = proposals.likelihood_weighting(net, evidence, targets)
+    return ProposalRunner(tables, "likelihood weighting")
 
 
 @cached_by_request
 def _exact_posterior(request: Request) -> ProposalRunner:
     eliminator = eliminator_for_draws(request)
     eliminator.require_fit()
-    return ProposalRunner(proposals.eliminated(eliminator.problem, eliminator.factorise()))
+    return ProposalRunner(proposals.eliminated(eliminator), "the posterior")

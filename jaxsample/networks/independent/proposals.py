@@ -19,7 +19,7 @@ from jaxsample.models.factors import (
     select_tables,
     stack_tables,
 )
-from jaxsample.networks.elimination.factorisation import Factorisation
+from jaxsample.networks.elimination.eliminator import Eliminator
 from jaxsample.networks.problem import FREE, Problem, clamp, idle_chains, impossible
 from jaxsample.networks.request import Targets
 from jaxsample.networks.sweep.lookups import Lookups, pack_weights
@@ -65,18 +65,12 @@ class ProposalTables(NamedTuple):
         return Proposal(schedule, pack_weights(self.log_weights, slots, lanes=lanes, tiling=tiling))
 
 
-def relevant(net: BayesNet, evidence: Evidence, targets: Targets) -> np.ndarray:
-    """Which variables must be drawn."""
-    if targets is None:
-        return np.ones(len(net.sizes), bool)
-    return net.ancestors([*targets, *evidence.variables])
-
-
-def prior(net: BayesNet, kept: np.ndarray, test: Evidence = Evidence()) -> ProposalTables:  # noqa: B008
+def prior(net: BayesNet, evidence: Evidence, targets: Targets) -> ProposalTables:
     """Draw from the prior, and weigh by the likelihood of what was drawn, as rejection does."""
+    kept = _relevant(net, evidence, targets)
     updates = Updates(net.depths, select_tables(net.stacks, kept))
     return ProposalTables(
-        np.flatnonzero(kept), net.sizes, updates, *_relative_logs(test.stacks, net.sizes)
+        np.flatnonzero(kept), net.sizes, updates, *_relative_logs(evidence.stacks, net.sizes)
     )
 
 
@@ -86,7 +80,7 @@ def likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) ->
     fixed, idle = np.full(len(net.sizes), FREE), idle_chains(net, evidence)
     observed = evidence.observed
     fixed[list(observed)] = list(observed.values())
-    kept, tilted = relevant(net, evidence, targets).copy(), []
+    kept, tilted = _relevant(net, evidence, targets), []
     weights: list[Table] = []
     for variable, hidden in idle.items():
         fixed[hidden] = fixed[variable]
@@ -113,11 +107,11 @@ def likelihood_weighting(net: BayesNet, evidence: Evidence, targets: Targets) ->
     )
 
 
-def eliminated(problem: Problem, found: Factorisation) -> ProposalTables:
-    """Draw from the conditionals, last bucket first, and then the barren variables.
-
-    The result takes over their tables.
-    """
+def eliminated(
+    eliminator: Eliminator, most_entries: float = math.inf, *, tighten: bool = False
+) -> ProposalTables:
+    """Draw from the conditionals, last bucket first, and then the barren variables."""
+    problem, found = eliminator.problem, eliminator.factorise(most_entries, tighten=tighten)
     whole, masses, log_weights = [], [], []
     for group, stack in found.stacks():
         if group.num_parts == 1:
@@ -135,6 +129,13 @@ def eliminated(problem: Problem, found: Factorisation) -> ProposalTables:
     return ProposalTables(
         problem.variables, problem.sizes, updates, log_weights, float(found.log_bound)
     )
+
+
+def _relevant(net: BayesNet, evidence: Evidence, targets: Targets) -> np.ndarray:
+    """Which variables must be drawn."""
+    if targets is None:
+        return np.ones(len(net.sizes), bool)
+    return net.ancestors([*targets, *evidence.variables])
 
 
 def _masses(logs: np.ndarray, num_parts: int) -> np.ndarray:

@@ -53,7 +53,9 @@ class Sums(NamedTuple):
 class ProposalRunner:
     """A proposal on the current mesh. Each device of a host makes its own stretch of a chunk."""
 
-    def __init__(self, tables: ProposalTables) -> None:
+    def __init__(self, tables: ProposalTables, description: str) -> None:
+        self.description = description
+        """What a verdict calls it."""
         tiling, count = current_tiling(), len(tables.variables)
         tiles, lanes = tiling.num_tiles(count), tiling.num_lanes(count)
         self._chunks = chunks = Chunks(tiles * lanes)

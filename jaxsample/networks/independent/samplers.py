@@ -113,7 +113,7 @@ def unweighted(
 
 
 def weighted(key: np.ndarray, request: Request, proposal: str, count: int) -> Samples:
-    runner, _ = planning.for_importance(request, proposal)
+    runner = planning.for_importance(request, proposal)
     draws, logs = _draw(key, request, runner, range(count))
     if not (weighed := WeightSums.of(logs, runner.log_bound, exact=not runner.weighted)):
         raise planning.not_found(request, f"None of {count:,} draws has any weight", "num_draws")
@@ -130,11 +130,8 @@ def accepted(
     ratio: bool = False,
 ) -> Samples:
     def run(key: np.ndarray) -> tuple[np.ndarray, WeightSums]:
-        numbers, bound = (
-            np.concatenate(list(test.first(key, count, max_draws))),
-            test.tested.log_bound,
-        )
-        tried = int(numbers[-1]) + 1
+        numbers = np.concatenate(list(test.first(key, count, max_draws)))
+        tried, bound = int(numbers[-1]) + 1, test.tested.log_bound
         return numbers, WeightSums(tried, count, count, bound, bound, test.passes_all)
 
     numbers, sums = run(key)

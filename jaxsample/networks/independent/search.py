@@ -29,7 +29,6 @@ class Candidate(NamedTuple):
 
     tables: ProposalTables
     runner: ProposalRunner
-    description: str
     pilot: WeightSums | None
     """None if no draw had any weight."""
 
@@ -69,9 +68,8 @@ def best_proposal(request: Request) -> Candidate | None:
         best = _enlarged(best, eliminator)
     if isinstance(request.net, BayesNet) and not (best and best.is_good):
         tables = proposals.likelihood_weighting(request.net, request.evidence, request.targets)
-        best = min(
-            filter(None, [best, _try(tables, "likelihood weighting")]), key=Candidate.draws_needed
-        )
+        weighting = _try(tables, "likelihood weighting")
+        best = min(best or weighting, weighting, key=Candidate.draws_needed)
     return best
 
 
@@ -88,15 +86,14 @@ def _enlarged(best: Candidate, eliminator: Eliminator) -> Candidate:
 
 
 def _eliminated(eliminator: Eliminator, most_entries: int) -> Candidate:
-    factors = eliminator.factorise(most_entries, tighten=True)
-    tables = proposals.eliminated(eliminator.problem, factors)
+    tables = proposals.eliminated(eliminator, most_entries, tighten=True)
     return _try(tables, "a mini-bucket proposal" if tables.log_weights else "the exact posterior")
 
 
 def _try(tables: ProposalTables, description: str) -> Candidate:
-    runner, logs = ProposalRunner(tables), np.array([tables.log_bound])
+    runner, logs = ProposalRunner(tables, description), np.array([tables.log_bound])
     if runner.weighted:
         count = _PILOT_DRAWS * MOST_SEARCHED // max(MOST_SEARCHED, len(tables.variables))
         logs = runner.draw(_PILOT_KEY, range(count), 0, np.dtype(np.uint8))[1]
     weighed = WeightSums.of(logs, tables.log_bound)
-    return Candidate(tables, runner, description, weighed[0] if weighed else None)
+    return Candidate(tables, runner, weighed[0] if weighed else None)

@@ -10,6 +10,7 @@ from jaxtyping import Float64, Int, UInt
 from jaxsample.core import portable
 from jaxsample.core.bits import Purpose, derive
 from jaxsample.core.errors import BudgetError
+from jaxsample.networks.arguments import MOST_STORED_VALUES
 from jaxsample.networks.energy.conversion import with_small_tables
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Request
@@ -27,7 +28,7 @@ _DEFAULT_WORK, _WORK_FOR_EVIDENCE = 2 * 10**11, 2 * 10**10
 _PATIENCE = 3
 """Populations that still disagree after one such part of the budget are given up."""
 _EVIDENCE_ERROR = 0.05
-_VALUES_PER_ROUND, _MOST_STORED_VALUES = 2**25, 2**30
+_VALUES_PER_ROUND = 2**25
 _MOST_TALLIES, _STEPS_PER_TALLY = 16, 4
 
 
@@ -94,7 +95,7 @@ class Tempering:
         for blocks, parts in self.rounds(np.arange(len(net)), retally=False):
             held = sum(len(part.blocks) for part in parts)
             is_enough = blocks.verdict and held >= count and blocks.ess >= count / 2
-            if is_enough or held * len(net) > _MOST_STORED_VALUES:
+            if is_enough or held * len(net) > MOST_STORED_VALUES:
                 break
         values, logs, numbers = map(np.hstack, zip(*parts, strict=True))
         weights = portable.normalised(portable.exp(logs - logs.max()))
