@@ -11,21 +11,17 @@ from jaxsample.experiments.methods import METHODS
 from jaxsample.experiments.methods.base import Method
 from jaxsample.experiments.schema import Settings
 
-_INPUTS = [*FILES.values(), *(kind for named in GENERATORS.values() for kind in named.values())]
-SETTINGS = tuple(
-    dict.fromkeys(
-        [
-            "method",
-            *(name for table in (*_INPUTS, *METHODS.values()) for name in table.model_fields),
-        ]
-    )
-)
+_GENERATORS = [kind for named in GENERATORS.values() for kind in named.values()]
+_SCHEMAS = *FILES.values(), *_GENERATORS, *METHODS.values()
+SETTINGS = "method", *dict.fromkeys(name for schema in _SCHEMAS for name in schema.model_fields)
 
 
 class Cell(NamedTuple):
     settings: Settings
     input: Input
     method: Method
+    hashes: dict[str, str]
+    """Of the input, once `check_inputs` has loaded it."""
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
@@ -41,14 +37,11 @@ class Cell(NamedTuple):
         source = settings[kind]
         given = GENERATORS.get(kind, {}).get(str(source), FILES[kind]).parse(settings, repr(source))
         method = METHODS[name].parse(settings, repr(name))
-        taken = {"method": name, kind: source} | {
-            key: value
-            for table in (given, method)
-            for key, value in table
-            if key in table.model_fields_set
-        }
+        taken = {"method": name, kind: source}
+        for schema in given, method:
+            taken |= {key: value for key, value in schema if key in schema.model_fields_set}
         as_written = {key: taken[key] for key in settings if key in taken}
-        return cls(as_written | taken, given, method)
+        return cls(as_written | taken, given, method, {})
 
 
 def identity(value: Any) -> str:
@@ -56,8 +49,8 @@ def identity(value: Any) -> str:
     return json.dumps(value, sort_keys=True, default=str)
 
 
-def check_inputs(cells: list[Cell], folder: Path) -> list[dict[str, str]]:
-    """Each cell's input hashes. Whatever is wrong with an input comes out before any cell runs."""
+def check_inputs(cells: list[Cell], folder: Path) -> list[Cell]:
+    """The cells with their `hashes`. Whatever is wrong with an input comes out before any runs."""
     sharers: dict[str, list[Cell]] = {}
     for cell in cells:
         sharers.setdefault(repr(cell.input), []).append(cell)
@@ -67,4 +60,4 @@ def check_inputs(cells: list[Cell], folder: Path) -> list[dict[str, str]]:
         hashes[name] = group[0].input.hashes(loaded, folder)
         for cell in group:
             cell.method.check(loaded)
-    return [hashes[repr(cell.input)] for cell in cells]
+    return [cell._replace(hashes=hashes[repr(cell.input)]) for cell in cells]

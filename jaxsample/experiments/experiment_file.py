@@ -6,9 +6,9 @@ import math
 import re
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, ConfigDict, Field, model_validator
 
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError, FileError, JaxsampleError
@@ -16,22 +16,18 @@ from jaxsample.core.files import read_text
 from jaxsample.experiments.cells import SETTINGS, Cell, identity
 from jaxsample.experiments.inputs import FILES
 from jaxsample.experiments.measures import MEASURES
-from jaxsample.experiments.schema import Seed, Settings, Table, require_known
+from jaxsample.experiments.schema import Schema, Seed, require_known
 
 MOST_RUNS = 10_000
 _MOST_BYTES = 2**20
+_Names = Annotated[list[str], BeforeValidator(lambda x: x if isinstance(x, list) else [x])]
 
 
-class Plot(Table):
+class Plot(Schema):
     x: str
     y: str
-    by: list[str] = Field(default_factory=list)
+    by: _Names = Field(default_factory=list)
     """The settings that tell one line from another."""
-
-    @field_validator("by", mode="before")
-    @classmethod
-    def _one_or_several(cls, by: Any) -> Any:
-        return by if isinstance(by, list) else [by]
 
 
 class Experiment(NamedTuple):
@@ -41,37 +37,50 @@ class Experiment(NamedTuple):
     """The settings that the grid varies."""
     cells: list[Cell]
     plots: list[Plot]
+    path: Path
     sha256: str
 
 
-class _Outline(Table):
-    """The keys of a file that are not settings."""
+class _Outline(Schema):
+    """A file as it is written. Its extra keys are the settings that all cells share."""
+
+    model_config = ConfigDict(extra="allow")
 
     title: str
     seeds: list[Seed] = Field([0], min_length=1)
     grid: dict[str, Annotated[list[Any], Field(min_length=1)]] = Field(default_factory=dict)
     plot: list[dict[str, Any]] = Field(default_factory=list)
 
-    @field_validator("seeds", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _not_of_topics(cls, seeds: Any) -> Any:
-        if isinstance(seeds, dict):
+    def _known_keys(cls, document: dict[str, Any]) -> dict[str, Any]:
+        require_known(document, (*cls.model_fields, *SETTINGS), "a key of an experiment")
+        if isinstance(document.get("seeds"), dict):
             raise ArgumentError("seeds lists the random seeds. For seeded topics, set seed_words.")
-        return seeds
-
-    @field_validator("plot", mode="before")
-    @classmethod
-    def _in_double_brackets(cls, plot: Any) -> Any:
-        if not isinstance(plot, list):
+        if not isinstance(document.get("plot", []), list):
             raise ArgumentError("Each plot must be a table under the line [[plot]].")
-        return plot
+        return document
+
+    @model_validator(mode="after")
+    def _settings_in_their_places(self) -> Self:
+        for key, value in (self.model_extra or {}).items():
+            if key in self.grid:
+                raise ArgumentError(f"{key} is set both above [grid] and in it.")
+            if isinstance(value, list) and key != "shape":
+                raise ArgumentError(
+                    f"{key} takes one value. To try several, list them under [grid]."
+                )
+        if misplaced := [key for key in self.grid if key in _Outline.model_fields]:
+            raise ArgumentError(f"{misplaced[0]} belongs above the [grid] line.")
+        require_known(self.grid, SETTINGS, "a setting")
+        return self
 
 
 def read_experiment(path: Path) -> Experiment:
     text = read_text(path, max_bytes=_MOST_BYTES)
     try:
-        document = {"title": path.stem} | tomllib.loads(text)
-        return _experiment(document, hashlib.sha256(text.encode()).hexdigest())
+        outline = _Outline.parse({"title": path.stem} | tomllib.loads(text), "An experiment")
+        return _experiment(outline, path, hashlib.sha256(text.encode()).hexdigest())
     except tomllib.TOMLDecodeError as error:  # the line shows a curly quote or a no-break space
         place = re.search(r"at line (\d+)", str(error))
         line = text.split("\n")[int(place[1]) - 1 if place else -1]
@@ -80,11 +89,8 @@ def read_experiment(path: Path) -> Experiment:
         raise FileError(f"{path}: {error}") from None
 
 
-def _experiment(document: dict[str, Any], sha256: str) -> Experiment:
-    require_known(document, (*_Outline.model_fields, *SETTINGS), "a key of an experiment")
-    outline = _Outline.parse(document, "An experiment")
-    fixed, grid = {key: value for key, value in document.items() if key in SETTINGS}, outline.grid
-    _require_in_their_places(fixed, grid)
+def _experiment(outline: _Outline, path: Path, sha256: str) -> Experiment:
+    fixed, grid = outline.model_extra or {}, outline.grid
     num_runs = len(outline.seeds) * math.prod(map(len, grid.values()))
     require_count("The number of runs", num_runs, most=MOST_RUNS)
 
@@ -102,18 +108,7 @@ def _experiment(document: dict[str, Any], sha256: str) -> Experiment:
     tables = outline.plot or [{"x": axes[0] if axes else "seed", "y": "run_seconds"}]
     plots = [_plot(table, axes, list(used)) for table in tables]
     seeds = list(dict.fromkeys(outline.seeds))
-    return Experiment(outline.title, seeds, axes, list(cells.values()), plots, sha256)
-
-
-def _require_in_their_places(fixed: Settings, grid: dict[str, list[Any]]) -> None:
-    for key, value in fixed.items():
-        if key in grid:
-            raise ArgumentError(f"{key} is set both above [grid] and in it.")
-        if isinstance(value, list) and key != "shape":
-            raise ArgumentError(f"{key} takes one value. To try several, list them under [grid].")
-    if misplaced := [key for key in grid if key in _Outline.model_fields]:
-        raise ArgumentError(f"{misplaced[0]} belongs above the [grid] line.")
-    require_known(grid, SETTINGS, "a setting")
+    return Experiment(outline.title, seeds, axes, list(cells.values()), plots, path, sha256)
 
 
 def _plot(table: dict[str, Any], axes: list[str], settings: list[str]) -> Plot:

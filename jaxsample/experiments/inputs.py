@@ -21,9 +21,9 @@ from jaxsample.experiments.schema import (
     Measures,
     Number,
     Positive,
+    Schema,
     Seed,
     Size,
-    Table,
     checked_by,
     one_of,
 )
@@ -33,7 +33,7 @@ from jaxsample.models.examples import EXAMPLES
 from jaxsample.models.network import Network
 
 
-class Input(Table):
+class Input(Schema):
     def load(self, folder: Path) -> Any:
         """The model or corpus. The names of files are relative to `folder`."""
         raise NotImplementedError

@@ -8,15 +8,15 @@ from pydantic import StrictBool, StrictFloat, StrictInt, field_validator
 
 from jaxsample.core.errors import FileError, JaxsampleError
 from jaxsample.core.files import atomic_write, read_text
-from jaxsample.experiments.cells import SETTINGS, Cell, identity
-from jaxsample.experiments.schema import Seed, Settings, Table, require_known
+from jaxsample.experiments.cells import SETTINGS, Cell
+from jaxsample.experiments.schema import Schema, Seed, Settings, require_known
 
 FILE_NAME = "manifest.json"
 
 _MOST_BYTES = 2**28
 
 
-class Run(Table):
+class Run(Schema):
     """One cell with one seed."""
 
     settings: Settings
@@ -33,7 +33,7 @@ class Run(Table):
         return Cell.of(settings).settings
 
 
-class Manifest(Table):
+class Manifest(Schema):
     format: Literal["jaxsample.experiment"] = "jaxsample.experiment"
     version: Literal[1] = 1
     title: str
@@ -57,7 +57,3 @@ class Manifest(Table):
             return cls.parse(json.loads(text), "It")
         except (JaxsampleError, RecursionError, ValueError) as error:
             raise FileError(f"{path} is not a manifest, or is damaged. {error}") from None
-
-
-def run_identity(settings: Settings, seed: int, inputs: dict[str, str]) -> str:
-    return identity([settings, seed, inputs])

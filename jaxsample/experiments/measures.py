@@ -12,7 +12,6 @@ import jax
 import psutil
 
 from jaxsample.experiments.cells import Cell
-from jaxsample.experiments.schema import Measures
 from jaxsample.runtime.devices import flat_mesh
 
 MEASURES = {
@@ -50,8 +49,8 @@ def digests(cell: Cell, folder: Path, seeds: list[int]) -> list[str]:
     return [cell.method.digest(draw(seed)) for seed in seeds]
 
 
-def measure(cell: Cell, folder: Path, seeds: list[int]) -> list[Measures]:
-    """One call that plans and compiles, and then a timed call for each seed."""
+def measure(cell: Cell, folder: Path, seeds: list[int]) -> list[dict[str, Any]]:
+    """Each seed's `digest` and `measures`. A first call, before theirs, plans and compiles."""
     method, given, mesh = cell.method, cell.input.load(folder), flat_mesh()
     draw = method.bind(given)
     with stopwatch() as first:
@@ -67,14 +66,15 @@ def measure(cell: Cell, folder: Path, seeds: list[int]) -> list[Measures]:
         shared["peak_device_memory_mib"] = max(s["peak_bytes_in_use"] for s in statistics) / 2**20
     scores, objectives = method.scorer(given), cell.input.objectives(folder)
 
-    def timed(seed: int) -> Measures:
+    def timed(seed: int) -> dict[str, Any]:
         with stopwatch() as clock:
             result = draw(seed)
         seconds = clock["total"] - clock["compile"]
         count, quality = method.num_values(result), scores(result)
         speed = {"run_seconds": seconds, "values_per_second": count and count / seconds}
-        found = shared | speed | quality | objectives(quality) | {"digest": method.digest(result)}
-        return {name: value for name, value in found.items() if value is not None}
+        found = shared | speed | quality | objectives(quality)
+        measures = {name: value for name, value in found.items() if value is not None}
+        return {"seed": seed, "digest": method.digest(result), "measures": measures}
 
     return [timed(seed) for seed in seeds]
 

@@ -43,8 +43,8 @@ Settings: TypeAlias = dict[str, Any]
 Measures: TypeAlias = dict[str, Any]
 
 
-class Table(BaseModel):
-    """A table of a file. Its fields are the file's format, whatever the library calls them."""
+class Schema(BaseModel):
+    """Of a table in a file. Its fields are the file's format, whatever the library calls them."""
 
     model_config = ConfigDict(defer_build=True)
 

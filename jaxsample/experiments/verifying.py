@@ -26,31 +26,31 @@ def verify(path: Path, inputs: Path | None = None) -> Iterator[str]:
     groups: dict[str, list[Run]] = {}
     for recorded in manifest.runs:
         groups.setdefault(identity(recorded.settings), []).append(recorded)
-    cells = [runs[0].settings for runs in groups.values()]
-    hashes = check_inputs(list(map(Cell.of, cells)), folder)
+    settings = [runs[0].settings for runs in groups.values()]
+    cells = check_inputs(list(map(Cell.of, settings)), folder)
     yield f"Recorded with {_summary(manifest.versions, manifest.hardware)}"
     yield f"Repeated with {_summary(**worker.describe_machine())}"
 
-    names = dict.fromkeys(name for cell in cells for name in cell)
-    axes = [name for name in names if len({identity(cell.get(name)) for cell in cells}) > 1]
+    names = dict.fromkeys(name for each in settings for name in each)
+    axes = [name for name in names if len({identity(each.get(name)) for each in settings}) > 1]
     release = manifest.versions.get("jaxsample", __version__)
     different = superseded = 0
-    for cell, found, runs in zip(cells, hashes, groups.values(), strict=True):
+    for cell, runs in zip(cells, groups.values(), strict=True):
         try:
-            digests = worker.digests(cell, folder, [run.seed for run in runs])
+            digests = worker.digests(cell.settings, folder, [run.seed for run in runs])
         except JaxsampleError as error:
             outcome, different = f"FAILED. {error}", different + len(runs)
         else:
             seeds = [r.seed for r, digest in zip(runs, digests, strict=True) if r.digest != digest]
-            same_file = found.get("sha256") == runs[0].inputs.get("sha256")
+            same_file = cell.hashes.get("sha256") == runs[0].inputs.get("sha256")
             if not seeds:
                 outcome = "identical"
             elif release != __version__ and same_file:  # a fingerprint may change with a release
                 outcome, superseded = "no longer made by this release", superseded + len(seeds)
             else:
-                cause = "" if found == runs[0].inputs else "; its input is not the recorded one"
+                cause = "; its input is not the recorded one" * (cell.hashes != runs[0].inputs)
                 outcome, different = f"DIFFERENT for seeds {seeds}{cause}", different + len(seeds)
-        yield f"{reports.label(cell, axes)}: {outcome}"
+        yield f"{reports.label(cell.settings, axes)}: {outcome}"
 
     total = len(manifest.runs)
     if superseded:

@@ -25,7 +25,7 @@ from jaxsample.core import imports
 from jaxsample.core.errors import JaxsampleError
 from jaxsample.experiments import measures
 from jaxsample.experiments.cells import Cell
-from jaxsample.experiments.schema import Measures, Settings
+from jaxsample.experiments.schema import Settings
 from jaxsample.runtime.devices import AXIS, using
 from jaxsample.runtime.workers import num_cores
 
@@ -38,7 +38,7 @@ def describe_machine() -> dict[str, dict[str, Any]]:
     return _ask({"task": "describe"})
 
 
-def measure(cell: Settings, folder: Path, seeds: list[int]) -> list[Measures]:
+def measure(cell: Settings, folder: Path, seeds: list[int]) -> list[dict[str, Any]]:
     request = {"task": "measure", "cell": cell, "folder": str(folder), "seeds": seeds}
     return _ask(request, JAX_ENABLE_COMPILATION_CACHE="false")
 

@@ -11,7 +11,7 @@ METHODS: dict[str, type[Method]] = {
     "rejection": networks.Rejection,
     "importance": networks.Importance,
     "gibbs": networks.Gibbs,
-    "tempering": networks.Tempering,
+    "tempering": networks.Tempered,
     "query": networks.Query,
     "anneal": networks.Anneal,
     "most_probable": networks.MostProbable,

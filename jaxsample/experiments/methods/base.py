@@ -11,12 +11,12 @@ import jaxsample as js
 from jaxsample.core.archive import fingerprint
 from jaxsample.core.bits import key_from_seed
 from jaxsample.core.checks import require_count
-from jaxsample.experiments.schema import Measures, Table, checked_by
+from jaxsample.experiments.schema import Measures, Schema, checked_by
 
 _Devices = Annotated[int, checked_by(require_count, least=1, most=64)]
 
 
-class Method(Table):
+class Method(Schema):
     calls: ClassVar[str]
     """The public function that is timed, as `f(key, *inputs, **always, **arguments)`."""
     always: ClassVar[dict[str, Any]] = {}

@@ -121,7 +121,7 @@ class Gibbs(NetworkSampler):
         return len(draws) * self.thin + self.num_chains * self.burn_in
 
 
-class Tempering(NetworkSampler):
+class Tempered(NetworkSampler):
     calls = "sample"
     always: ClassVar = {"method": "tempering", "allow_partial": True}
 
