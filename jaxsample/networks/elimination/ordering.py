@@ -14,6 +14,7 @@ from jaxsample.networks.elimination.contraction import Edges, contract, leaves_f
 from jaxsample.networks.elimination.partition import Scopes, partition
 
 Graph = dict[int, set[int]]
+Rule = Callable[[Graph, dict[int, int], int], float]
 
 _WIDEST_SCORED = 40
 """Past this many neighbours no table could be built, so the degree alone is the score."""
@@ -110,22 +111,24 @@ def _search(
     size_of = dict(zip(graph, sizes[list(graph)].tolist(), strict=True))
     greedy = functools.partial(_greedy, graph, size_of, set(variables[late[variables]].tolist()))
 
-    best = greedy(_fill, noise=dict.fromkeys(graph, 1.0), give_up=math.inf)
+    def repays(num_tries: int) -> bool:
+        spent = num_tries * len(graph) * _ENTRIES_PER_VARIABLE_SEARCHED
+        return spent <= min(best.num_entries, worth)
+
+    def improved(rule: Rule | None, noise: np.ndarray) -> Order:
+        return _better(best, greedy(rule, noise, min(best.num_entries, worth * 2.0**24)))
+
+    best = greedy(_fill, np.ones(len(graph)), give_up=math.inf)
+    # Where one greedy rule finds no order at all, no other does, but a sweep may.
+    if best.num_entries == math.inf or repays(1):
+        best = improved(None, sweep[list(graph)])
     rules = [_weighted_fill, _weight, _fill_per_neighbour, _weighted_fill, _fill]
-    for restart in range(_MOST_RESTARTS):
-        spent = (restart + 1) * len(graph) * _ENTRIES_PER_VARIABLE_SEARCHED
-        out_of_reach = restart > len(rules) and best.num_entries > worth * 2**8
-        if best.num_entries == math.inf:  # no other rule mends that, but a sweep may
-            spent, out_of_reach = 0, restart > 0
-        if spent > min(best.num_entries, worth) or out_of_reach:
+    for restart, rule in zip(range(1, _MOST_RESTARTS), itertools.cycle(rules)):
+        far_off = restart > len(rules) and best.num_entries > worth * 2**8
+        if best.num_entries == math.inf or far_off or not repays(restart + 1):
             break
-        if restart == 0:
-            rule, noise = None, sweep[list(graph)]
-        else:
-            draws = host_uniforms((np.uint32(0), np.uint32(0)), restart, (len(graph),))
-            rule, noise = rules[(restart - 1) % len(rules)], 1 + draws * (0.01, 0.4)[restart % 2]
-        noise_of = dict(zip(graph, noise.tolist(), strict=True))
-        best = _better(best, greedy(rule, noise_of, min(best.num_entries, worth * 2.0**24)))
+        draws = host_uniforms((np.uint32(0), np.uint32(0)), restart, (len(graph),))
+        best = improved(rule, 1 + draws * (0.01, 0.4)[restart % 2])
     return best
 
 
@@ -159,12 +162,13 @@ def _greedy(
     graph: Graph,
     sizes: dict[int, int],
     late: set[int],
-    rule: Callable[[Graph, dict[int, int], int], float] | None,
-    noise: dict[int, float],
+    rule: Rule | None,
+    noises: np.ndarray,
     give_up: float,
 ) -> Order:
     """Each time, eliminate the variable of least `rule * noise`, or else of least noise."""
     graph = {variable: set(neighbours) for variable, neighbours in graph.items()}
+    noise = dict(zip(graph, noises.tolist(), strict=True))
 
     def score(variable: int) -> tuple[bool, float, int, int]:
         degree = len(graph[variable])
