@@ -17,8 +17,8 @@ from jaxsample.core.tracing import explaining_tracers
 from jaxsample.mcmc.positions import VALUE, WHOLE, named_leaves
 from jaxsample.mcmc.protocol import Info, require_function
 from jaxsample.models.variables import Variables
-from jaxsample.results.chains import NumericChains
-from jaxsample.results.columns import entries, entry_name
+from jaxsample.results.chains import NumericChainEstimator
+from jaxsample.results.columns import entry_name, scalar_columns
 from jaxsample.results.estimate import tail_levels
 from jaxsample.results.samples import Samples
 from jaxsample.runtime.workers import spans
@@ -32,7 +32,7 @@ class Chains(Samples):
     Each entry of each array is a continuous variable. Functions are JAX functions of one draw.
     """
 
-    estimator: NumericChains
+    estimator: NumericChainEstimator
 
     def __init__(
         self, values: Any, last: Any, totals: list[Info], faults: Iterable[str] = ()
@@ -44,9 +44,9 @@ class Chains(Samples):
         for total in totals:
             seen[total.block] += 1
             self._totals[total.block + f" ({seen[total.block]})" * (seen[total.block] > 1)] = total
-        names = tuple(name for name, _ in entries(arrays))
+        names = tuple(name for name, _ in scalar_columns(arrays))
         fault = next(itertools.chain(faults, self._faults(arrays)), None)
-        estimator = NumericChains(names, list(arrays.values()), fault)
+        estimator = NumericChainEstimator(names, list(arrays.values()), fault)
         domain = Variables(names, ((),) * len(names))
         super().__init__(domain, values, frozenset(), estimator, arrays=arrays)
 
@@ -70,7 +70,7 @@ class Chains(Samples):
         if function is not None:
             arrays = _finite_arrays(self._map(function), "The function's", VALUE)
         self._check()
-        for name, column in entries(arrays):
+        for name, column in scalar_columns(arrays):
             x = column.astype(np.float64)
             rows[name] = x.mean(), self.estimator.stderr(x), x.std(), *np.quantile(x, levels)
         return pd.DataFrame.from_dict(

@@ -11,7 +11,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.models.evidence import Findings, is_labelled
 from jaxsample.plot.canvas import plain
 from jaxsample.results.answer import Answer
-from jaxsample.results.chains import Correlated
+from jaxsample.results.chains import ChainEstimator
 from jaxsample.results.columns import Draws
 from jaxsample.results.estimate import Estimate, Verdict, finite_numbers
 from jaxsample.results.samples import Samples
@@ -81,7 +81,7 @@ class Quantity:
 
     def average(self, numbers: np.ndarray) -> Estimate:
         """The mean of numbers for the first draws."""
-        estimator = Correlated() if self.draws is None else self.draws.estimator
+        estimator = ChainEstimator() if self.draws is None else self.draws.estimator
         return estimator.average(numbers)
 
 

@@ -11,7 +11,7 @@ from jaxsample.core.checks import require_count
 from jaxsample.core.display import first_of
 from jaxsample.plot.canvas import AS_TEXT, add_legend, add_notes, axes_or_new
 from jaxsample.plot.quantities import Quantity, What
-from jaxsample.results.chains import Correlated
+from jaxsample.results.chains import ChainEstimator
 from jaxsample.results.estimate import Estimate
 
 _MOST_POINTS = 2_000
@@ -90,7 +90,7 @@ def chains(draws: Any, quantity: What = None, *, ax: Axes | None = None) -> Axes
             low = high
         ax.set(ylabel="share of the draws", ylim=(0, 1), xlim=(edges[0], edges[-1]))
     else:
-        means, variances = np.transpose([Correlated().moments(chain[None]) for chain in shown])
+        means, variances = np.transpose([ChainEstimator().moments(chain[None]) for chain in shown])
         reaches = [Estimate(0.0, variance**0.5).interval()[1] for variance in variances]
         ax.errorbar(range(len(shown)), means, reaches, fmt=".", linewidth=0.8, label="one chain")
         pooled = followed.average(followed.values)

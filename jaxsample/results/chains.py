@@ -23,7 +23,7 @@ _MOST_LABELS = 32
 """Whole numbers that span no more values than this are states already."""
 
 
-class Correlated(Estimator):
+class ChainEstimator(Estimator):
     """Numbers with the axes (chain, draw), of which nothing else is known."""
 
     basis = Basis.CHAINS
@@ -49,7 +49,7 @@ class Correlated(Estimator):
         return value, variance
 
 
-class DiscreteChains(Correlated):
+class DiscreteChainEstimator(ChainEstimator):
     """Chains of states, judged by the indicator of each."""
 
     def __init__(
@@ -110,7 +110,7 @@ class DiscreteChains(Correlated):
         return halves.reshape(2, -1, num_chains)
 
 
-class NumericChains(Correlated):
+class NumericChainEstimator(ChainEstimator):
     """Chains of any numbers, each judged by the quarter of all its draws that it falls in.
 
     The diagnostics for states then apply as they are. They need no moments, and see chains that
@@ -148,7 +148,7 @@ class NumericChains(Correlated):
         return table.replace({"status": {str(Status.OBSERVED): str(Status.CONSTANT)}})
 
     @functools.cached_property
-    def _quarters(self) -> DiscreteChains:
+    def _quarters(self) -> DiscreteChainEstimator:
         """An entry that never moves is no fault: it may be a structural zero or a sure label."""
         parts = [_quartered(x.reshape(*x.shape[:2], -1)) for x in self._arrays if x.size]
         states: list[tuple[int, ...]] = []
@@ -157,7 +157,7 @@ class NumericChains(Correlated):
         codes = np.concatenate(parts, axis=-1)
         constant = frozenset(np.flatnonzero(np.ptp(codes, axis=(0, 1)) == 0).tolist())
         domain = Variables(self._names, tuple(states))
-        return DiscreteChains(domain, codes, constant, SweepTraits(trap=self._trap))
+        return DiscreteChainEstimator(domain, codes, constant, SweepTraits(trap=self._trap))
 
 
 def _quartered(trace: Shaped[np.ndarray, "chain draw n"]) -> UInt8[np.ndarray, "chain draw n"]:

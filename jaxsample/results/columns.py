@@ -130,7 +130,7 @@ def conditions(domain: Variables, event: Findings) -> dict[int, Callable[[np.nda
     return tests
 
 
-def entries(arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
+def scalar_columns(arrays: Mapping[str, np.ndarray]) -> Iterator[tuple[str, np.ndarray]]:
     """The name and the column of each entry of some arrays with the axes (chain, draw, ...)."""
     for name, array in arrays.items():
         for index in np.ndindex(array.shape[2:]):

@@ -166,7 +166,7 @@ class ImportanceEstimator(Estimator):
         return self.sums.probabilities(hits, squares)
 
 
-class _InBlocks(Estimator):
+class _BlockEstimator(Estimator):
     """Draws in independent blocks, so that errors follow from the spread of the blocks' sums."""
 
     blocks: Int[np.ndarray, " draw"]
@@ -202,7 +202,7 @@ class _InBlocks(Estimator):
         return blocks, weights, num_blocks / max(1, num_blocks - 3)
 
 
-class Populations(_InBlocks):
+class PopulationEstimator(_BlockEstimator):
     """Weighted particles, in blocks of relatives. The sampler that made them gives the verdict."""
 
     basis = Basis.UNBOUNDED
@@ -225,7 +225,7 @@ class Populations(_InBlocks):
         return float(self.weights.max())
 
 
-class Resampled(_InBlocks):
+class ResampledEstimator(_BlockEstimator):
     """Draws of equal weight, taken from others. Copies, relatives or a chain make a block."""
 
     def __init__(self, blocks: Int[np.ndarray, " draw"], source: Samples) -> None:

@@ -21,14 +21,21 @@ from jaxsample.core.files import PathLike
 from jaxsample.core.imports import pd
 from jaxsample.models.variables import State, Variables
 from jaxsample.results import frames
-from jaxsample.results.chains import Correlated, DiscreteChains
-from jaxsample.results.columns import Columns, Draws, as_codes, conditions, entries, require_truths
+from jaxsample.results.chains import ChainEstimator, DiscreteChainEstimator
+from jaxsample.results.columns import (
+    Columns,
+    Draws,
+    as_codes,
+    conditions,
+    require_truths,
+    scalar_columns,
+)
 from jaxsample.results.estimate import Basis, Estimate, Verdict, finite_numbers, warn_unless
 from jaxsample.results.estimators import (
     Estimator,
     ImportanceEstimator,
     RejectionEstimator,
-    Resampled,
+    ResampledEstimator,
 )
 from jaxsample.results.inference_data import data_tree
 from jaxsample.results.posterior import Event, Posterior
@@ -65,8 +72,8 @@ class Samples(Posterior):
     def of_chains(
         cls, domain: Variables, codes: np.ndarray, observed: frozenset[int], *known: Any
     ) -> Samples:
-        """Chains of states. `known` is what else `DiscreteChains` takes."""
-        return cls(domain, codes, observed, DiscreteChains(domain, codes, observed, *known))
+        """Chains of states. `known` is what else `DiscreteChainEstimator` takes."""
+        return cls(domain, codes, observed, DiscreteChainEstimator(domain, codes, observed, *known))
 
     def __post_init__(self) -> None:
         for array in (*(self.arrays.values() or [self.values]), *self._extra_columns.values()):
@@ -93,7 +100,7 @@ class Samples(Posterior):
     @functools.cached_property
     def columns(self) -> Columns:
         if self.arrays:
-            return [column for _, column in entries(self.arrays)]
+            return [column for _, column in scalar_columns(self.arrays)]
         return np.moveaxis(self.values, -1, 0)
 
     @property
@@ -191,7 +198,7 @@ class Samples(Posterior):
         require_memory(count * (self.values[0].nbytes + 24), f"{count:,} draws", "Ask for fewer.")
         points = host_uniforms(derive(host_key(key), Purpose.RESAMPLE), 0, (count,))
         rows = resampled_at(self.weights, points)
-        estimator = Resampled(self.estimator.blocks_of(rows), self)
+        estimator = ResampledEstimator(self.estimator.blocks_of(rows), self)
         return Samples(self.domain, self.values.T.take(rows, axis=1).T, self.observed, estimator)
 
     @property
@@ -237,7 +244,7 @@ class Samples(Posterior):
         num_chains, length = self.shape
         rounds, chains = np.divmod(np.arange(count), num_chains)
         values = self.values[chains, length - 1 - rounds * (length // -(-count // num_chains))]
-        return Samples(self.domain, values, self.observed, Resampled(chains, self))
+        return Samples(self.domain, values, self.observed, ResampledEstimator(chains, self))
 
     def part(self, span: range) -> Samples:
         """Some rows of equal weight, whose errors still allow for their chains or their repeats."""
@@ -251,7 +258,7 @@ class Samples(Posterior):
 
         Both are missing where no chain moved: a constant trace proves nothing.
         """
-        chains = _offered(self.unpooled.estimator, Correlated, "diagnostics", "Markov chains")
+        chains = _offered(self.unpooled.estimator, ChainEstimator, "diagnostics", "Markov chains")
         return chains.diagnostics(variables)
 
     # Exports

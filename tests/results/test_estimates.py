@@ -11,7 +11,7 @@ from scipy import stats
 
 import jaxsample as js
 from jaxsample.models.variables import Variables
-from jaxsample.results.estimators import Populations
+from jaxsample.results.estimators import PopulationEstimator
 
 KEYS = [np.array([0, seed], np.uint32) for seed in range(300)]
 SKEWED, SEEN = binary(a=("", 0.05), b=("a", [0.02, 0.4])), {"b": 1}
@@ -231,7 +231,7 @@ def test_independent_populations_give_the_errors(key):
     """Each population is copies of one draw, so they are worth only as many as they are."""
     blocks, heads = np.arange(4000) // 100, np.arange(40) < 10
     shares = np.where(heads, 3.0, 1.0) / 60
-    estimator = Populations(blocks, shares[blocks] / 100, js.Verdict(True, ""))
+    estimator = PopulationEstimator(blocks, shares[blocks] / 100, js.Verdict(True, ""))
     codes = heads[blocks, None].astype(np.uint8)
     draws = js.Samples(Variables.of_sizes(np.array([2])), codes, frozenset(), estimator)
     error = np.sqrt((10 * (0.5 * 3 / 60) ** 2 + 30 * (0.5 / 60) ** 2) * 40 / 37)

@@ -17,7 +17,7 @@ from jaxsample.continuous.unreached import is_unexplained
 from jaxsample.core.bits import Purpose, host_generator
 from jaxsample.models.factors import log
 from jaxsample.results.estimate import UNSEEN_DRAWS, Verdict, reach_of
-from jaxsample.results.estimators import Populations
+from jaxsample.results.estimators import PopulationEstimator
 
 _FEWEST_EFFECTIVE = 5
 _FEWEST_DISTINCT = 10
@@ -185,7 +185,7 @@ def widened(info: Info, summary: Summary, biases: np.ndarray, num_continuous: in
     return summary._replace(squared_error=error + unseen**2 + bias[:, None] ** 2 * variance)
 
 
-class Particles(Populations):
+class Particles(PopulationEstimator):
     """The last particles, whose means may be off by `bias` standard deviations."""
 
     def __init__(self, masses: np.ndarray, verdict: Verdict, bias: float) -> None:

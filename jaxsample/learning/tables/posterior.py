@@ -24,7 +24,7 @@ from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.results import frames
-from jaxsample.results.chains import NumericChains
+from jaxsample.results.chains import NumericChainEstimator
 from jaxsample.results.estimate import (
     Basis,
     Estimate,
@@ -214,12 +214,12 @@ class LearnedTables:
         return draws
 
     @functools.cached_property
-    def _chains(self) -> NumericChains:
+    def _chains(self) -> NumericChainEstimator:
         names = tuple(
             f"P({variable}={state}{' | ' * bool(given)}{given})"
             for variable, given, state in self._parameters.labels()
         )
-        return NumericChains(names, [self._draws])
+        return NumericChainEstimator(names, [self._draws])
 
 
 def require_room(parameters: Parameters, num_draws: int) -> None:

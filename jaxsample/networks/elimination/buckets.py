@@ -30,18 +30,18 @@ def eliminate(logs: list[Stack], tree: BucketTree, passes: int = 1) -> Factorisa
 
     Each further pass tightens the bound, using what the last one found downstream of each split.
     """
-    memory = _Memory()
-    best = last = _pass_up(logs, tree, memory)
-    for _ in range(passes - 1 if memory.shifts and best.log_bound > -np.inf else 0):
-        memory.look_downstream(last)
+    tightening = _Tightening()
+    best = last = _pass_up(logs, tree, tightening)
+    for _ in range(passes - 1 if tightening.shifts and best.log_bound > -np.inf else 0):
+        tightening.look_downstream(last)
         del last
-        last = _pass_up(logs, tree, memory)
+        last = _pass_up(logs, tree, tightening)
         best = min(best, last, key=lambda found: float(found.log_bound))
     return best
 
 
 @dataclass
-class _Memory:
+class _Tightening:
     """What the mini-buckets remember from one pass to the next, all as logs."""
 
     shifts: dict[tuple[int, int], np.ndarray] = field(default_factory=dict)
@@ -60,7 +60,7 @@ class _Memory:
             self.downstream[group] = np.log(beliefs[group].sum(axis=1) + _FAINTEST) - totals
 
 
-class _Tables:
+class _PartTables:
     """The sum of the logs that each part has received.
 
     A large table is left unbuilt until its turn, since its terms can then be added from the
@@ -92,22 +92,22 @@ class _Tables:
         return self.arrays[group]
 
 
-def _pass_up(logs: list[Stack], tree: BucketTree, memory: _Memory) -> Factorisation:
-    tables, splits = _Tables(tree), tree.splits()
+def _pass_up(logs: list[Stack], tree: BucketTree, tightening: _Tightening) -> Factorisation:
+    tables, splits = _PartTables(tree), tree.splits()
     for placed in tree.place(logs):
         tables.add(*placed)
     for height, number, rows, link, receivers in tree.steps():
         for places in splits.pop(height, ()):
-            _match_marginals(tree, tables, places, memory)
+            _match_marginals(tree, tables, places, tightening)
         group, table = tree.groups[number], tables[number][rows]
         if group.maximised:
             message = table.max(axis=1) / group.num_parts
         elif group.num_parts > 1:
-            if number not in memory.totals:
-                memory.totals[number] = np.empty((len(group.scopes), *group.shape[1:]))
+            if number not in tightening.totals:
+                tightening.totals[number] = np.empty((len(group.scopes), *group.shape[1:]))
             totals = _log_sum(table, (1,))
             table -= (finite := _finite(totals))
-            memory.totals[number][rows], message = finite[:, 0], totals / group.num_parts
+            tightening.totals[number][rows], message = finite[:, 0], totals / group.num_parts
         elif group.large:
             message = normalise(table.swapaxes(0, 1))
         elif table.size <= _MOST_ADDED_IN_LOGS:
@@ -125,7 +125,7 @@ def _pass_up(logs: list[Stack], tree: BucketTree, memory: _Memory) -> Factorisat
 
 
 def _match_marginals(
-    tree: BucketTree, tables: _Tables, places: list[tuple[int, int]], memory: _Memory
+    tree: BucketTree, tables: _PartTables, places: list[tuple[int, int]], tightening: _Tightening
 ) -> None:
     """Raise each part to the power R, and shift mass so that they agree on what they share."""
     scopes = [tree.groups[group].scopes[row].tolist() for group, row in places]
@@ -133,9 +133,9 @@ def _match_marginals(
     for (group, row), scope in zip(places, scopes, strict=True):
         table = tables[group][row]
         table *= len(places)
-        if (group, row) in memory.shifts:
-            table += memory.shifts[group, row]
-            table = table + memory.downstream[group][row]
+        if (group, row) in tightening.shifts:
+            table += tightening.shifts[group, row]
+            table = table + tightening.downstream[group][row]
         others = tuple(axis for axis, variable in enumerate(scope) if variable not in shared)
         by_max = tree.groups[group].maximised
         beliefs.append(table.max(others, keepdims=True) if by_max else _log_sum(table, others))
@@ -143,7 +143,7 @@ def _match_marginals(
     for (group, row), belief in zip(places, beliefs, strict=True):
         shift = np.reshape(mean, belief.shape) - _finite(belief)
         tables[group][row] += shift
-        memory.shifts[group, row] = memory.shifts.get((group, row), 0) + shift
+        tightening.shifts[group, row] = tightening.shifts.get((group, row), 0) + shift
 
 
 def normalise(logs: np.ndarray) -> np.ndarray:

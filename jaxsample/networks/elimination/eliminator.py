@@ -78,7 +78,7 @@ class Eliminator:
             most_searched=self._most_searched,
         )
 
-    def costing(self, bytes_per_entry: int) -> "Eliminator":
+    def with_entry_size(self, bytes_per_entry: int) -> "Eliminator":
         """The same order, for a use whose entries take more of the budget."""
         twin = copy.copy(self)
         twin._bytes_per_entry, twin.most_entries = bytes_per_entry, self._budget // bytes_per_entry

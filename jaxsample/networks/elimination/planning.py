@@ -27,4 +27,4 @@ def eliminator_for_draws(request: Request) -> Eliminator:
     problem = Problem.of(request.net, request.evidence, request.targets)
     if problem.barren:
         return Eliminator(problem, request.memory_budget)
-    return eliminator_for_marginals(request).costing(BYTES_TO_DRAW)
+    return eliminator_for_marginals(request).with_entry_size(BYTES_TO_DRAW)

@@ -54,24 +54,24 @@ class BucketTree:
         self, parts: BucketPartition, sizes: np.ndarray, maximised: Bool[np.ndarray, " variable"]
     ) -> None:
         self._parts, arities = parts, np.diff(parts.starts)
-        self._turn_of = np.full(len(sizes), len(parts.order) - 1)
-        self._turn_of[parts.order[:-1]] = np.arange(len(parts.order) - 1)
+        self._rank_of = np.full(len(sizes), len(parts.order) - 1)
+        self._rank_of[parts.order[:-1]] = np.arange(len(parts.order) - 1)
         owners = np.arange(len(arities)).repeat(arities)
-        self._keys = owners * len(parts.order) + parts.turns
+        self._keys = owners * len(parts.order) + parts.ranks
 
         # Scopes ascend, so a message needs no transposing: a mask of its parent's axes places it.
-        is_sent = parts.turns != parts.buckets[owners]
+        is_sent = parts.ranks != parts.buckets[owners]
         masks = np.zeros(len(arities), np.int64)
-        axes = self._axes(parts.parents[owners[is_sent]], parts.turns[is_sent])
+        axes = self._axes(parts.parents[owners[is_sent]], parts.ranks[is_sent])
         np.add.at(masks, owners[is_sent], 1 << axes)
 
         self._group_of, kinds = self._classify(sizes, maximised)
         keys = self._group_of, parts.heights, self._group_of[parts.parents], masks
-        ranked = np.lexsort((parts.parents, *keys[::-1]))
-        firsts = np.searchsorted(self._group_of[ranked], np.arange(len(kinds) + 1))
-        self._row_of = np.empty(len(ranked), np.int64)
-        self._row_of[ranked] = np.arange(len(ranked)) - firsts[self._group_of[ranked]]
-        members = [ranked[start:stop] for start, stop in itertools.pairwise(firsts.tolist())]
+        ordered = np.lexsort((parts.parents, *keys[::-1]))
+        firsts = np.searchsorted(self._group_of[ordered], np.arange(len(kinds) + 1))
+        self._row_of = np.empty(len(ordered), np.int64)
+        self._row_of[ordered] = np.arange(len(ordered)) - firsts[self._group_of[ordered]]
+        members = [ordered[start:stop] for start, stop in itertools.pairwise(firsts.tolist())]
         self.groups = [
             kind._replace(scopes=self._scopes(mine, len(kind.shape)))
             for kind, mine in zip(kinds, members, strict=True)
@@ -79,7 +79,7 @@ class BucketTree:
         self._links = functools.cache(_link)
         self.root = int(self._group_of[-1])
         self._receivers = [self._row_of[parts.parents[mine]] for mine in members]
-        self._steps = self._cut(ranked[ranked < len(ranked) - 1], np.stack(keys))
+        self._steps = self._cut(ordered[ordered < len(ordered) - 1], np.stack(keys))
 
     def steps(self, *, downwards: bool = False, only_into_large: bool = False) -> Iterator[Step]:
         """From the leaves up to the root, or back."""
@@ -106,7 +106,7 @@ class BucketTree:
 
     def levels(self) -> Int[np.ndarray, " variable"]:
         """Greater for an eliminated variable than for the others in its bucket. Otherwise 0."""
-        parts, levels = self._parts, np.zeros(len(self._turn_of), np.int64)
+        parts, levels = self._parts, np.zeros(len(self._rank_of), np.int64)
         levels[parts.order[parts.buckets[:-1]]] = parts.heights[-1] - parts.heights[:-1]
         return levels
 
@@ -114,7 +114,7 @@ class BucketTree:
         """The given tables, lined up with the group and the rows that take them."""
         ends = np.cumsum([len(stack.ids) for stack in stacks], dtype=np.int64)
         for stack, homes in zip(stacks, np.split(self._parts.homes, ends), strict=False):
-            axes = self._axes(homes[:, None], self._turn_of[stack.scopes])
+            axes = self._axes(homes[:, None], self._rank_of[stack.scopes])
             kinds = np.column_stack([self._group_of[homes], axes])
             for (group, *places), tables in rows_by_pattern(kinds):
                 arity = len(self.groups[group].shape)
@@ -136,14 +136,14 @@ class BucketTree:
                         spread(stack.values[block], places, arity),
                     )
 
-    def _axes(self, parts: np.ndarray, turns: np.ndarray) -> np.ndarray:
-        """Where each turn stands in the scope of a part that holds it."""
-        keys = parts * len(self._parts.order) + turns
+    def _axes(self, parts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+        """Where each rank stands in the scope of a part that holds it."""
+        keys = parts * len(self._parts.order) + ranks
         return np.searchsorted(self._keys, keys) - self._parts.starts[parts]
 
     def _scopes(self, members: np.ndarray, arity: int) -> np.ndarray:
         parts = self._parts
-        return parts.order[parts.turns[parts.starts[members, None] + np.arange(arity)]]
+        return parts.order[parts.ranks[parts.starts[members, None] + np.arange(arity)]]
 
     def _classify(self, sizes: np.ndarray, maximised: np.ndarray) -> tuple[np.ndarray, list[Group]]:
         """The group of each part, and the groups without their scopes."""
@@ -161,15 +161,15 @@ class BucketTree:
                 groups.append(Group(rows, tuple(shape), count, bool(by_max), bool(is_large)))
         return group_of, groups
 
-    def _cut(self, ranked: np.ndarray, keys: np.ndarray) -> Int[np.ndarray, "step 7"]:
+    def _cut(self, ordered: np.ndarray, keys: np.ndarray) -> Int[np.ndarray, "step 7"]:
         """Cut the parts into steps wherever a key changes, or a block of entries is full."""
-        keys, rows = keys[:, ranked], self._row_of[ranked]
+        keys, rows = keys[:, ordered], self._row_of[ordered]
         entries = np.array([min(math.prod(g.shape), _LARGEST_STACKED) for g in self.groups])
         begins = rows % (BLOCK_ENTRIES // np.maximum(entries[keys[0]], entries[keys[2]])) == 0
         begins[1:] |= (keys[:, 1:] != keys[:, :-1]).any(axis=0)
         firsts = np.flatnonzero(begins)
-        counts = np.diff(firsts, append=len(ranked))
-        receivers = self._row_of[self._parts.parents[ranked[firsts]]]
+        counts = np.diff(firsts, append=len(ordered))
+        receivers = self._row_of[self._parts.parents[ordered[firsts]]]
         steps = np.column_stack([*keys[:, firsts], rows[firsts], counts, receivers])
         return steps[np.argsort(steps[:, 1], kind="stable")]
 

@@ -32,7 +32,7 @@ Numbers: TypeAlias = range | np.ndarray
 """The numbers of some draws."""
 
 
-class Sums(NamedTuple):
+class WeightedCounts(NamedTuple):
     """Sums over draws, of weights that are in units of `exp(log_unit)` times their bound."""
 
     log_unit: float
@@ -42,12 +42,12 @@ class Sums(NamedTuple):
     hits: Float64[np.ndarray, "2 indicator"]
     """The same over the draws that hit each indicator."""
 
-    def plus(self, other: "Sums") -> "Sums":
+    def plus(self, other: "WeightedCounts") -> "WeightedCounts":
         small, large = sorted((self, other), key=operator.attrgetter("log_unit"))
         ratio = np.exp(small.log_unit - large.log_unit) if small.log_unit > -np.inf else 0.0
         scale = np.array([ratio, ratio**2])
         weights, hits = small.weights * scale, small.hits * scale[:, None]
-        return Sums(large.log_unit, large.weights + weights, large.hits + hits)
+        return WeightedCounts(large.log_unit, large.weights + weights, large.hits + hits)
 
 
 class ProposalRunner:
@@ -106,17 +106,19 @@ class ProposalRunner:
         rows = np.searchsorted(self.variables, targets)
         return place(self._mesh, Indicators.of(rows, self.sizes[targets], self.plan.schedule.dtype))
 
-    def tally(self, key: np.ndarray, numbers: Numbers, indicators: Indicators) -> Sums:
+    def tally(self, key: np.ndarray, numbers: Numbers, indicators: Indicators) -> WeightedCounts:
         """The sums for the numbered draws, which stay on the device."""
 
         def count(where: slice) -> Arrays:
             least, *sums = self._run(_tally, key, numbers[where], indicators, width=self._sum_width)
             return least.to_logs(), *(part.astype(float) for part in sums)
 
-        by_chunk = (map(Sums, *sums) for sums in self._chunks.map(count, len(numbers), "Counting"))
+        by_chunk = (
+            map(WeightedCounts, *sums) for sums in self._chunks.map(count, len(numbers), "Counting")
+        )
         by_device = itertools.chain.from_iterable(by_chunk)
-        nothing = Sums(-np.inf, np.zeros(2), np.zeros((2, jnp.size(indicators.rows))))
-        return functools.reduce(Sums.plus, by_device, nothing)
+        nothing = WeightedCounts(-np.inf, np.zeros(2), np.zeros((2, jnp.size(indicators.rows))))
+        return functools.reduce(WeightedCounts.plus, by_device, nothing)
 
     def _run(
         self,

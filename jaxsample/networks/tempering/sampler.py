@@ -21,7 +21,7 @@ from jaxsample.networks.tempering.running import Annealer
 from jaxsample.networks.tempering.strata import FEWEST_BLOCKS, Strata, stratify
 from jaxsample.networks.tempering.target import Target, with_first_causes
 from jaxsample.results.estimate import Estimate
-from jaxsample.results.estimators import Populations
+from jaxsample.results.estimators import PopulationEstimator
 from jaxsample.results.samples import Samples
 
 _DEFAULT_WORK, _WORK_FOR_EVIDENCE = 2 * 10**11, 2 * 10**10
@@ -99,7 +99,7 @@ class Tempering:
                 break
         values, logs, numbers = map(np.hstack, zip(*parts, strict=True))
         weights = portable.normalised(portable.exp(logs - logs.max()))
-        estimator = Populations(numbers, weights, blocks.verdict)
+        estimator = PopulationEstimator(numbers, weights, blocks.verdict)
         values, observed = values.T.astype(net.domain.dtype), self._request.evidence.observed
         return Samples(net.domain, values, frozenset(observed), estimator), min(blocks.ess, held)
 
