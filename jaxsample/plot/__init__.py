@@ -6,7 +6,7 @@ import_extra("matplotlib", "plot")
 
 from jaxsample.plot.bars import marginals  # noqa: E402
 from jaxsample.plot.convergence import errors, running_mean, running_variance  # noqa: E402
-from jaxsample.plot.graph import network, structure  # noqa: E402
+from jaxsample.plot.networks import network, structure  # noqa: E402
 from jaxsample.plot.traces import autocorrelation, chains, trace  # noqa: E402
 
 __all__ = [

@@ -1,6 +1,7 @@
 """Marginals as bars with their errors."""
 
 from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,13 +10,25 @@ from jaxsample.core.checks import require_count
 from jaxsample.core.display import first_of, shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.plot.canvas import AS_TEXT, add_legend, add_notes, axes_or_new, plain
-from jaxsample.plot.quantities import Result, require_result, rows_of
+from jaxsample.results.answer import Answer
 from jaxsample.results.estimate import Estimate
+from jaxsample.results.samples import Samples
+
+Result: TypeAlias = Answer | Samples
 
 _USUAL_VARIABLES, _MOST_VARIABLES = 12, 250
 _STATES_ALONE, _STATES_AMONG_OTHERS = 40, 6
 _GAP = 0.6
 _ROW_INCHES = 0.19
+
+
+class StateRow(NamedTuple):
+    """One state, or the less likely states together."""
+
+    label: str
+    codes: np.ndarray
+    probability: float
+    stderr: float
 
 
 def marginals(
@@ -68,3 +81,26 @@ def marginals(
     add_legend(ax, outside=True)
     add_notes(ax, result.verdict, note)
     return ax
+
+
+def require_result(result: object) -> Result:
+    if not isinstance(result, Answer | Samples):
+        raise ArgumentError(
+            f"Expected the result of js.query or of a sampler, not {type(result).__name__}."
+        )
+    return result
+
+
+def rows_of(result: Result, variable: str, most: int) -> list[StateRow]:
+    """At most `most` rows that cover a variable's states, in the model's order."""
+    values, errors = result.tabulate(result.discrete([variable]))
+    states = result.domain.states[result.domain.index(variable)]
+    order = np.argsort(-values, kind="stable")
+    kept, rest = np.split(order, [len(states) if len(states) <= most else most - 1])
+    rows = [
+        StateRow(str(states[code]), np.array([code]), values[code], errors[code])
+        for code in np.sort(kept).tolist()
+    ]
+    if len(rest):  # their errors are correlated in ways unknown here, so the sum gets none
+        rows.append(StateRow(f"{len(rest):,} others", rest, values[rest].sum(), np.nan))
+    return rows

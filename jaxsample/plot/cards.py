@@ -18,7 +18,7 @@ from matplotlib.text import Text
 from matplotlib.textpath import TextToPath
 
 from jaxsample.core.display import shortened
-from jaxsample.plot.quantities import Row
+from jaxsample.plot.bars import StateRow
 
 _FONT = 0.72
 _HEADER, _MARGIN, _NUMBER = 1.4, 0.35, 3.0
@@ -29,7 +29,7 @@ _INK = "0.12"
 @dataclass(frozen=True)
 class Card:
     name: str
-    rows: Sequence[Row]
+    rows: Sequence[StateRow]
     has_evidence: bool
 
     @functools.cached_property
@@ -79,7 +79,7 @@ def draw_cards(ax: Axes, cards: Sequence[Card], centres: np.ndarray) -> None:
     )
 
 
-def _percent(row: Row) -> str:
+def _percent(row: StateRow) -> str:
     """Only a probability of exactly 0 or 1 reads as one, and not if it is an estimate."""
     if row.probability in (0, 1) and row.stderr == 0:
         return f"{row.probability:.0%}"

@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from jaxsample.core.checks import require_between
 from jaxsample.core.errors import ArgumentError, BudgetError
 from jaxsample.plot.canvas import AS_TEXT, add_legend, add_notes, axes_or_new
-from jaxsample.plot.quantities import Quantity, What
+from jaxsample.plot.quantities import Plotted, Quantity
 from jaxsample.results.estimate import Estimate, hoeffding_error
 from jaxsample.results.samples import Samples
 
@@ -21,7 +21,7 @@ _FIRST_DRAWS = 10
 
 def running_mean(
     draws: Any,
-    quantity: What = None,
+    quantity: Plotted = None,
     *,
     truth: float | None = None,
     label: str | None = None,
@@ -41,7 +41,7 @@ def running_mean(
 
 def running_variance(
     draws: Any,
-    quantity: What = None,
+    quantity: Plotted = None,
     *,
     truth: float | None = None,
     label: str | None = None,
@@ -62,7 +62,7 @@ def running_variance(
 
 def errors(
     runs: Samples | Sequence[Samples],
-    event: What,
+    event: Plotted,
     truth: float,
     *,
     delta: float = 0.05,

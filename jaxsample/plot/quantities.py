@@ -1,8 +1,8 @@
-"""What a picture shows: the marginals of a result, or a quantity from draw to draw."""
+"""The quantity that a picture follows from draw to draw."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -10,17 +10,15 @@ from jaxsample.core.display import shortened
 from jaxsample.core.errors import ArgumentError
 from jaxsample.models.evidence import Findings, is_labelled
 from jaxsample.plot.canvas import plain
-from jaxsample.results.answer import Answer
 from jaxsample.results.chains import ChainEstimator
 from jaxsample.results.columns import Draws
 from jaxsample.results.estimate import Estimate, Verdict, finite_numbers
 from jaxsample.results.samples import Samples
 
-What: TypeAlias = str | Findings | Callable[[Draws], Any] | None
+Plotted: TypeAlias = str | Findings | Callable[[Draws], Any] | None
 """A variable's name, an event or a function of draws; or None where the draws are an array."""
 
 _MOST_CATEGORIES = 10  # as many as there are default colours
-Result: TypeAlias = Answer | Samples
 
 
 @dataclass(frozen=True)
@@ -32,7 +30,7 @@ class Quantity:
     draws: Samples | None = None
 
     @classmethod
-    def of(cls, draws: Any, what: What) -> Self:
+    def of(cls, draws: Any, what: Plotted) -> Self:
         if not isinstance(draws, Samples):
             if what is not None or getattr(draws, "ndim", None) not in (1, 2):
                 raise ArgumentError(
@@ -52,7 +50,7 @@ class Quantity:
         return cls(name, values.astype(np.float64), (), draws)
 
     @classmethod
-    def along_chains(cls, draws: Any, what: What) -> Self:
+    def along_chains(cls, draws: Any, what: Plotted) -> Self:
         """The same, where the order of the draws matters and they all count alike."""
         quantity = cls.of(draws.unpooled if isinstance(draws, Samples) else draws, what)
         if quantity.values.ndim != 2:
@@ -109,35 +107,3 @@ def _name_of(what: Any) -> str:
     return ", ".join(
         f"{name}={state if np.isscalar(state) else '…'!s}" for name, state in what.items()
     )
-
-
-class Row(NamedTuple):
-    """One state, or the less likely states together."""
-
-    label: str
-    codes: np.ndarray
-    probability: float
-    stderr: float
-
-
-def require_result(result: object) -> Result:
-    if not isinstance(result, Answer | Samples):
-        raise ArgumentError(
-            f"Expected the result of js.query or of a sampler, not {type(result).__name__}."
-        )
-    return result
-
-
-def rows_of(result: Result, variable: str, most: int) -> list[Row]:
-    """At most `most` rows that cover a variable's states, in the model's order."""
-    values, errors = result.tabulate(result.discrete([variable]))
-    states = result.domain.states[result.domain.index(variable)]
-    order = np.argsort(-values, kind="stable")
-    kept, rest = np.split(order, [len(states) if len(states) <= most else most - 1])
-    rows = [
-        Row(str(states[code]), np.array([code]), values[code], errors[code])
-        for code in np.sort(kept).tolist()
-    ]
-    if len(rest):  # their errors are correlated in ways unknown here, so the sum gets none
-        rows.append(Row(f"{len(rest):,} others", rest, values[rest].sum(), np.nan))
-    return rows

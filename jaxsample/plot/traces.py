@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from jaxsample.core.checks import require_count
 from jaxsample.core.display import first_of
 from jaxsample.plot.canvas import AS_TEXT, add_legend, add_notes, axes_or_new
-from jaxsample.plot.quantities import Quantity, What
+from jaxsample.plot.quantities import Plotted, Quantity
 from jaxsample.results.chains import ChainEstimator
 from jaxsample.results.estimate import Estimate
 
@@ -20,7 +20,7 @@ _USUAL_LINES, _USUAL_STRIPES = 4, 16
 
 
 def trace(
-    draws: Any, quantity: What = None, *, num_chains: int | None = None, ax: Axes | None = None
+    draws: Any, quantity: Plotted = None, *, num_chains: int | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each of the first chains against time: a stripe coloured by state, or a line of numbers.
 
@@ -49,7 +49,7 @@ def trace(
 
 def autocorrelation(
     draws: Any,
-    quantity: What = None,
+    quantity: Plotted = None,
     *,
     max_lag: int = 50,
     label: str | None = None,
@@ -78,7 +78,7 @@ def autocorrelation(
     return ax
 
 
-def chains(draws: Any, quantity: What = None, *, ax: Axes | None = None) -> Axes:
+def chains(draws: Any, quantity: Plotted = None, *, ax: Axes | None = None) -> Axes:
     """The chains side by side: the share of each state, or each mean with its 95% interval."""
     followed = Quantity.along_chains(draws, quantity)
     shown, ax = followed.values[:_MOST_CHAINS], axes_or_new(ax)

@@ -15,9 +15,9 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Findings, parse_evidence
 from jaxsample.models.network import Network, require_network
 from jaxsample.plot import layouts
+from jaxsample.plot.bars import Result, StateRow, require_result, rows_of
 from jaxsample.plot.canvas import add_notes, axes_or_new
 from jaxsample.plot.cards import Card, draw_cards
-from jaxsample.plot.quantities import Result, Row, require_result, rows_of
 
 _MOST_VARIABLES, _MOST_EDGES = 500, 2_000
 _MOST_STATES = 6
@@ -53,8 +53,7 @@ def network(
     _require_legible(len(edges), "edges", _MOST_EDGES)
 
     cards = _cards(net, shown, result, evidence)
-    is_directed = isinstance(net, BayesNet)
-    ax = _draw(ax, cards, edges, np.full(len(edges), is_directed), is_directed)
+    ax = _draw(ax, cards, edges, np.ones(len(edges), bool) if isinstance(net, BayesNet) else None)
     part = f"{len(shown):,} of {len(net):,} variables." * (len(shown) < len(net))
     worst = max((row.stderr for card in cards for row in card.rows if row.stderr > 0), default=0)
     errors = f"Standard errors are at most {100 * worst:.2g}%." if worst else ""
@@ -69,27 +68,15 @@ def structure(found: LearnedStructure, *, ax: Axes | None = None) -> Axes:
     """
     if not isinstance(found, LearnedStructure):
         raise ArgumentError(f"Expected the result of learn_structure, not {type(found).__name__}.")
-    probabilities, best, depths = (
-        found.posterior.probabilities,
-        found.posterior.best,
-        found.best.depths,
-    )
-    either_way, places = (
-        probabilities + probabilities.T,
-        np.argsort(np.argsort(depths, kind="stable")),
-    )
+    best, probabilities = found.posterior.best, found.posterior.probabilities
+    either_way = probabilities + probabilities.T
+    places = np.argsort(np.argsort(found.best.depths, kind="stable"))
     edges = np.argwhere((best | (either_way >= _LEAST_DRAWN)) & (places[:, None] < places))
     _require_legible(len(edges), "edges", _MOST_EDGES)
-    pairs = tuple(edges.T)
-    ax = _draw(
-        ax,
-        [Card(name, [], False) for name in found.best.variables],
-        edges,
-        found.compelled[pairs],
-        is_layered=True,
-        linewidths=0.3 + 1.7 * either_way[pairs],
-        linestyles=np.where(best[pairs], "solid", "dashed").tolist() or "solid",
-    )
+    cards, pairs = [Card(name, [], False) for name in found.best.variables], tuple(edges.T)
+    widths = 0.3 + 1.7 * either_way[pairs]
+    dashes = np.where(best[pairs], "solid", "dashed").tolist() or "solid"
+    ax = _draw(ax, cards, edges, found.compelled[pairs], widths, dashes)
     add_notes(ax, found.verdict, "Thicker is likelier. No head: the direction is not identified.")
     return ax
 
@@ -98,18 +85,25 @@ def _draw(
     ax: Axes | None,
     cards: list[Card],
     edges: np.ndarray,
-    has_head: np.ndarray,
-    is_layered: bool,
-    **style: Any,
+    has_head: np.ndarray | None,
+    widths: Any = 0.8,
+    dashes: Any = "solid",
 ) -> Axes:
+    """`has_head` is None for an undirected graph, which has no layers."""
     sizes = np.array([card.size for card in cards])
-    centres, routes = (layouts.layered if is_layered else layouts.on_lattice)(sizes, edges)
+    centres, routes = (layouts.on_lattice if has_head is None else layouts.layered)(sizes, edges)
     extremes = np.concatenate([centres - sizes / 2, centres + sizes / 2, *routes])
     (left, top), (right, bottom) = extremes.min(axis=0) - 0.5, extremes.max(axis=0) + 0.5
     scale = min(_LINE_INCHES, _LARGEST_INCHES / max(right - left, bottom - top))
     ax = axes_or_new(ax, max(3, scale * (right - left) + 0.1), scale * (bottom - top) + 0.4)
 
-    _draw_edges(ax, routes, has_head, {"linewidths": 0.8} | style)
+    if has_head is not None and has_head.any():
+        heads = [route[-1] + _ARROW for route in itertools.compress(routes, has_head)]
+        ax.add_collection(PolyCollection(heads, facecolors=_EDGE_COLOUR, linewidths=0))
+    curves = [Path(route, [Path.MOVETO] + [Path.CURVE4] * (len(route) - 1)) for route in routes]
+    lines = PathCollection(curves, facecolors="none", edgecolors=_EDGE_COLOUR, linewidths=widths)
+    lines.set_linestyle(dashes)
+    ax.add_collection(lines, autolim=False)
     draw_cards(ax, cards, centres)
     ax.set(xlim=(left, right), ylim=(bottom, top), aspect="equal")
     ax.set_axis_off()
@@ -152,18 +146,8 @@ def _cards(
             rows = rows_of(result, name, _MOST_STATES)
         elif variable in given:
             state = net.domain.states[variable][given[variable]]
-            rows = [Row(str(state), np.array([given[variable]]), 1.0, 0.0)]
+            rows = [StateRow(str(state), np.array([given[variable]]), 1.0, 0.0)]
         if variable in observed:
             rows = [max(rows, key=lambda row: row.probability)._replace(probability=1, stderr=0)]
         cards.append(Card(name, rows, variable in observed or variable in marked))
     return cards
-
-
-def _draw_edges(
-    ax: Axes, routes: list[np.ndarray], has_head: np.ndarray, style: dict[str, Any]
-) -> None:
-    if heads := [route[-1] + _ARROW for route in itertools.compress(routes, has_head)]:
-        ax.add_collection(PolyCollection(heads, facecolors=_EDGE_COLOUR, linewidths=0))
-    curves = [Path(route, [Path.MOVETO] + [Path.CURVE4] * (len(route) - 1)) for route in routes]
-    lines = PathCollection(curves, facecolors="none", edgecolors=_EDGE_COLOUR, **style)
-    ax.add_collection(lines, autolim=False)
