@@ -55,8 +55,8 @@ def code_cases(
     A categorical column of a frame or a Parquet file keeps its categories. Any other has its
     distinct cells as states, sorted, and is missing where it is blank, NaN, NA, ? or *.
     """
-    is_path = isinstance(cases, str | os.PathLike)
-    frame = load_table(cases) if is_path else cases  # type: ignore[arg-type]
+    path = cases if isinstance(cases, str | os.PathLike) else None
+    frame = cases if path is None else load_table(path)
     if not isinstance(frame, pd.DataFrame):
         raise ArgumentError(f"Cases must be a data frame or a path, not {type(frame).__name__}.")
     if frame.empty:
@@ -69,13 +69,13 @@ def code_cases(
     else:
         names = list(dict.fromkeys([variables] if isinstance(variables, str) else variables))
 
-    schema = stored_schema(cases) if is_path else ()  # type: ignore[arg-type]
+    schema = () if path is None else stored_schema(path)
     stored = {field.name for field in schema if pa.types.is_dictionary(field.type)}
     states, codes = {}, []
     for name in names:
         if name not in frame:
             raise unknown_name("a column of the table", name, frame.columns.tolist())
-        is_declared = frame[name].dtype == "category" and (not is_path or name in stored)
+        is_declared = frame[name].dtype == "category" and (path is None or name in stored)
         found, cells = _declared(frame[name]) if is_declared else _distinct(frame[name])
         if variables is None and (not found or _is_id(name, found, cells)):
             continue
@@ -84,7 +84,7 @@ def code_cases(
         codes.append(cells)
     if not states:
         raise ArgumentError("No column is a variable: each is empty, or holds IDs or weights.")
-    if not is_path or is_parquet(cases):  # type: ignore[arg-type]
+    if path is None or is_parquet(path):
         warn_of_lost_states(frame[list(states)])
     others = frame.drop(columns=list(states))
     domain = Variables.declare(states, states.values())
@@ -216,8 +216,9 @@ def _require_states(name: str, states: list[State], codes: np.ndarray, is_declar
             f"{MOST_STATES} states. Group its values, or leave it out."
         )
     spellings = collections.defaultdict(list)
-    for text in () if is_declared else texts:
+    for text in texts:
         spellings[text.casefold()].append(text)
-    if alike := next((same for same in spellings.values() if len(same) > 1), None):
+    alike = next((same for same in spellings.values() if len(same) > 1), None)
+    if alike and not is_declared:
         doubt = f"The column {name!r} has both {alike[0]!r} and {alike[1]!r}: two states."
         warnings.warn(doubt, FileWarning, stacklevel=4)

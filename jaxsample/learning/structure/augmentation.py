@@ -44,9 +44,10 @@ class AugmentedSequence:
         self.draws = chains.draw(chains.starts, Thinning(_GRAPHS_PER_ROUND, _GRAPHS_PER_ROUND, 1))
         self.lead, self.best = search.lead(), chains.arcs(chains.starts[:, 0])
         graph = drawn = chains.arcs(self.draws[-1, :, 0])
-        for sweep in range(_SWEEPS_PER_ROUND):
+        self.completion.sweep(graph)
+        for _ in range(_SWEEPS_PER_ROUND - 1):
             self.completion.sweep(graph)
-            for arcs in jumps if sweep else ():
+            for arcs in jumps:
                 graph = self.completion.jump(graph, arcs)
                 self.has_jumped |= graph is not drawn
         return chains.shares(self.draws), self.best

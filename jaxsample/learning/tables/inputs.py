@@ -128,8 +128,10 @@ def _doubt_latent(table: CaseTable) -> None:
     """A variable without a column may have one under quite another name."""
     net = table.net
     absent = sorted(set(range(len(net))) - set(table.variables))
+    if not absent:
+        return
     states = {net.variables[v]: Names.of_states(net, v) for v in absent}
-    for label, column in table.others.items() if absent else ():
+    for label, column in table.others.items():
         cells = {str(cell) for cell in column.iloc[:1000].dropna() if not means_missing(cell)}
         fitting = (name for name, own in states.items() if all(cell in own for cell in cells))
         if len(cells) > 1 and (name := next(fitting, None)):

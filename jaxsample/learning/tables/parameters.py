@@ -21,10 +21,9 @@ class Parameters:
     def __init__(self, domain: Variables, scopes: Sequence[Sequence[int]]) -> None:
         """A scope is a variable's parents, and then itself."""
         self.domain, self.scopes = domain, [tuple(scope) for scope in scopes]
-        arcs = np.array([(v, scope[-1]) for scope in scopes for v in scope[:-1]], int).reshape(
-            -1, 2
-        )
-        self.depths = topological_depths(arcs[:, 0], arcs[:, 1], len(domain), domain.names)
+        arcs = [(parent, scope[-1]) for scope in scopes for parent in scope[:-1]]
+        parents, children = np.array(arcs, int).reshape(-1, 2).T
+        self.depths = topological_depths(parents, children, len(domain), domain.names)
         self.shapes = [tuple(domain.sizes[list(scope)].tolist()) for scope in scopes]
         self.starts = [0, *itertools.accumulate(map(math.prod, self.shapes))]
         if self.starts[-1] > MAX_ENTRIES:

@@ -137,25 +137,22 @@ class Predictive(Posterior):
                 "Eliminating for this predictive query needs more than the memory_budget "
                 f"of {budget:,}. Raise that, name fewer targets, or pass mean() to js.query."
             )
-        weights, sizes = (
-            self.mixture.reshape(-1, len(parameters)),
-            net.sizes[list(columns)].tolist(),
-        )
+        weights = self.mixture.reshape(-1, len(parameters))
+        sizes = net.sizes[list(columns)].tolist()
         count = math.prod(sizes) * len(weights)
         require_memory(40 * count, "That joint table under each draw", "Name fewer variables.")
         marginals, logs = np.empty((net.sizes[list(targets)].sum(), count)), np.empty(count)
 
+        def table(variable: int, means: Float[np.ndarray, "row entry"]) -> Table:
+            if variable in self.forced:
+                return net.table_by_id(variable)
+            scope = eliminator.row_variable, *parameters.scopes[variable]
+            return Table(scope, parameters.table(means, variable))
+
         def together(rows: np.ndarray) -> None:
             cases = np.column_stack(np.unravel_index(rows, (*sizes, len(weights))))
             means = parameters.normalised(weights[cases[:, -1]])
-            tables = [
-                net.table_by_id(v)
-                if v in self.forced
-                else Table(
-                    (eliminator.row_variable, *parameters.scopes[v]), parameters.table(means, v)
-                )
-                for v in np.flatnonzero(eliminator.kept).tolist()
-            ]
+            tables = [table(v, means) for v in np.flatnonzero(eliminator.kept).tolist()]
             found = eliminator.factorise(cases[:, :-1], [*tables, *evidence.tables])
             marginals[:, rows], logs[rows] = eliminator.marginals(found, targets).T, found.log_bound
 

@@ -190,8 +190,8 @@ class _Graph:
         """Reverse mode. Each tensor has one use, and its derivative lacks any constant axis."""
         derivatives = {total: self.one}
         for made in self._made[::-1]:
-            for own, other in itertools.permutations(made.factors) if made in derivatives else ():
-                if own.needs_derivative:
+            for own, other in itertools.permutations(made.factors):
+                if own.needs_derivative and made in derivatives:
                     above = derivatives[made]
                     is_sum = other is self.one
                     derivatives[own] = above if is_sum else self.contract(above, other, own.scope)
