@@ -38,7 +38,8 @@ from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS, Checkpoint
 from jaxsample.runtime.devices import current_device, flat_mesh, using
 from jaxsample.runtime.groups import Groups
-from jaxsample.runtime.recording import num_bytes
+from jaxsample.runtime.kernel import each_lane
+from jaxsample.runtime.shards import num_bytes
 from jaxsample.runtime.thinning import Thinning
 
 _CPU_GROUPS, _MOST_CPU_LANES = 4, 256
@@ -189,7 +190,7 @@ def _init(key: Array, plan: _Plan, chains: Array) -> _Lanes:
             )
         return jax.tree.map(as_arrays, state)
 
-    return _Lanes(_each_lane(one_chain, chains), chains, jnp.uint32(0))
+    return _Lanes(each_lane(one_chain, chains), chains, jnp.uint32(0))
 
 
 def _step(key: Array, plan: _Plan, lanes: _Lanes) -> tuple[_Lanes, _Report]:
@@ -198,7 +199,7 @@ def _step(key: Array, plan: _Plan, lanes: _Lanes) -> tuple[_Lanes, _Report]:
         after, info = take_step(plan.kernel, own_key, state)
         return after, _Report(infos_in(info), Moves.between(state.position, after.position))
 
-    states, report = _each_lane(one_chain, lanes.chains, lanes.states)
+    states, report = each_lane(one_chain, lanes.chains, lanes.states)
     return _Lanes(states, lanes.chains, lanes.num_steps + 1), _chains_last(report)
 
 
@@ -209,7 +210,7 @@ def _keep(plan: _Plan, lanes: _Lanes) -> Any:
     def one_chain(_: Array, position: Position) -> Any:
         return jax.tree.map(as_arrays, plan.record(position))
 
-    kept = _each_lane(one_chain, lanes.chains, lanes.states.position)
+    kept = each_lane(one_chain, lanes.chains, lanes.states.position)
     if not any(leaf.size for leaf in jax.tree.leaves(kept)):
         raise ArgumentError("There is nothing to record: the position or record holds no numbers.")
     return _chains_last(kept)
@@ -217,11 +218,3 @@ def _keep(plan: _Plan, lanes: _Lanes) -> Any:
 
 def _chains_last(tree: Any) -> Any:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), tree)
-
-
-def _each_lane(function: Callable[..., Any], chains: Array, *arguments: Any) -> Any:
-    """`vmap`, except for one lane, where a branch that is not taken then costs nothing."""
-    if len(chains) > 1:
-        return jax.vmap(function)(chains, *arguments)
-    result = function(*jax.tree.map(lambda leaf: leaf[0], (chains, *arguments)))
-    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)

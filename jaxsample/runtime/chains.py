@@ -4,20 +4,20 @@ Between stretches the host shows progress, hears Ctrl-C, and writes checkpoints.
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
+from jax.tree_util import Partial
 
 from jaxsample.core.errors import JaxsampleError
 from jaxsample.runtime.checkpoints import Checkpoint
-from jaxsample.runtime.devices import require_device_memory
 from jaxsample.runtime.groups import Groups
 from jaxsample.runtime.hosts import Arrays
-from jaxsample.runtime.kernel import Kernel, map_axes, programs
-from jaxsample.runtime.recording import Record, named, num_bytes
-from jaxsample.runtime.shards import fetch, place
+from jaxsample.runtime.kernel import Gaps, Kernel, map_axes
+from jaxsample.runtime.recording import Record, named
+from jaxsample.runtime.shards import fetch
 from jaxsample.runtime.stretches import stretches
 from jaxsample.runtime.thinning import Thinning
 
@@ -33,32 +33,14 @@ class ChainDriver:
         self, key: np.ndarray, kernel: Kernel, plan: Any, groups: Groups, *starts: Any
     ) -> None:
         self.kernel, self.groups, self.num_steps = kernel, groups, 0
-        self.plan, starts = place(groups.mesh, plan), place(groups.mesh, starts)
-        self._key, self._programs = key, programs(kernel)
-        self._states: dict[range, Any] = {}  # of this host's groups
-
-        def arguments(group: range) -> tuple[Any, ...]:
-            return groups.mesh, key, self.plan, groups.numbers(group), starts
-
-        def start(group: range) -> Arrays:
-            self._states[group] = jax.block_until_ready(self._programs.init(*arguments(group)))
-            return ()
-
-        self._shapes = self._programs.init.eval_shape(*arguments(groups.spans[0]))
-        copies = len(groups.spans) / groups.hosts.count + 2  # a step makes its new state beside it
-        require_device_memory(
-            groups.mesh,
-            copies * num_bytes(self._shapes) / groups.mesh.size,
-            f"{groups.num_chains:,} chains",
-            "Use fewer.",
-        )
-        list(groups.hosts.map(start, groups.spans))
+        self._key, self._program = key, groups.program(kernel)
+        self.plan, self.states, self._shapes = groups.start(kernel, key, plan, starts)
 
     def state(self, part: Callable[[Any], Any] = lambda state: state) -> Any:
         """The state of all the chains in NumPy, or the fields of it that `part` picks."""
 
         def of_group(group: range) -> Arrays:
-            return jax.tree.leaves(fetch(self.groups.mesh, part(self._states[group])))
+            return jax.tree.leaves(fetch(self.groups.mesh, part(self.states[group])))
 
         def join(axis: int | None, *pieces: np.ndarray) -> np.ndarray:
             if axis is None:
@@ -76,9 +58,9 @@ class ChainDriver:
         def lanes_of(group: range, axis: int | None, leaf: np.ndarray) -> np.ndarray:
             return leaf if axis is None else np.take(leaf, self.groups.numbers(group), axis)
 
-        for group, before in self._states.items():
+        for group, before in self.states.items():
             own = map_axes(functools.partial(lanes_of, group), self._axes, state)
-            self._states[group] = jax.device_put(own, jax.tree.map(lambda x: x.sharding, before))
+            self.states[group] = jax.device_put(own, jax.tree.map(lambda x: x.sharding, before))
         self.num_steps = num_steps
 
     def run(
@@ -97,8 +79,8 @@ class ChainDriver:
         should be functions that last, or `jax.tree_util.Partial`s of such over arrays.
         `check(totals)` may raise an error; the chains are then left before the step that caused it.
         """
-        inputs = self._key, self.plan, next(iter(self._states.values()), self._shapes)
-        record = Record(self._programs.advance, inputs, self.groups, thinning, keep, count)
+        inputs = self._key, self.plan, next(iter(self.states.values()), self._shapes)
+        record = Record(self._program, inputs, self.groups, thinning, keep, count)
         if checkpoint:
             checkpoint.load(functools.partial(self._resume, record))
         rest, groups = range(self.num_steps, thinning.num_steps), self.groups
@@ -110,6 +92,46 @@ class ChainDriver:
             if checkpoint and (checkpoint.is_due() or self.num_steps == rest.stop):
                 checkpoint.save(self._snapshot(record))
         return record
+
+    def follow(
+        self,
+        doing: str,
+        stop: int,
+        keep: Callable[[Any, Any], Any],
+        *,
+        thinning: Thinning | None = None,
+        pauses: Iterable[int] = (),
+        replan: Callable[[range, range], Any] | None = None,
+    ) -> Iterator[tuple[range, list[Any]]]:
+        """Step on to `stop`, for a caller that stores, steers or ends the run itself.
+
+        It yields each stretch, which the devices may still be making, and for each group a padded
+        stack of `keep(plan, state)`: at the draws of `thinning`, and at the stretch's end.
+        `replan(group, stretch)` gives a stretch its own plan, such as the next observations.
+        """
+        groups = self.groups
+
+        def gaps_in(steps: range) -> Gaps:
+            if thinning is None:
+                return Gaps.of([len(steps)], 1)
+            keeps_all = thinning.num_draws == thinning.num_steps
+            return Gaps.of(thinning.gaps(steps), groups.stretch or 1, keeps_all)
+
+        def advance(steps: range, group: range) -> Any:
+            plan, gaps = replan(group, steps) if replan else self.plan, gaps_in(steps)
+            self.states[group], (rows, _) = self._program(*self._inputs(group, plan, gaps, keep))
+            return rows
+
+        for steps in stretches(doing, range(self.num_steps, stop), groups.stretch, pauses):
+            kept = list(groups.hosts.map(functools.partial(advance, steps), groups.spans))
+            self.num_steps = steps.stop
+            yield steps, kept
+
+    def lower(self, plan: Any, keep: Callable[[Any, Any], Any]) -> None:
+        """The part of compiling `follow` that needs Python, so that other Python may run later."""
+        self._program.trace(
+            *self._inputs(self.groups.spans[0], plan, Gaps.of([1], 1), keep)
+        ).lower()
 
     def to_saved(self, state: Any) -> Any:
         """What a checkpoint holds of a state. It must owe nothing to the devices."""
@@ -126,11 +148,15 @@ class ChainDriver:
 
         return map_axes(spread, self.kernel.chain_axes, self._shapes)
 
+    def _inputs(self, group: range, plan: Any, gaps: Gaps, keep: Any) -> tuple[Any, ...]:
+        observers = Partial(keep), Partial(_nothing)
+        return self.groups.mesh, self._key, plan, self.states[group], gaps, *observers
+
     def _advance(self, record: Record, steps: range, check: Callable[[Any], None] | None) -> None:
         states, totals = {}, check and jax.tree.map(np.copy, record.totals)
 
         def task(group: range) -> None:
-            states[group] = record.advance(self._states[group], group, steps)
+            states[group] = record.advance(self.states[group], group, steps)
 
         groups, written = self.groups, functools.partial(record.written, steps=steps)
         list(groups.hosts.fill(task, written, groups.spans, is_quick=len(steps) < groups.few_steps))
@@ -141,7 +167,7 @@ class ChainDriver:
             if len(steps) == 1:
                 raise
         else:
-            self._states, self.num_steps = states, steps.stop
+            self.states, self.num_steps = states, steps.stop
             return
         record.totals = totals  # bisection finds the step, and costs a healthy run nothing
         self._advance(record, steps[: len(steps) // 2], check)

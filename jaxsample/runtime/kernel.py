@@ -1,20 +1,25 @@
-"""The protocol of a Markov kernel, and the one compiled loop that steps any of them."""
+"""The protocol of a Markov kernel, and the loop that steps any of them."""
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
+from jax.tree import static
+from jaxtyping import Int32
 
 from jaxsample.core.indexing import at, put, repeat
-from jaxsample.runtime.shards import WHOLE, on_each_device, split
 from jaxsample.runtime.xla import as_one_kernel
+
+_Carry: TypeAlias = tuple[Array, tuple[Any, Any], Any]
+"""The gaps so far, the state with its totals, and the rows."""
 
 
 class Kernel(NamedTuple):
-    """Two pure functions of a group of numbered chains.
+    """Two functions of a group of numbered chains.
 
     One key serves for a whole run: a state holds its chains' numbers and counts its steps, and a
     step's bits follow from those. So chains may be grouped and steps cut in any way.
@@ -22,61 +27,59 @@ class Kernel(NamedTuple):
 
     init: Callable[..., Any]
     """`init(key, plan, chains, *starts)` gives a state."""
-    step: Callable[[Array, Any, Any], tuple[Any, Any]]
+    step: Callable[[Any, Any, Any], tuple[Any, Any]]
     """`step(key, plan, state)` gives the next state and an info."""
     chain_axes: Any
     """A hashable prefix of a state, like `vmap`'s `in_axes`: None where the chains share a leaf."""
     is_plain: bool = True
     """Whether a step does without scatters, sorts and library routines; see `as_one_kernel`."""
+    short_turns: bool = True
+    """Whether its loops have many quick turns; see `compiled`."""
+    is_live: Callable[[Any], Any] = lambda state: True
+    """A state that is not live takes no more gaps of steps."""
 
-    @property
-    def specs(self) -> Any:
-        """How a state lies on a mesh."""
-        return map_axes(lambda axis: WHOLE if axis is None else split(axis), self.chain_axes)
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Gaps:
+    """The steps between draws, padded so that no number of them compiles anew."""
+
+    lengths: Int32[Any, " capacity"]
+    count: Int32[Any, ""]
+    are_single: bool = static()
+    """Whether each is known to be one step, which spares a loop."""
+
+    @classmethod
+    def of(cls, lengths: Sequence[int] | np.ndarray, capacity: int, single: bool = False) -> Self:
+        padded = np.zeros(capacity, np.int32)
+        padded[: len(lengths)] = lengths
+        return cls(padded, np.int32(len(lengths)), single)
 
 
 def map_axes(function: Callable[..., Any], axes: Any, *trees: Any) -> Any:
     return jax.tree.map(function, axes, *trees, is_leaf=lambda axis: axis is None)
 
 
-class Programs(NamedTuple):
-    """A kernel, compiled for a mesh. Each device runs its own lanes of a group of chains."""
-
-    init: Any
-    advance: Any
-
-
-@functools.cache
-def programs(kernel: Kernel) -> Programs:
-    def init(key: Array, plan: Any, chains: Array, starts: tuple[Any, ...]) -> Any:
-        return kernel.init(key, plan, chains, *starts)
-
-    def advance(*arguments: Any) -> Any:
-        return (as_one_kernel(_advance) if kernel.is_plain else _advance)(kernel, *arguments)
-
-    state, inputs = kernel.specs, (WHOLE, WHOLE)
-    return Programs(
-        on_each_device((*inputs, split(0), WHOLE), state, short_turns=True)(init),
-        on_each_device((*inputs, state, *[WHOLE] * 4), (state, split(0)), short_turns=True)(
-            advance
-        ),
-    )
+def each_lane(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`vmap`, except for one lane, which skips a branch not taken and may be a native routine."""
+    if len(jax.tree.leaves(arguments)[0]) > 1:
+        return jax.vmap(function)(*arguments)
+    result = function(*jax.tree.map(lambda leaf: leaf[0], arguments))
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], result)
 
 
-def _advance(
+def take_steps(
     kernel: Kernel,
     key: Array,
     plan: Any,
     state: Any,
-    gaps: Array,
-    num_gaps: Array,
+    gaps: Gaps,
     keep: Callable[[Any, Any], Any],
     count: Callable[[Any], Any],
 ) -> tuple[Any, tuple[Any, Any]]:
     """Stack `keep(plan, state)` after each gap of so many steps, and add up `count(info)`.
 
-    This is a scan whose length is known only at run time, so that no length compiles anew. Its
-    records get a first axis, along which those of the devices are stacked.
+    This is a scan whose length is known only at run time.
     """
 
     @jax.jit  # traced once, for its shapes and for the loop
@@ -84,23 +87,33 @@ def _advance(
         state, info = kernel.step(key, plan, state)
         return state, jax.tree.map(_addable, count(info))
 
+    @jax.jit
+    def row_of(state: Any) -> Any:
+        return jax.tree.map(lambda leaf: leaf[None], keep(plan, state))
+
     def one_step(_: Array, carry: Any) -> Any:
         state, counted = step(carry[0])
         return state, jax.tree.map(jnp.add, carry[1], counted)
 
-    def one_gap(gap: Array, carry: Any) -> Any:
-        state, totals = repeat(at(gaps, gap), one_step, carry[:2])
-        rows = jax.tree.map(
-            lambda rows, row: put(rows, gap, row[None]), carry[2], keep(plan, state)
+    def one_gap(carry: _Carry) -> _Carry:
+        gap, now, rows = carry
+        now = (
+            one_step(gap, now) if gaps.are_single else repeat(at(gaps.lengths, gap), one_step, now)
         )
-        return state, totals, rows
+        return gap + 1, now, jax.tree.map(lambda a, row: put(a, gap, row), rows, row_of(now[0]))
 
-    totals = jax.tree.map(lambda one: jnp.zeros(one.shape, one.dtype), step.eval_shape(state)[1])
-    rows = jax.tree.map(
-        lambda one: jnp.zeros((len(gaps), *one.shape), one.dtype), jax.eval_shape(keep, plan, state)
-    )
-    state, totals, rows = repeat(num_gaps, one_gap, (state, totals, rows))
-    return state, jax.tree.map(lambda leaf: leaf[None], (rows, totals))
+    def unfinished(carry: _Carry) -> Array:
+        return (carry[0] < gaps.count) & kernel.is_live(carry[1][0])
+
+    def all_gaps() -> tuple[Any, tuple[Any, Any]]:
+        counted, row, room = step.eval_shape(state)[1], row_of.eval_shape(state), len(gaps.lengths)
+        totals = jax.tree.map(lambda one: jnp.zeros(one.shape, one.dtype), counted)
+        rows = jax.tree.map(lambda one: jnp.zeros((room, *one.shape[1:]), one.dtype), row)
+        start = jnp.int32(0), (state, totals), rows
+        _, (last, totals), rows = lax.while_loop(unfinished, one_gap, start)
+        return last, (rows, totals)
+
+    return (as_one_kernel(all_gaps) if kernel.is_plain else all_gaps)()
 
 
 def _addable(counted: Array) -> Array:

@@ -11,7 +11,8 @@ from jax.tree_util import Partial
 from jaxsample.core.checks import require_memory
 from jaxsample.runtime.groups import Groups
 from jaxsample.runtime.hosts import Arrays
-from jaxsample.runtime.shards import fetch
+from jaxsample.runtime.kernel import Gaps
+from jaxsample.runtime.shards import fetch, num_bytes
 from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.workers import copy, spans
 from jaxsample.runtime.xla import compiled
@@ -91,9 +92,7 @@ class Record:
             array[...] = saved[name][: len(array)]
 
     def _arguments(self, gaps: np.ndarray) -> tuple[Any, ...]:
-        padded = np.zeros(self._capacity, np.int32)
-        padded[: len(gaps)] = gaps
-        return padded, np.int32(len(gaps)), *self._observers
+        return Gaps.of(gaps, self._capacity), *self._observers
 
     def _store(self, group: range, draws: range, found: tuple[Any, Any]) -> None:
         rows, totals = found
@@ -109,10 +108,6 @@ class Record:
 
 def named(prefix: str, tree: Any) -> dict[str, Any]:
     return {prefix + jax.tree_util.keystr(path): x for path, x in jax.tree.leaves_with_path(tree)}
-
-
-def num_bytes(tree: Any) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 @compiled  # only for its shapes

@@ -60,6 +60,10 @@ def on_each_device(
     return functools.partial(OnEachDevice, inputs, outputs, options)
 
 
+def num_bytes(tree: Any) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
 @own_settings()
 def place(mesh: Mesh, tree: Any, spec: Any = WHOLE) -> Any:
     """Put arrays that every host holds on the mesh."""

@@ -61,13 +61,11 @@ class compiled(Generic[Result]):
         function: Callable[..., Result],
         *,
         static_argnames: Sequence[str] = (),
-        donate_argnames: Sequence[str] = (),
         donate_argnums: Sequence[int] = (),
         short_turns: bool = False,
     ) -> None:
         self._function, self._short_turns = function, short_turns
-        self._static = tuple(static_argnames)
-        self._donated = tuple(donate_argnames) or None, tuple(donate_argnums) or None
+        self._static, self._donated = tuple(static_argnames), tuple(donate_argnums) or None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         with own_settings():
@@ -103,8 +101,7 @@ class compiled(Generic[Result]):
         return jax.jit(
             copy,
             static_argnames=self._static,
-            donate_argnames=self._donated[0],
-            donate_argnums=self._donated[1],
+            donate_argnums=self._donated,
             compiler_options=dict(item for item in wanted.items() if _takes_option(device, *item)),
         )
 

@@ -12,7 +12,7 @@ from lda_oracles import assert_same_chains, random_counts
 from scipy import sparse
 
 import jaxsample as js
-from jaxsample.lda.training import placement, program
+from jaxsample.lda.training import placement, running
 
 CORPUS = js.lda.Corpus.from_counts(random_counts(0, 30, 40, 0.5))
 RUN = {"corpus": CORPUS, "num_topics": 4, "num_sweeps": 24, "num_chains": 2}
@@ -27,18 +27,18 @@ js.lda.fit(
 
 SHARED_OUT = """
 import jax, numpy as np, scipy.sparse, jaxsample as js
-from jaxsample.lda.training import program
+from jaxsample.lda.training import transfer
 
 corpus = js.lda.Corpus.from_counts(scipy.sparse.load_npz("counts.npz"))
 js.lda.lay_out.__kwdefaults__.update(num_parts=8)
-advance, results = program.advance, []
+fetched, results = transfer.fetched, []
 
-def checked(mesh, key, layout, *arguments, **options):
-    for array in (arguments[-1].state.topics, *layout.tokens[:2]):
+def checked(placed, running, chains):
+    for array in (running.state.topics, *placed.tokens.tokens[:2]):
         assert {shard.data.shape[-3] for shard in array.addressable_shards} == {parts_held}
-    return advance(mesh, key, layout, *arguments, **options)
+    return fetched(placed, running, chains)
 
-checked.trace, program.advance = advance.trace, checked
+transfer.fetched = checked
 for size, parts_held in ((1, 8), (3, 4), (9, 1)):
     mesh = jax.sharding.Mesh(jax.devices()[-size:], "any")
     seeds = {"a": range(9), "b": [3, 50]}
@@ -63,17 +63,17 @@ def saved(key, tmp_path):
 def test_an_interrupted_fit_repeats_no_sweep_and_ends_the_same(
     key, tmp_path, monkeypatch, num_done, cores
 ):
-    unbroken, advance, sweeps = js.lda.fit(key, **RUN), program.advance, []
+    unbroken, plan, sweeps = js.lda.fit(key, **RUN), running._TopicChains._plan, []
 
-    def counted(mesh, key, layout, seeds, schedule, *chains, **options):
+    def counted(chains, group, stretch):
         if next(calls) == num_done:
             raise KeyboardInterrupt
-        sweeps.append(schedule.length)
-        return advance(mesh, key, layout, seeds, schedule, *chains, **options)
+        sweeps.append(len(stretch))
+        return plan(chains, group, stretch)
 
     calls = itertools.count()
     monkeypatch.setattr(placement, "num_cores", lambda: cores)
-    monkeypatch.setattr(program, "advance", counted)
+    monkeypatch.setattr(running._TopicChains, "_plan", counted)
     with pytest.raises(KeyboardInterrupt):
         js.lda.fit(key, **RUN, checkpoint=tmp_path / "run", checkpoint_seconds=1e-9)
     for _ in range(2):  # the second time there is nothing left to do

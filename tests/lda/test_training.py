@@ -19,7 +19,7 @@ import jaxsample as js
 from jaxsample.lda import collapsed
 from jaxsample.lda.sampler import blocks
 from jaxsample.lda.sampler.blocks import lay_out
-from jaxsample.lda.training import placement, program
+from jaxsample.lda.training import placement, transfer
 from jaxsample.lda.training.priors import warm_beta
 from jaxsample.runtime import tiling
 from jaxsample.runtime.xla import cores_as_devices
@@ -73,13 +73,13 @@ def test_a_gpus_tiling_runs_chains_as_one_program_with_the_same_draws(key, monke
     def fit(**options):
         return js.lda.fit(key, CORPUS, 4, 12, sampler="stepped", num_chains=4, **options)
 
-    def counted(mesh, key, layout, seeds, schedule, numbers, *arguments, **options):
+    def counted(placed, numbers, *arguments):
         groups.add(tuple(numbers))
-        return advance(mesh, key, layout, seeds, schedule, numbers, *arguments, **options)
+        return laid_out(placed, numbers, *arguments)
 
-    tiled, advance, groups = fit(), program.advance, set()
+    tiled, laid_out, groups = fit(), transfer.laid_out, set()
     monkeypatch.setattr(tiling, "CPU", tiling.GPU)
-    monkeypatch.setattr(program, "advance", counted)
+    monkeypatch.setattr(transfer, "laid_out", counted)
     paused = fit(stop_after=10)
     monkeypatch.setattr(placement.Placement, "_fitting_chains", lambda _: 3)
     assert_same_chains(js.lda.resume(paused), tiled)

@@ -17,7 +17,7 @@ from jaxsample.kernels import gibbs
 from jaxsample.networks.energy import kernel
 from jaxsample.networks.energy.weights import cost
 from jaxsample.runtime import tiling
-from jaxsample.runtime.recording import num_bytes
+from jaxsample.runtime.shards import num_bytes
 
 KEY = jax.random.key(0)
 BETAS, EACH = np.array([1.0, 0.4, 0.0, -0.6], np.float32), 4096

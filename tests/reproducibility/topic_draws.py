@@ -4,7 +4,7 @@ import functools
 
 import jax
 import numpy as np
-from jax.sharding import Mesh
+from jax.tree_util import Partial
 
 import jaxsample as js
 from jaxsample.core.bits import random_bits
@@ -12,8 +12,11 @@ from jaxsample.lda import collapsed
 from jaxsample.lda.sampler import folding
 from jaxsample.lda.sampler.draw import Stream
 from jaxsample.lda.sampler.tables import Groups, Table
-from jaxsample.lda.training import program
-from jaxsample.runtime.devices import AXIS
+from jaxsample.lda.training import kernel
+from jaxsample.lda.training.running import KERNEL
+from jaxsample.runtime.devices import alone
+from jaxsample.runtime.groups import SpanningGroups
+from jaxsample.runtime.kernel import Gaps
 
 SEED = np.array([2026, 1], np.uint32)
 
@@ -82,12 +85,14 @@ def sweep_arguments():
 def fit_kernel():
     state, layout, priors = sweep_arguments()
     sums = (jax.eval_shape(lambda t: 0.0 * t.unpack(), t) for t in (state.documents, state.words))
-    own = program.StretchPriors(priors, priors.beta[None], np.float32(30))
-    chains = np.uint32(0), own, program.Running(state, *sums)
-    chains = jax.tree.map(lambda x: np.zeros((2, *x.shape), x.dtype), chains)
-    schedule = program.Schedule(np.int32(1), np.ones(1, bool))
-    arguments = SEED, layout.for_kernels(), None, schedule, *chains
-    traced = program.advance.trace(Mesh(jax.devices()[:1], (AXIS,)), *arguments, is_full=False)
+    own = kernel.StretchPriors(priors, priors.beta[None], np.float32(30))
+    chains = np.uint32(0), own, kernel.Running(state, *sums)
+    *chains, running = jax.tree.map(lambda x: np.zeros((2, *x.shape), x.dtype), chains)
+    plan = kernel.StretchPlan(layout.for_kernels(), None, np.uint32(0), np.ones(1, bool), *chains)
+    observers = Partial(kernel.histograms), Partial(lambda info: None)
+    arguments, mesh = (SEED, plan, running, Gaps.of([1], 1), *observers), alone(jax.devices()[0])
+    program = SpanningGroups(2, 2, 1, mesh, kernel.SPECS).program(KERNEL)
+    traced = program.trace(mesh, *arguments)
     return jax.extend.core.jaxpr_as_fun(traced.jaxpr), jax.tree.leaves(arguments)
 
 

@@ -18,7 +18,7 @@ from jaxsample.continuous.filter.exact import ExactPlan, plan_exact
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import MOST_PARTICLES, NUM_BLOCKS, State
 from jaxsample.continuous.filter.result import Filtered, History
-from jaxsample.continuous.filter.running import Steps, chunks
+from jaxsample.continuous.filter.running import Steps, follow
 from jaxsample.continuous.filter.verdict import Particles, Watch, widened
 from jaxsample.continuous.plan import FilterPlan, lay_out_filter
 from jaxsample.continuous.sampling import HYBRID_PROPOSALS, describe, not_a_number
@@ -83,11 +83,11 @@ def particle_filter(
     options, is_auto = (seen, count, float(resample_below), bool(history)), proposal == "auto"
     with using(None), jax.enable_x64():
         cases = _exact_plan(net) if is_auto else None
-        if cases and (run := _exactly(key, net, cases, seen, count, chunks(key, cases, *options))):
+        if cases and (run := _exactly(key, net, cases, seen, count, follow(key, cases, *options))):
             return run
         plan = _plan(net, is_auto)
         watch = Watch(key, net, seen, count, lifted=is_auto)
-        return _by_particles(net, plan, seen, watch, functools.partial(chunks, key, plan, *options))
+        return _by_particles(net, plan, seen, watch, functools.partial(follow, key, plan, *options))
 
 
 def plan_filter(net: DynamicNet, *, proposal: str = "auto") -> FilterPlan:

@@ -1,14 +1,14 @@
-"""Run a filter's kernel over a sequence, a chunk of time steps at a time."""
+"""A filter on the chain driver. Its particles interact, so together they are one chain."""
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jaxtyping import Int32, Shaped
+from jax import Array
+from jax.sharding import Mesh
+from jaxtyping import Float64, Int32, Shaped
 
 from jaxsample.continuous.filter import exact, particles
 from jaxsample.continuous.filter.degeneracy import Degeneracy
@@ -16,14 +16,18 @@ from jaxsample.continuous.filter.exact import ExactPlan
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import Info, Summary
 from jaxsample.continuous.plan import FilterPlan
-from jaxsample.core.indexing import at, put, take
-from jaxsample.runtime.stretches import stretches
+from jaxsample.core.indexing import at, take
+from jaxsample.runtime.chains import ChainDriver
+from jaxsample.runtime.devices import alone, current_device
+from jaxsample.runtime.groups import SpanningGroups, Specs
+from jaxsample.runtime.kernel import Kernel
+from jaxsample.runtime.shards import WHOLE, on_each_device
+from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.tiling import current_tiling
-from jaxsample.runtime.xla import compiled
 
 _MOST_STEPS = 1024
 _CHUNKS_OF_DRAWS = 32
-"""A chunk of steps returns little, so it may do the work of several chunks of draws."""
+"""A stretch returns little, so it may do the work of several chunks of draws."""
 _PARTICLES_SAMPLED = 128
 
 
@@ -43,7 +47,16 @@ class Steps(NamedTuple):
     sample: Sample | None = None
 
 
-def chunks(
+class _Window(NamedTuple):
+    """The plan of a stretch, with a row of observations for each step from the `first` on."""
+
+    plan: FilterPlan | ExactPlan
+    resample_below: float
+    first: np.int32
+    observed: Float64[np.ndarray, "step variable"]
+
+
+def follow(
     key: np.ndarray,
     plan: FilterPlan | ExactPlan,
     seen: Observations,
@@ -52,66 +65,72 @@ def chunks(
     summarise: bool,
     pauses: Sequence[int] = (),
 ) -> Iterator[tuple[range, Steps, Any]]:
-    """Each chunk's steps and the state after it, up to a step whose likelihood is 0 or NaN.
+    """Each stretch's steps and the state after it, up to a step whose likelihood is 0 or NaN.
 
-    Only the latest state is held, however long the sequence: the next chunk reuses its memory.
+    Only the latest state is held, however long the sequence: the next stretch reuses its memory.
     """
     work = plan.loadings.size if isinstance(plan, ExactPlan) else count * plan.slices.num_rows
     affordable = _CHUNKS_OF_DRAWS * current_tiling().chunk_size // (work + 1)
     size = int(np.clip(affordable, 1, _MOST_STEPS))
-    state = _init(key, plan, count=count)
-    for span in stretches("Filtering", range(len(seen)), size, pauses):
+
+    def window(_: range, span: range) -> _Window:
         rows = np.zeros((size, len(plan.sizes)))
         rows[: len(span)] = seen.rows(span)
-        inputs = key, plan, resample_below, state, rows, np.int32(len(span))
-        state, *record = _advance(*inputs, summarise=summarise)
-        taken, steps = jax.tree.map(np.asarray, record)
-        yield span, jax.tree.map(lambda part, taken=taken: part[:taken], steps), state
-        if not np.isfinite(steps.info.log_likelihood[taken - 1]):
+        return _Window(plan, resample_below, np.int32(span.start), rows)
+
+    groups = SpanningGroups(1, 1, size, alone(current_device()), Specs())
+    driver, every = (
+        ChainDriver(key, _KERNEL, plan, groups, groups.mesh, count),
+        Thinning(len(seen), 0, 1),
+    )
+    keep = _with_summary if summarise else _without_summary
+    for span, [steps] in driver.follow(
+        "Filtering", len(seen), keep, thinning=every, pauses=pauses, replan=window
+    ):
+        [(state, _)] = driver.states.values()
+        taken = int(state.time) - span.start
+        yield span, jax.tree.map(lambda part, taken=taken: np.asarray(part)[:taken], steps), state
+        if not np.isfinite(float(state.log_likelihood)):
             return
 
 
-@functools.partial(compiled, static_argnames=["count"])
-def _init(key: Array, plan: FilterPlan | ExactPlan, *, count: int) -> Any:
-    return exact.init(plan) if isinstance(plan, ExactPlan) else particles.init(key, plan, count)
+def _init(key: np.ndarray, plan: Any, _: np.ndarray, mesh: Mesh, count: int) -> tuple[Any, Info]:
+    return _start(mesh, key, plan, count=count)
 
 
-@functools.partial(
-    compiled, static_argnames=["summarise"], donate_argnames=["state"], short_turns=True
-)
-def _advance(
-    key: Array,
-    plan: FilterPlan | ExactPlan,
-    resample_below: Array,
-    state: Any,
-    observed: Array,
-    count: Array,
-    *,
-    summarise: bool,
-) -> tuple[Any, Array, Steps]:
-    """A scan whose length is known only at run time, so that no length compiles anew."""
+@on_each_device((WHOLE, WHOLE), WHOLE)
+def _start(key: Array, plan: FilterPlan | ExactPlan, *, count: int) -> tuple[Any, Info]:
+    state = exact.init(plan) if isinstance(plan, ExactPlan) else particles.init(key, plan, count)
+    return state, Info(jnp.zeros(()), jnp.zeros(()), jnp.bool_(False))
 
-    @jax.jit  # traced once, for its shapes and for the loop
-    def one_step(state: Any, seen: Array) -> tuple[Any, Steps]:
-        if isinstance(plan, ExactPlan):
-            state, info = exact.step(plan, state, seen)
-            return state, Steps(info, exact.summarise(plan, state) if summarise else None)
-        state, info = particles.step(key, plan, state, seen, resample_below)
-        summary = particles.summarise(plan, state) if summarise else None
-        spaced = slice(None, None, -(-len(state.masses) // _PARTICLES_SAMPLED))
-        carried = take(state.values[:, spaced], jnp.asarray(plan.carried))
-        sample = Sample(carried, state.masses[spaced])
-        is_needed = plan.drifting and (plan.slices.is_custom or plan.slices.switching)
-        return state, Steps(info, summary, state.degeneracy, sample if is_needed else None)
 
-    def going(carry: tuple[Any, Array, Steps]) -> Array:
-        return (carry[1] < count) & jnp.isfinite(carry[0].log_likelihood)
+def _step(key: Array, window: _Window, latest: tuple[Any, Info]) -> tuple[Any, None]:
+    """The state is carried with the info of its last step, which is recorded."""
+    plan, state = window.plan, latest[0]
+    seen = at(window.observed, state.time - window.first)
+    if isinstance(plan, ExactPlan):
+        return exact.step(plan, state, seen), None
+    return particles.step(key, plan, state, seen, window.resample_below), None
 
-    def turn(carry: tuple[Any, Array, Steps]) -> tuple[Any, Array, Steps]:
-        state, taken, steps = carry
-        state, new = one_step(state, at(observed, taken))
-        return state, taken + 1, jax.tree.map(lambda a, b: put(a, taken, b[None]), steps, new)
 
-    _, shapes = one_step.eval_shape(state, observed[0])
-    empty = jax.tree.map(lambda one: jnp.zeros((len(observed), *one.shape), one.dtype), shapes)
-    return lax.while_loop(going, turn, (state, jnp.int32(0), empty))
+def _is_live(latest: tuple[Any, Info]) -> Array:
+    return jnp.isfinite(latest[0].log_likelihood)
+
+
+def _without_summary(window: _Window, latest: tuple[Any, Info]) -> Steps:
+    plan, (state, info) = window.plan, latest
+    if isinstance(plan, ExactPlan):
+        return Steps(info, None)
+    spaced = slice(None, None, -(-len(state.masses) // _PARTICLES_SAMPLED))
+    carried = take(state.values[:, spaced], jnp.asarray(plan.carried))
+    is_needed = plan.drifting and (plan.slices.is_custom or plan.slices.switching)
+    sample = Sample(carried, state.masses[spaced]) if is_needed else None
+    return Steps(info, None, state.degeneracy, sample)
+
+
+def _with_summary(window: _Window, latest: tuple[Any, Info]) -> Steps:
+    summarise: Any = exact.summarise if isinstance(window.plan, ExactPlan) else particles.summarise
+    return _without_summary(window, latest)._replace(summary=summarise(window.plan, latest[0]))
+
+
+_KERNEL = Kernel(_init, _step, None, is_plain=False, is_live=_is_live)

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,32 +17,25 @@ from jaxsample.runtime.devices import flat_mesh
 CHECKPOINT_FORMAT = ArchiveFormat("jaxsample.lda", 1, "checkpoint of a topic model")
 
 
-class Saving(NamedTuple):
-    """Where a run keeps its checkpoint, if anywhere, and how often it writes it."""
-
-    path: PathLike | None
-    seconds: float
-
-
 class Progress:
     """The chains of a run from `start` to sweep `last`, each as it stood after its `sweeps`.
 
     Chains run in groups, one after another, so they need not have come equally far.
     """
 
-    def __init__(self, start: State, last: int, saving: Saving) -> None:
+    def __init__(self, start: State, last: int, path: PathLike | None, seconds: float) -> None:
         self.sweeps, self.chains = [start.sweep] * len(start.chains), list(start.chains)
         self._checkpoint = None
-        if saving.path is None:
+        if path is None:
             return
         self._checkpoint = Checkpoint(
-            saving.path, saving.seconds, CHECKPOINT_FORMAT, _identity(start), flat_mesh()
+            path, seconds, CHECKPOINT_FORMAT, _identity(start), flat_mesh()
         )
         if saved := self._checkpoint.load(functools.partial(_decode, start)):
             self.sweeps, self.chains = saved
         if max(self.sweeps) > last:
             raise FileError(
-                f"The checkpoint {saving.path} is already at sweep {max(self.sweeps):,}, but this "
+                f"The checkpoint {path} is already at sweep {max(self.sweeps):,}, but this "
                 f"run stops at {last:,}. Run at least that far, or name another file."
             )
 

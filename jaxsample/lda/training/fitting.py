@@ -7,14 +7,20 @@ from typing import Any, Literal
 import numpy as np
 from jax.sharding import Mesh
 
+from jaxsample.core.bits import host_key
+from jaxsample.core.checks import require_count
 from jaxsample.core.files import PathLike
 from jaxsample.lda.corpus.documents import Corpus, require_corpus
 from jaxsample.lda.model.topic_model import TopicModel, require_model
-from jaxsample.lda.training import training
-from jaxsample.lda.training.arguments import choose_settings
-from jaxsample.lda.training.checkpoint import Saving
+from jaxsample.lda.training.arguments import (
+    MOST_SWEEPS,
+    choose_settings,
+    require_prior,
+    require_room,
+)
+from jaxsample.lda.training.running import advance
 from jaxsample.lda.training.seeds import SEED_STRENGTH, seed_topics
-from jaxsample.lda.training.state import Sampler
+from jaxsample.lda.training.state import Chain, Sampler, State
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS
 from jaxsample.runtime.devices import using
 
@@ -87,19 +93,15 @@ def fit(
         learn_priors=learn_priors,
     )
     seeded = seed_topics({} if seeds is None else seeds, seed_strength, corpus, settings.num_topics)
+    num_chains, last = require_count("num_chains", num_chains, least=1), settings.num_sweeps
+    if stop_after is not None:
+        last = min(last, require_count("stop_after", stop_after, least=1))
+    require_room(corpus.counts, settings, num_chains)
+    alphas = require_prior("alpha", alpha, settings.num_topics)
+    chain = Chain.unstarted(corpus.counts, alphas, float(require_prior("beta", beta)))
+    start = State(settings, host_key(key), 0, corpus.counts, (chain,) * num_chains, seeded)
     with using(mesh):
-        state = training.train(
-            key,
-            corpus.counts,
-            settings,
-            alpha,
-            beta,
-            seeds=seeded,
-            num_chains=num_chains,
-            stop_after=stop_after,
-            saving=Saving(checkpoint, checkpoint_seconds),
-        )
-    return TopicModel(state, corpus)
+        return TopicModel(advance(start, last, checkpoint, checkpoint_seconds), corpus)
 
 
 def resume(
@@ -117,6 +119,13 @@ def resume(
     those of `fit`.
     """
     require_model(model)
+    state = model.state
+    if num_sweeps is None:
+        num_sweeps = max(state.sweep, state.settings.num_sweeps)
+    name = "num_sweeps, which includes the sweeps already done,"
+    last = require_count(name, num_sweeps, least=state.sweep, most=MOST_SWEEPS)
     with using(mesh):
-        state = training.resume(model.state, num_sweeps, Saving(checkpoint, checkpoint_seconds))
+        if last > state.sweep:
+            require_room(state.counts, state.settings, len(state.chains))
+            state = advance(state, last, checkpoint, checkpoint_seconds)
     return dataclasses.replace(model, state=state)

@@ -2,19 +2,19 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
 
 import numpy as np
 from jax.sharding import Mesh
 
 from jaxsample.lda.sampler.blocks import STEPS_PER_SWEEP, lay_out, sweep_work
-from jaxsample.lda.training import program
+from jaxsample.lda.training import kernel
 from jaxsample.lda.training.likelihood import Tally
 from jaxsample.lda.training.state import Settings, State
 from jaxsample.runtime.devices import alone, cpu_device, current_device, using
+from jaxsample.runtime.groups import SpanningGroups
 from jaxsample.runtime.shards import place
 from jaxsample.runtime.tiling import current_tiling
-from jaxsample.runtime.workers import mesh_for_steps, num_cores, spans
+from jaxsample.runtime.workers import mesh_for_steps, num_cores
 from jaxsample.runtime.xla import cores_as_devices
 
 _CHUNKS_PER_STRETCH = 256  # under a second
@@ -42,20 +42,23 @@ class Placement:
             )
             affordable = _CHUNKS_PER_STRETCH * current_tiling().chunk_size / work
         tokens = dataclasses.replace(self.layout.for_kernels(), seeds=None)
-        self.tokens = place(self.mesh, tokens, program.PARTS)
+        self.tokens = place(self.mesh, tokens, kernel.SPECS.plan.layout)
         self._most_chains = min(len(state.chains), self._fitting_chains())
-        self.longest_stretch = int(np.clip(affordable / self._most_chains, 1, program.LONGEST))
+        self._longest_stretch = int(np.clip(affordable / self._most_chains, 1, kernel.LONGEST))
+        self._side_by_side = (
+            num_cores() if self.layout.shape.is_tiled and self.mesh.size == 1 else 1
+        )
 
-    def turns(self, numbers: list[int]) -> Iterator[list[list[int]]]:
-        """Some chains, cut into turns of groups. A group is one program, on a thread of its own.
+    def turns(self, numbers: np.ndarray) -> list[np.ndarray]:
+        """Some chains, cut into those that run at once."""
+        most = self._most_chains * self._side_by_side
+        return np.array_split(numbers, math.ceil(len(numbers) / most))
 
-        An accelerator runs as many chains in a group as it has room for. A CPU gains nothing by
-        that, but where a chain takes one core, the others take chains of their own.
-        """
-        groups = np.array_split(numbers, math.ceil(len(numbers) / self._most_chains))
-        side_by_side = num_cores() if self.layout.shape.is_tiled and self.mesh.size == 1 else 1
-        for turn in spans(0, len(groups), side_by_side):
-            yield [groups[number].tolist() for number in turn]
+    def groups(self, num_chains: int) -> SpanningGroups:
+        """An accelerator runs the chains of a turn as one program. A CPU gains nothing by that,
+        but where a chain takes one core, the others take chains of their own."""
+        lanes = math.ceil(num_chains / self._side_by_side)
+        return SpanningGroups(num_chains, lanes, self._longest_stretch, self.mesh, kernel.SPECS)
 
     def _fitting_chains(self) -> int:
         """As many as fill half of a device's memory, which is the same on every host."""

@@ -5,9 +5,10 @@ counts are needed, so the cases that share a choice are split among its options 
 draw. That graph is sparse and irregular, so it runs on the host, in float64.
 """
 
-import functools
 import itertools
+import math
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -17,9 +18,10 @@ from jaxsample.core.bits import Purpose, host_generator
 from jaxsample.learning.tables.completions import Completions
 from jaxsample.learning.tables.parameters import Parameters
 from jaxsample.networks.elimination.buckets import normalise
-from jaxsample.runtime.stretches import stretches
+from jaxsample.runtime.chains import ChainDriver
+from jaxsample.runtime.groups import HostGroups
+from jaxsample.runtime.kernel import Kernel
 from jaxsample.runtime.thinning import Thinning
-from jaxsample.runtime.workers import in_threads, spans
 
 ByChain = Float[np.ndarray, "chain entry"]
 
@@ -30,54 +32,63 @@ _LINKS_PER_GROUP = 2**18
 _LINKS_PER_STRETCH = 2**25
 
 
-class Augmenter:
-    """Chains whose state is the counts of the completed cases.
+class AugmentationPlan(NamedTuple):
+    parameters: Parameters
+    completions: Completions
+    prior: Float[np.ndarray, " entry"]
+    switch: Callable[[np.random.RandomState, ByChain], ByChain]
+    """A move among the labels of latent classes."""
 
-    Chains share a generator in groups that follow from the problem alone, so the number of cores
-    cannot change a draw.
-    """
 
-    def __init__(
-        self,
-        key: np.ndarray,
-        parameters: Parameters,
-        plan: Completions,
-        prior: np.ndarray,
-        switch: Callable[[np.random.RandomState, ByChain], ByChain],
-        count: int,
-    ) -> None:
-        self._parameters, self._plan, self._prior, self.num_sweeps = parameters, plan, prior, 0
-        self._switch = switch
-        links = plan.num_links + _LINKS_PER_ENTRY * len(parameters)
-        groups = list(spans(0, count, max(1, _LINKS_PER_GROUP // links)))
-        self.work = count * links + len(groups) * len(plan.stages) * _LINKS_PER_STAGE
+class AugmentationState(NamedTuple):
+    counts: ByChain
+    """Of the completed cases."""
+    rng: np.random.RandomState
+    """The group's own, which each step uses up."""
+
+
+def init(key: np.ndarray, plan: AugmentationPlan, chains: np.ndarray) -> AugmentationState:
+    """The families seen whole, and a count more so that no table begins extreme."""
+    counts = plan.completions.roots[: len(plan.parameters)] + (plan.prior > 0)
+    rng = host_generator(key, Purpose.SWEEP, int(chains[0]))
+    return AugmentationState(np.tile(counts, (len(chains), 1)), rng)
+
+
+def step(
+    _: np.ndarray, plan: AugmentationPlan, state: AugmentationState
+) -> tuple[AugmentationState, None]:
+    counts, rng = state
+    log_tables = plan.switch(rng, draw_log_tables(rng, plan.parameters, plan.prior + counts))
+    return AugmentationState(draw_counts(rng, plan.completions, log_tables), rng), None
+
+
+class Augmenter(ChainDriver):
+    """Its groups follow from the problem alone, so the number of cores cannot change a draw."""
+
+    def __init__(self, key: np.ndarray, plan: AugmentationPlan, num_chains: int) -> None:
+        links = plan.completions.num_links + _LINKS_PER_ENTRY * len(plan.parameters)
+        lanes = max(1, _LINKS_PER_GROUP // links)
+        stages = math.ceil(num_chains / lanes) * len(plan.completions.stages)
+        self.work = num_chains * links + stages * _LINKS_PER_STAGE
         """For one sweep of all the chains."""
-        self._groups = [
-            (slice(group.start, group.stop), host_generator(key, Purpose.SWEEP, group.start))
-            for group in groups
-        ]
-        # The start is the families seen whole, and a count more so that no table begins extreme.
-        self._counts = np.tile(plan.roots[: len(parameters)] + (prior > 0), (count, 1))
+        groups = HostGroups(num_chains, lanes, max(1, _LINKS_PER_STRETCH // self.work))
+        super().__init__(key, Kernel(init, step, AugmentationState(0, None)), plan, groups)  # type: ignore[arg-type]
 
     def record(self, thinning: Thinning) -> Float[np.ndarray, "chain draw entry"]:
         """The counts at each draw of `thinning`, which counts from the chains' start."""
-        kept = np.empty((len(self._counts), thinning.num_draws, len(self._parameters)))
-
-        def advance(sweeps: range, group: tuple[slice, np.random.RandomState]) -> None:
-            chains, rng = group
-            for sweep in sweeps:
-                self._counts[chains] = self._step(rng, self._counts[chains])
-                kept[chains, thinning.kept_by(sweep)] = self._counts[chains]  # the last one stays
-
-        rest = range(self.num_sweeps, thinning.num_steps)
-        for sweeps in stretches("Learning", rest, max(1, _LINKS_PER_STRETCH // self.work)):
-            list(in_threads(functools.partial(advance, sweeps), self._groups))
-        self.num_sweeps = rest.stop
+        kept = np.empty((self.groups.num_chains, thinning.num_draws, len(self.plan.parameters)))
+        for sweeps, found in self.follow(
+            "Learning", thinning.num_steps, _counts, thinning=thinning
+        ):
+            draws = range(thinning.kept_by(sweeps.start), thinning.kept_by(sweeps.stop))
+            for chains, rows in zip(self.groups.spans, found, strict=True):
+                for draw, counts in zip(draws, rows, strict=False):
+                    kept[chains, draw] = counts
         return kept
 
-    def _step(self, rng: np.random.RandomState, counts: ByChain) -> ByChain:
-        log_tables = draw_log_tables(rng, self._parameters, self._prior + counts)
-        return draw_counts(rng, self._plan, self._switch(rng, log_tables))
+
+def _counts(_: AugmentationPlan, state: AugmentationState) -> ByChain:
+    return state.counts
 
 
 def draw_log_tables(

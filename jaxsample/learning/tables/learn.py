@@ -10,7 +10,7 @@ from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError, ImpossibleEvidenceError
 from jaxsample.formats.matching import BLANK
 from jaxsample.learning.cases.table import Cases
-from jaxsample.learning.tables.augmentation import Augmenter
+from jaxsample.learning.tables.augmentation import AugmentationPlan, Augmenter
 from jaxsample.learning.tables.completions import Completions, informed, plan_completions
 from jaxsample.learning.tables.inputs import Arcs, Prior, TrainingSet, prior_counts
 from jaxsample.learning.tables.posterior import LearnedTables, require_room
@@ -88,7 +88,7 @@ def learn(
     nameless = interchangeable(parameters, alphas, latent)
     named = [variable for variable in latent if variable not in nameless]
     switch = LabelSwitch(parameters, plan, alphas, named, scarce)
-    chains = Augmenter(key, parameters, plan, alphas, switch, num_chains)
+    chains = Augmenter(key, AugmentationPlan(parameters, plan, alphas, switch), num_chains)
     if max_sweeps is None:
         max_sweeps = min(_DEFAULT_WORK // chains.work, _MOST_DEFAULT_SWEEPS)
     while True:
@@ -96,9 +96,9 @@ def learn(
         if nameless:
             relabel(parameters, mixture.reshape(-1, len(parameters)), nameless)
         mixture += alphas
-        fit = LearnedTables(key, parameters, mixture, shape, chains.num_sweeps, data.remarks)
-        burn_in, thin = chains.num_sweeps, 2 * thin
-        if chains.num_sweeps + num_draws * thin > max_sweeps or fit.verdict:
+        fit = LearnedTables(key, parameters, mixture, shape, chains.num_steps, data.remarks)
+        burn_in, thin = chains.num_steps, 2 * thin
+        if chains.num_steps + num_draws * thin > max_sweeps or fit.verdict:
             return fit
 
 

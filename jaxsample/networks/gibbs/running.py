@@ -26,8 +26,7 @@ from jaxsample.runtime.checkpoints import Checkpoint
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.groups import Groups
 from jaxsample.runtime.kernel import Kernel
-from jaxsample.runtime.recording import num_bytes
-from jaxsample.runtime.shards import place
+from jaxsample.runtime.shards import num_bytes, place
 from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.tiling import current_tiling
 from jaxsample.runtime.workers import mesh_for_steps, spans

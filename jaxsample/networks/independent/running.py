@@ -23,8 +23,7 @@ from jaxsample.runtime import workers
 from jaxsample.runtime.chunks import Chunks
 from jaxsample.runtime.devices import AXIS
 from jaxsample.runtime.hosts import Arrays
-from jaxsample.runtime.recording import num_bytes
-from jaxsample.runtime.shards import WHOLE, fetch, on_each_device, place, split
+from jaxsample.runtime.shards import WHOLE, fetch, num_bytes, on_each_device, place, split
 from jaxsample.runtime.tiling import current_tiling
 from jaxsample.runtime.xla import as_one_kernel
 

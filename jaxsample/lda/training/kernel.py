@@ -1,4 +1,4 @@
-"""A fit as a JAX program, which runs a stretch of some chains' sweeps.
+"""A fit as the chain driver sees it: `collapsed.step`, with the sums of the estimates beside it.
 
 It is written for one device's share of the corpus. The estimates stay on the devices,
 and the host is sent only histograms of the counts.
@@ -8,25 +8,25 @@ import dataclasses
 import functools
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 from jax import Array, lax
-from jaxtyping import Bool, Float32, Int32, UInt32
+from jaxtyping import Bool, Float32, UInt32
 
 from jaxsample.core.floats import unfused
 from jaxsample.core.indexing import at, repeat
 from jaxsample.lda.sampler import collapsed, full
 from jaxsample.lda.sampler.collapsed import CollapsedState, Priors, on_all_devices
 from jaxsample.lda.sampler.draw import reciprocal
-from jaxsample.lda.sampler.layout import Layout, Shape, TableShape
+from jaxsample.lda.sampler.layout import Layout, Seeds, Shape, TableShape
 from jaxsample.lda.sampler.steps import natively
 from jaxsample.lda.sampler.tables import Table
-from jaxsample.runtime.shards import WHOLE, on_each_device, split
+from jaxsample.runtime.groups import Specs
+from jaxsample.runtime.kernel import each_lane
+from jaxsample.runtime.shards import WHOLE, split
 from jaxsample.runtime.xla import as_one_kernel
 
-PARTS = split(0)
 LONGEST = 64
-"""The most sweeps in a stretch. The length is known only at run time, so all share a program."""
+"""The most sweeps in a stretch."""
 
 
 class Running(NamedTuple):
@@ -37,15 +37,8 @@ class Running(NamedTuple):
     word_topic_sum: Float32[Array, "rows width"]
 
 
-class Schedule(NamedTuple):
-    """Of the next `length` sweeps, those that count towards the estimates."""
-
-    length: Int32[Any, ""]
-    is_kept: Bool[Any, " LONGEST"]
-
-
 class StretchPriors(NamedTuple):
-    """A chain's priors in those sweeps."""
+    """A chain's priors in the sweeps of a stretch."""
 
     priors: Priors
     betas: Float32[Any, " LONGEST"]
@@ -53,47 +46,47 @@ class StretchPriors(NamedTuple):
     alpha_sum: Float32[Any, ""]
 
 
+class StretchPlan(NamedTuple):
+    """The sweeps after the first `done`, of a group of chains."""
+
+    layout: Layout
+    seeds: Seeds | None
+    """Apart from the layout, since every device has them all."""
+    done: UInt32[Any, ""]
+    is_kept: Bool[Any, " LONGEST"]
+    """Whether each sweep counts towards the estimates."""
+    chains: UInt32[Any, " chain"]
+    priors: StretchPriors
+
+
 class Histogram(NamedTuple):
     """A table in brief: its few rows with many tokens, and how often the others hold each count."""
 
     long_rows: Table
-    times: UInt32[Array, "counts width"]
+    times: UInt32[Any, "counts width"]
 
 
-_OWN: Any = split(1)  # each chain's parts
-RUNNING = Running(CollapsedState(_OWN, _OWN, _OWN, WHOLE, WHOLE), _OWN, _OWN)  # type: ignore[arg-type]
-_HISTOGRAMS = [Histogram(_OWN, WHOLE)] * 2  # type: ignore[arg-type]
-
-
-@on_each_device(
-    (WHOLE, PARTS, WHOLE, WHOLE, WHOLE, WHOLE, RUNNING), (RUNNING, _HISTOGRAMS), donate_argnums=[6]
+_ALL: Any = WHOLE
+_PARTS: Any = split(0)
+_EACH_CHAINS_PARTS: Any = split(1)
+_STATE = CollapsedState(_EACH_CHAINS_PARTS, _EACH_CHAINS_PARTS, _EACH_CHAINS_PARTS, _ALL, _ALL)
+SPECS = Specs(
+    plan=StretchPlan(_PARTS, _ALL, _ALL, _ALL, _ALL, _ALL),
+    state=Running(_STATE, _EACH_CHAINS_PARTS, _EACH_CHAINS_PARTS),
+    kept=(Histogram(split(2), _ALL),) * 2,  # type: ignore[arg-type]
 )
-def advance(
-    key: Array, layout: Layout, seeds: Any, schedule: Schedule, *chains: Any, is_full: bool
-) -> tuple[Running, list[Histogram]]:
-    """`chains` are their numbers, `StretchPriors` and `Running` arrays, along a first axis."""
-    step = _full_step if is_full else collapsed.step
-    run = functools.partial(_run, step, key, dataclasses.replace(layout, seeds=seeds), schedule)
-    if len(chains[0]) > 1:
-        return jax.vmap(run)(*chains)
-    alone = run(*jax.tree.map(lambda x: x[0], chains))  # a CPU's routines cannot be batched
-    return jax.tree.map(lambda x: x[None], alone)
 
 
-def _run(
-    step: Any,
-    key: Array,
-    layout: Layout,
-    schedule: Schedule,
-    chain: Array,
-    given: StretchPriors,
-    running: Running,
-) -> tuple[Running, list[Histogram]]:
-    shape = layout.shape
+def step(
+    key: Array, plan: StretchPlan, running: Running, *, is_full: bool = False
+) -> tuple[Running, None]:
+    """One sweep of each chain, which are along a first axis."""
+    layout = dataclasses.replace(plan.layout, seeds=plan.seeds)
+    sweep, turn = _full_step if is_full else collapsed.step, running.state.sweep[0] - plan.done
 
-    def sweep(turn: Array, running: Running) -> Running:
+    def one_chain(chain: Array, given: StretchPriors, running: Running) -> Running:
         priors = given.priors._replace(beta=at(given.betas, turn))
-        state, _ = step(key, running.state, layout, priors, chain)
+        state, _ = sweep(key, running.state, layout, priors, chain)
 
         def add_means(sums: tuple[Array, ...]) -> tuple[Array, ...]:
             n_dk, n_wk = state.documents.unpack(), state.words.unpack()
@@ -103,17 +96,26 @@ def _run(
                 sums[1] + _posterior_mean(n_wk, priors.beta, state.totals, priors.beta_sum),
             )
 
-        keep = functools.partial(natively, shape.is_tiled, add_means)
-        return Running(state, *lax.cond(at(schedule.is_kept, turn), keep, lambda x: x, running[1:]))
+        keep = functools.partial(natively, layout.shape.is_tiled, add_means)
+        return Running(state, *lax.cond(at(plan.is_kept, turn), keep, lambda x: x, running[1:]))
 
-    def histograms(tables: tuple[Table, Table]) -> list[Histogram]:
-        pairs = zip(tables, (shape.documents, shape.words), strict=True)
-        return [_histogram(shape, table, sizes) for table, sizes in pairs]
+    return each_lane(one_chain, plan.chains, plan.priors, running), None
 
-    running = lax.fori_loop(np.int32(0), schedule.length, sweep, running)
-    tally = as_one_kernel(histograms) if shape.is_tiled else histograms
-    mine = tally((running.state.documents, running.state.words))
-    return running, [each._replace(times=on_all_devices(shape, each.times)) for each in mine]
+
+def histograms(plan: StretchPlan, running: Running) -> tuple[Histogram, ...]:
+    """Of each chain's n_dk and n_wk."""
+    shape = plan.layout.shape
+
+    def of_share(*tables: Table) -> list[Histogram]:
+        return list(
+            map(functools.partial(_histogram, shape), tables, (shape.documents, shape.words))
+        )
+
+    def one_chain(*tables: Table) -> tuple[Histogram, ...]:
+        mine = (as_one_kernel(of_share) if shape.is_tiled else of_share)(*tables)
+        return tuple(each._replace(times=on_all_devices(shape, each.times)) for each in mine)
+
+    return each_lane(one_chain, running.state.documents, running.state.words)
 
 
 def _posterior_mean(counts: Array, prior: Array, total: Array, prior_total: Array) -> Array:
