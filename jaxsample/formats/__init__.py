@@ -1,4 +1,4 @@
-"""Files of models, evidence and cases, and converters for the peers' objects."""
+"""Files of models, evidence and cases, and converters for other libraries' models."""
 
 import lazy_loader
 

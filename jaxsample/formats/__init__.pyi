@@ -1,6 +1,10 @@
 from .cases import cases_from_frame as cases_from_frame
 from .cases import load_cases as load_cases
 from .cases import stream_cases as stream_cases
+from .converters import from_pgmpy as from_pgmpy
+from .converters import from_pyagrum as from_pyagrum
+from .converters import to_pgmpy as to_pgmpy
+from .converters import to_pyagrum as to_pyagrum
 from .edge_lists import load_gset as load_gset
 from .edge_lists import load_qubo as load_qubo
 from .evidence_files import load_evidence as load_evidence
@@ -8,8 +12,4 @@ from .evidence_files import save_evidence as save_evidence
 from .model_files import load as load
 from .model_files import save as save
 from .parsing import FileWarning as FileWarning
-from .peers import from_pgmpy as from_pgmpy
-from .peers import from_pyagrum as from_pyagrum
-from .peers import to_pgmpy as to_pgmpy
-from .peers import to_pyagrum as to_pyagrum
 from .tables import load_table as load_table

@@ -8,37 +8,29 @@ from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from jaxsample.formats.draft import Draft
-from jaxsample.formats.labelled_rows import Block, table_of
-from jaxsample.formats.parsing import (
-    ParseError,
-    Scanner,
-    parse_numbers,
-    token,
-    warn,
-    without_comments,
-)
+from jaxsample.formats.network_builder import Family, NetworkBuilder
+from jaxsample.formats.parsing import ParseError, warn
+from jaxsample.formats.probability_blocks import ProbabilityBlock, require_size, table_of
+from jaxsample.formats.scanner import STRING, Scanner, token
 from jaxsample.formats.writing import number_rows, writable_nodes
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.network import Network
 from jaxsample.models.noisy import NoisyMax
 
-_STRING = r'"[^"\n]*+"'
 _COMMENT = r"/(?:(?<!:/)/[^\n]*+|\*(?s:.*?)(?:\*/|\Z))"  # the slashes of a URL start no comment
-_WORD = re.compile(rf'{_STRING}|[^\s,|"]++')
-_ITEM = re.compile(rf'(?:{_STRING}|[^,"])++')
-_MEMBER = re.compile(rf'(?:{_STRING}|[^,|"])++')
+_WORD = re.compile(rf'{STRING}|[^\s,|"]++')
+_ITEM = re.compile(rf'(?:{STRING}|[^,"])++')
+_MEMBER = re.compile(rf'(?:{STRING}|[^,|"])++')
 
 _BLOCK = token(r"(network|variable|probability)\b|\Z")
-_NAME = token(rf'{_STRING}|[^\n{{}}";]++')
-_NETWORK_NAME = token(rf'(?:{_STRING}|[^{{}}";])*+')
-_OPEN, _CLOSE, _SEMICOLON = token(r"\{"), token(r"\}"), token(";")
-_PROPERTY = token(rf"property\b((?:{_STRING}|[^;])*+);")
+_NAME = token(rf'{STRING}|[^\n{{}}";]++')
+_NETWORK_NAME = token(rf'(?:{STRING}|[^{{}}";])*+')
+_PROPERTY = token(rf"property\b((?:{STRING}|[^;])*+);")
 _TYPE = token(r"type\s+discrete\s*\[\s*(\d{1,18})\s*\]")
-_STATES = token(rf'\{{((?:{_STRING}|[^{{}}";])*+)\}}')
-_FAMILY = token(rf'\(((?:{_STRING}|[^{{}}()";])*+)\)')
+_STATES = token(rf'\{{((?:{STRING}|[^{{}}";])*+)\}}')
+_FAMILY = token(rf'\(((?:{STRING}|[^{{}}()";])*+)\)')
 # A state such as [0_5) or "high (>10)" has a ")" of its own, which the label's ")" follows.
-_LABEL = rf'\(((?:{_STRING}|[^{{}}";)]++|\)(?=\s*+[,)]|[^;{{}})\n]*+\)))*+)\)'
+_LABEL = rf'\(((?:{STRING}|[^{{}}";)]++|\)(?=\s*+[,)]|[^;{{}})\n]*+\)))*+)\)'
 _ENTRY = token(rf"(?:(table|default)\b|{_LABEL})([^;{{}}()]*+)(;?)")
 
 _BARE_ROWS = token(r'((?:\([^{}()";|]*+\)(?!\s*+,)[^{}()";]*+;\s*+)++\})')
@@ -50,19 +42,21 @@ _BARE_VARIABLE = re.compile(rf"(?!.*[\s|]){_BARE_STATE.pattern}")
 
 
 def read(text: str) -> BayesNet:
-    scanner, draft = Scanner(without_comments(text, _COMMENT, _STRING)), Draft()
-    blocks: dict[str, Block] = {}
+    scanner, builder = Scanner.without_comments(text, _COMMENT, STRING), NetworkBuilder()
+    blocks: dict[str, ProbabilityBlock] = {}
     while kind := scanner.expect(_BLOCK, "'network', 'variable' or 'probability'")[1]:
         if kind == "network":
-            _skip_network(scanner)
+            scanner.accept(_NETWORK_NAME)
+            scanner.expect_mark("{")
+            _close(scanner)
         elif kind == "variable":
-            _read_variable(scanner, draft)
+            _read_variable(scanner, builder)
         else:
-            _add_block(blocks, _read_probability(scanner, draft))
+            _add_block(blocks, _read_probability(scanner, builder))
     for block in blocks.values():  # only now, as a block may come before its variables
-        draft.define(block.line, block.child, block.parents, _table(draft, block))
-    _fill_unassessed(draft, blocks.values())
-    return draft.build()
+        block.define(_table(block))
+    _fill_unassessed(builder, blocks.values())
+    return builder.build()
 
 
 def _words(text: str) -> list[str]:
@@ -87,54 +81,44 @@ def _skip_properties(scanner: Scanner) -> None:
         pass
 
 
-def _skip_network(scanner: Scanner) -> None:
-    scanner.accept(_NETWORK_NAME)
-    scanner.expect(_OPEN, "'{'")
+def _close(scanner: Scanner) -> None:
     _skip_properties(scanner)
-    scanner.expect(_CLOSE, "a property that ends in ';', or '}'")
+    scanner.expect_mark("}", "a property that ends in ';', or '}'")
 
 
-def _read_variable(scanner: Scanner, draft: Draft) -> None:
+def _read_variable(scanner: Scanner, builder: NetworkBuilder) -> None:
     name = scanner.expect(_NAME, "a variable's name")[0].strip().strip('"')
     line = scanner.line
-    scanner.expect(_OPEN, "'{'")
+    scanner.expect_mark("{")
     _skip_properties(scanner)
     size = int(scanner.expect(_TYPE, f"'type discrete [ N ]' for {name!r}")[1])
-    states = _names(
-        scanner.expect(_STATES, f"the states of {name!r} between '{{' and '}}'")[1], size
-    )
-    if len(states) != size:
-        raise ParseError(
-            scanner.line, f"Expected {size} states of {name!r}, but found {len(states)}."
-        )
-    scanner.accept(_SEMICOLON)
-    _skip_properties(scanner)
-    scanner.expect(_CLOSE, "a property that ends in ';', or '}'")
-    draft.declare(line, name, states)
+    listed = scanner.expect(_STATES, f"the states of {name!r} between '{{' and '}}'")[1]
+    states = _names(listed, size)
+    require_size(scanner.line, name, states, size)
+    scanner.accept_mark(";")
+    _close(scanner)
+    builder.declare(line, name, states)
 
 
-def _read_probability(scanner: Scanner, draft: Draft) -> Block:
-    members = map(
-        str.strip, _MEMBER.findall(scanner.expect(_FAMILY, "'( variable | parents )'")[1])
-    )
-    family = [name for text in members for name in ([text] if text in draft else _words(text))]
-    if not family:
-        raise ParseError(scanner.line, "Expected a variable between the brackets.")
-    block = Block(scanner.line, family[0], family[1:])
-    scanner.expect(_OPEN, "'{'")
+def _read_probability(scanner: Scanner, builder: NetworkBuilder) -> ProbabilityBlock:
+    listed = scanner.expect(_FAMILY, "'( variable | parents )'")[1]
+    members = map(str.strip, _MEMBER.findall(listed))
+    family = [name for text in members for name in ([text] if text in builder else _words(text))]
+    block = ProbabilityBlock.of(builder, scanner.line, family)
+    scanner.expect_mark("{")
     if body := scanner.accept(_BARE_ROWS):
-        block.unread = scanner.line - body[1].count("\n"), body[1]
+        block.unread = scanner.passage(body[1])
     else:
         _read_entries(scanner, block)
     return block
 
 
-def _read_entries(scanner: Scanner, block: Block) -> None:
+def _read_entries(scanner: Scanner, block: ProbabilityBlock) -> None:
     while True:
         if entry := scanner.accept(_ENTRY):
             keyword, label, text, semicolon = entry.groups()
-            line = scanner.line - text.count("\n")
-            numbers = parse_numbers(text.replace(",", " "), line)
+            row = scanner.passage(text)
+            line, numbers = row.line, row.numbers(",")
             if not semicolon:
                 raise scanner.unexpected("';'")
             if keyword in block.unlabelled:
@@ -147,11 +131,12 @@ def _read_entries(scanner: Scanner, block: Block) -> None:
             if (words := found[1].replace('"', " ").split())[:1] == ["function"]:
                 block.function = words[-1]
         else:
-            scanner.expect(_CLOSE, "'table', 'default', a row such as '(yes, no) 0.1, 0.9;' or '}'")
+            wanted = "'table', 'default', a row such as '(yes, no) 0.1, 0.9;' or '}'"
+            scanner.expect_mark("}", wanted)
             return
 
 
-def _add_block(blocks: dict[str, Block], block: Block) -> None:
+def _add_block(blocks: dict[str, ProbabilityBlock], block: ProbabilityBlock) -> None:
     """A variable has one table, though a bare `default` may hold its place until that comes."""
     if earlier := blocks.get(block.child):
         if earlier.parents or set(earlier.unlabelled) != {"default"} or not block.parents:
@@ -160,19 +145,19 @@ def _add_block(blocks: dict[str, Block], block: Block) -> None:
     blocks[block.child] = block
 
 
-def _table(draft: Draft, block: Block) -> np.ndarray | NoisyMax:
+def _table(block: ProbabilityBlock) -> np.ndarray | NoisyMax:
     if block.unread:
         line, body = block.unread
         with contextlib.suppress(KeyError, ValueError):
-            parents = [draft.codes(block.line, name) for name in block.parents]
-            table = _whole_table(body, parents, draft.shape(block.line, block.child, block.parents))
-            draft.reserve(block.line, block.child, block.parents)
+            parents = [block.builder.codes(block.line, name) for name in block.parents]
+            table = _whole_table(body, parents, block.shape)
+            block.reserve()
             return table
         _read_entries(Scanner(body, line), block)  # row by row, which can name the fault
-    return table_of(draft, block)
+    return table_of(block)
 
 
-def _whole_table(body: str, parents: list[dict[str, int]], shape: tuple[int, ...]) -> np.ndarray:
+def _whole_table(body: str, parents: list[dict[str, int]], shape: list[int]) -> np.ndarray:
     """The table, if each of its rows is there just once. It is read a column of words at a time."""
     for mark, spaced in {",": " ", "(": " ", ")": " ) ", ";": " ; "}.items():
         body = body.replace(mark, spaced)
@@ -188,17 +173,18 @@ def _whole_table(body: str, parents: list[dict[str, int]], shape: tuple[int, ...
     return table
 
 
-def _fill_unassessed(draft: Draft, blocks: Collection[Block]) -> None:
+def _fill_unassessed(builder: NetworkBuilder, blocks: Collection[ProbabilityBlock]) -> None:
     """Let a file of Microsoft's dialect leave out the table of one unconnected variable.
 
     Anywhere else, a missing table is taken for a file that was cut short.
     """
-    if len(draft.undefined) == 1 and any(block.function == "max" for block in blocks):
-        [(name, line)] = draft.undefined.items()
+    if len(builder.undefined) == 1 and any(block.function == "max" for block in blocks):
+        [(name, line)] = builder.undefined.items()
         if not any(name in block.parents for block in blocks):
             warn(line, f"{name!r} has no table, and is read as uniform. Is the file complete?")
-            (size,) = draft.reserve(line, name, [])
-            draft.define(line, name, [], np.full(size, 1 / size))
+            family = Family(builder, line, name, [])
+            (size,) = family.reserve()
+            family.define(np.full(size, 1 / size))
 
 
 def write(net: Network) -> Iterator[str]:

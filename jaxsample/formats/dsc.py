@@ -2,72 +2,66 @@
 
 import re
 
-from jaxsample.formats.draft import Draft, unsupported
-from jaxsample.formats.labelled_rows import Block, table_of
-from jaxsample.formats.parsing import ParseError, Scanner, parse_numbers, token, without_comments
+from jaxsample.formats.network_builder import NetworkBuilder, unsupported
+from jaxsample.formats.parsing import ParseError
+from jaxsample.formats.probability_blocks import ProbabilityBlock, require_size, table_of
+from jaxsample.formats.scanner import C_COMMENT, STRING, Scanner, token
 from jaxsample.models.bayes import BayesNet
 
-_STRING = r'"[^"\n]*+"'
-_COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
-_NAME = re.compile(rf'{_STRING}|[^\s,|"][^,|"\n]*+')
+_NAME = re.compile(rf'{STRING}|[^\s,|"][^,|"\n]*+')
 
-_BANNER = token(rf"belief\s++network\b[ \t]*+(?:{_STRING}|[^\s{{]*+)(?:\s*+\{{[^{{}}]*+\}})?")
-_NODE = token(rf'node\s++({_STRING}|[^\n{{}}";]++)\s*+\{{')
+_BANNER = token(rf"belief\s++network\b[ \t]*+(?:{STRING}|[^\s{{]*+)(?:\s*+\{{[^{{}}]*+\}})?")
+_NODE = token(rf'node\s++({STRING}|[^\n{{}}";]++)\s*+\{{')
 _PROBABILITY = token(r"probability\s*+\(([^(){};]*+)\)\s*+\{")
-_CLOSE, _END = token(r"\}"), token(r"\Z")
 _TYPE = token(r"type\s*+[:=]\s*+(\w++)")
-_STATES = token(rf'\[\s*+(\d{{1,18}})\s*+\]\s*+=?\s*+\{{((?:{_STRING}|[^{{}}";])*+)\}}\s*+;?')
-_ATTRIBUTE = token(rf'(?!default\b)([A-Za-z_]\w*+)\s*+[:=]((?:{_STRING}|[^{{}}";])*+);')
+_STATES = token(rf'\[\s*+(\d{{1,18}})\s*+\]\s*+=?\s*+\{{((?:{STRING}|[^{{}}";])*+)\}}\s*+;?')
+_ATTRIBUTE = token(rf'(?!default\b)([A-Za-z_]\w*+)\s*+[:=]((?:{STRING}|[^{{}}";])*+);')
 _ROW = token(r"(?:(default)\s*+[:=]|\(([\d\s,]*+)\)\s*+[:=])?([^(){};]++);")
 
 
 def read(text: str) -> BayesNet:
-    scanner, draft = Scanner(without_comments(text, _COMMENT, _STRING)), Draft()
+    scanner, builder = Scanner.without_comments(text, C_COMMENT, STRING), NetworkBuilder()
     scanner.expect(_BANNER, "'belief network'")
-    while not scanner.accept(_END):
+    while not scanner.accept_mark(""):
         if node := scanner.accept(_NODE):
-            _read_node(scanner, draft, node[1].strip().strip('"'))
+            _read_node(scanner, builder, node[1].strip().strip('"'))
         else:
             family = _names(scanner.expect(_PROBABILITY, "'node' or 'probability'")[1])
-            if not family:
-                raise ParseError(scanner.line, "Expected a variable between the brackets.")
-            block = Block(scanner.line, family[0], family[1:])
-            _read_rows(scanner, draft, block)
-            draft.define(block.line, block.child, block.parents, table_of(draft, block))
-    return draft.build()
+            block = ProbabilityBlock.of(builder, scanner.line, family)
+            _read_rows(scanner, block)
+            block.define(table_of(block))
+    return builder.build()
 
 
 def _names(text: str) -> list[str]:
     return [name.strip().strip('"') for name in _NAME.findall(text)]
 
 
-def _read_node(scanner: Scanner, draft: Draft, name: str) -> None:
+def _read_node(scanner: Scanner, builder: NetworkBuilder, name: str) -> None:
     line, states = scanner.line, []
-    while not scanner.accept(_CLOSE):
+    while not scanner.accept_mark("}"):
         if not (kind := scanner.accept(_TYPE)):
             scanner.expect(_ATTRIBUTE, "'name : value;' or '}'")
         elif kind[1] != "discrete":
             raise unsupported(line, kind[1], name)
         else:
             size, listed = scanner.expect(_STATES, f"'[ N ] = {{ states }}' for {name!r}").groups()
-            if len(states := _names(listed)) != int(size):
-                raise ParseError(
-                    scanner.line, f"Expected {size} states of {name!r}, but found {len(states)}."
-                )
-    draft.declare(line, name, states)
+            states = _names(listed)
+            require_size(scanner.line, name, states, int(size))
+    builder.declare(line, name, states)
 
 
-def _read_rows(scanner: Scanner, draft: Draft, block: Block) -> None:
-    states = [draft.states(block.line, parent) for parent in block.parents]
+def _read_rows(scanner: Scanner, block: ProbabilityBlock) -> None:
+    states = map(block.states, block.parents)
     numbered = [{str(code): state for code, state in enumerate(mine)} for mine in states]
-    while not scanner.accept(_CLOSE):
+    while not scanner.accept_mark("}"):
         if attribute := scanner.accept(_ATTRIBUTE):
             if attribute[1] == "function":
                 raise unsupported(scanner.line, f"function {attribute[2].strip()}", block.child)
             continue
         default, label, text = scanner.expect(_ROW, "a row such as '(0, 1) : 0.1, 0.9;'").groups()
-        line = scanner.line - text.count("\n")
-        numbers = parse_numbers(text.replace(",", " "), line)
+        row = scanner.passage(text)
+        line, numbers = row.line, row.numbers(",")
         if default:
             block.unlabelled["default"] = line, numbers
             continue

@@ -3,29 +3,20 @@
 import itertools
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxsample.formats.draft import Draft, shaped, unsupported
 from jaxsample.formats.limits import check_nesting
-from jaxsample.formats.parsing import (
-    ParseError,
-    Scanner,
-    parse_numbers,
-    token,
-    warn,
-    without_comments,
-)
+from jaxsample.formats.network_builder import Family, NetworkBuilder, unsupported
+from jaxsample.formats.parsing import ParseError, warn
+from jaxsample.formats.scanner import ESCAPED_STRING, Passage, Scanner, token
 from jaxsample.formats.writing import ANY, IDENTIFIER, number_rows, writable_nodes
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.factors import sums_to_one, unrounded
 from jaxsample.models.network import Network
 
-_STRING = r'"(?:[^"\\]++|\\(?s:.))*+"?'  # an unclosed one runs to the end, and is scanned once
-_WORD = re.compile(rf'{_STRING}|[^\s,()"]++')
-_ESCAPED = re.compile(r'\\(["\\])')
-_BRACKET, _DEPTH_STEPS = re.compile(rf"{_STRING}|[()]"), {"(": 1, ")": -1}
+_ESCAPE = re.compile(r'\\(["\\])')
+_BRACKET, _DEPTH_STEPS = re.compile(rf"{ESCAPED_STRING}|[()]"), {"(": 1, ")": -1}
 _ROW = re.compile(r"\(([^()]*+)\)")
 
 _NET = token(r"net\b")
@@ -35,41 +26,25 @@ _NODE = token(
     r'\s++([^\s{}():;"]++)'
 )
 _POTENTIAL = token(r"potential\s*+\(([^(){}|]*+)(?:\|([^(){}|]*+))?\)")
-_OPEN, _CLOSE, _SEMICOLON, _END = token(r"\{"), token(r"\}"), token(";"), token(r"\Z")
-_ATTRIBUTE = token(r'([^\s{}();="]++)\s*+=')
-# Only an expression may hold "=", so a lost ";" cannot swallow the next attribute.
-_VALUE = re.compile(rf'(?:{_STRING}|[^{{}};="]++)*+')
-_EXPRESSION = re.compile(rf'(?:{_STRING}|[^{{}};"]++)*+')
+_BLOCKS = "'net', 'node' or 'potential ( node | parents )'"
+_EXPRESSION = re.compile(rf'(?:{ESCAPED_STRING}|[^{{}};"]++)*+')  # unlike a value, with "="
 
-
-class _Value(NamedTuple):
-    line: int
-    text: str
-
-    def words(self) -> list[str]:
-        words = _WORD.findall(self.text)
-        return [_ESCAPED.sub(r"\1", w[1:-1]) if w[0] == '"' else w for w in words]
-
-
-class _Potential(NamedTuple):
-    line: int
-    child: str
-    parents: list[str]
-    attributes: dict[str, _Value]
+_Attributes = dict[str, Passage]
 
 
 def read(text: str) -> BayesNet:
-    scanner, draft = Scanner(without_comments(text, r"%[^\n]*+", _STRING)), Draft()
-    potentials, rescaled = _read_blocks(scanner, draft), []
-    for potential in potentials:
-        table = _table(draft, potential)
+    scanner = Scanner.without_comments(text, r"%[^\n]*+", ESCAPED_STRING)
+    builder = NetworkBuilder()
+    potentials, rescaled = _read_blocks(scanner, builder), []
+    for family, attributes in potentials:
+        table = _table(family, attributes)
         if not sums_to_one(table) and not sums_to_one(table := unrounded(table)):
             table = _rescaled(table)
-            rescaled.append(potential)
-        draft.define(potential.line, potential.child, potential.parents, table)
-    net = draft.build()
+            rescaled.append(family)
+        family.define(table)
+    net = builder.build()
     if rescaled:
-        names = ", ".join(repr(potential.child) for potential in rescaled[:10])
+        names = ", ".join(repr(family.child) for family in rescaled[:10])
         warn(rescaled[0].line, f"Rows that do not sum to 1 are rescaled, as in Hugin: {names}.")
     return net
 
@@ -82,78 +57,83 @@ def _rescaled(table: np.ndarray) -> np.ndarray:
     return np.where(usable, table / sums, table)
 
 
-def _read_blocks(scanner: Scanner, draft: Draft) -> list[_Potential]:
+def _read_blocks(scanner: Scanner, builder: NetworkBuilder) -> list[tuple[Family, _Attributes]]:
     """Declare the nodes and collect the potentials. One `class` may wrap them all."""
     potentials, in_class = [], scanner.accept(_CLASS)
-    while not scanner.accept(_CLOSE if in_class else _END):
+    while not scanner.accept_mark("}" if in_class else ""):
         if node := scanner.accept(_NODE):
             line, kind, name = scanner.line, node[1] or node[2], node[3]
             if kind != "node":
                 raise unsupported(line, kind, name)
-            draft.declare(line, name, _states(_read_attributes(scanner)))
-        elif family := scanner.accept(_POTENTIAL):
-            line, children, parents = scanner.line, family[1].split(), (family[2] or "").split()
+            builder.declare(line, name, _states(_read_attributes(scanner)))
+        elif head := scanner.accept(_POTENTIAL):
+            line, children, parents = scanner.line, head[1].split(), (head[2] or "").split()
             if len(children) != 1:
                 raise ParseError(line, f"Expected one node before '|', but found {len(children)}.")
-            potentials.append(_Potential(line, children[0], parents, _read_attributes(scanner)))
+            family = Family(builder, line, children[0], parents)
+            potentials.append((family, _read_attributes(scanner)))
         elif scanner.accept(_NET):
             _read_attributes(scanner)
-        elif in_class and scanner.accept(_ATTRIBUTE):
-            _read_value(scanner, _VALUE)
+        elif in_class:
+            scanner.attribute(_BLOCKS)
+            _read_value(scanner)
         else:
-            raise scanner.unexpected("'net', 'node' or 'potential ( node | parents )'")
-    scanner.expect(_END, "the end of the file after one class")
+            raise scanner.unexpected(_BLOCKS)
+    scanner.expect_mark("", "the end of the file after one class")
     return potentials
 
 
-def _read_attributes(scanner: Scanner) -> dict[str, _Value]:
+def _read_attributes(scanner: Scanner) -> _Attributes:
     attributes = {}
-    scanner.expect(_OPEN, "'{'")
-    while not scanner.accept(_CLOSE):
-        name = scanner.expect(_ATTRIBUTE, "'name = value;' or '}'")[1]
+    scanner.expect_mark("{")
+    while not scanner.accept_mark("}"):
+        name = scanner.attribute()
         if name in attributes and name in ("states", "data"):
             raise ParseError(scanner.line, f"The attribute {name!r} is given twice.")
-        attributes[name] = _read_value(scanner, _EXPRESSION if name == "model_data" else _VALUE)
+        attributes[name] = _read_value(scanner, _EXPRESSION if name == "model_data" else None)
     return attributes
 
 
-def _read_value(scanner: Scanner, pattern: re.Pattern[str]) -> _Value:
-    value = _Value(scanner.line, scanner.expect(pattern, "a value")[0])
+def _read_value(scanner: Scanner, pattern: re.Pattern[str] | None = None) -> Passage:
+    value = scanner.value(pattern)
     steps = map(_DEPTH_STEPS.get, _BRACKET.findall(value.text), itertools.repeat(0))
     depths = list(itertools.accumulate(steps, initial=0))
     check_nesting(max(depths), value.line)
-    scanner.expect(_SEMICOLON, "';'")
+    scanner.expect_mark(";")
     if depths[-1]:
         raise ParseError(value.line, "Expected a ')' for each '(' in this value.")
     return value
 
 
-def _states(attributes: dict[str, _Value]) -> list[str]:
+def _words(attributes: _Attributes, name: str) -> list[str]:
+    return attributes.get(name, Passage()).words(_ESCAPE)
+
+
+def _states(attributes: _Attributes) -> list[str]:
     """Numbered and interval nodes leave their labels empty, and are named by their values."""
-    labels, values = (attributes.get(k, _Value(0, "")).words() for k in ("states", "state_values"))
+    labels, values = _words(attributes, "states"), _words(attributes, "state_values")
     if any(labels) or (labels == [""] and not values):
         return labels
-    if "subtype" in attributes and attributes["subtype"].words() == ["interval"]:
+    if _words(attributes, "subtype") == ["interval"]:
         return [f"{low} - {high}" for low, high in itertools.pairwise(values)]
     return values or [str(code) for code in range(len(labels))]
 
 
-def _table(draft: Draft, potential: _Potential) -> np.ndarray:
-    line, child, parents, attributes = potential
-    shape = draft.reserve(line, child, parents)
-    if "model_data" in attributes and attributes["model_data"].words():
+def _table(family: Family, attributes: _Attributes) -> np.ndarray:
+    line, child, shape = family.line, family.child, family.reserve()
+    if _words(attributes, "model_data"):
         if "data" not in attributes:
             raise ParseError(line, f"{child!r} is given by expressions, which are not supported.")
         warn(line, f"The expressions of {child!r} are ignored in favour of the table beside them.")
     if "data" not in attributes:
         warn(line, f"The potential of {child!r} has no data, so it is uniform, as in Hugin.")
         return np.full(shape, 1 / shape[-1])
-    line, text = attributes["data"]
-    table = shaped(line, child, parse_numbers(re.sub("[()]", " ", text), line), shape)
-    for row in _ROW.finditer(text):  # rescaling would hide a number that is in the wrong row
+    data = attributes["data"]
+    table = family.shaped(data.line, data.numbers("()"), shape)
+    for row in _ROW.finditer(data.text):  # rescaling would hide a number that is in the wrong row
         if len(row[1].split()) % shape[-1]:
-            line += text.count("\n", 0, row.start())
-            raise ParseError.expected(line, f"rows of {shape[-1]} numbers for {child!r}", row[0])
+            wanted = f"rows of {shape[-1]} numbers for {child!r}"
+            raise ParseError.expected(data.line_of(row), wanted, row[0])
     return table
 
 

@@ -6,48 +6,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsample.formats.draft import Draft, certain, shaped, unsupported
 from jaxsample.formats.limits import MAX_STATES, check_nesting
-from jaxsample.formats.parsing import (
-    ParseError,
-    Scanner,
-    is_number,
-    parse_numbers,
-    token,
-    warn,
-    without_comments,
-)
+from jaxsample.formats.network_builder import Family, NetworkBuilder, unsupported
+from jaxsample.formats.parsing import ParseError, is_number, warn
+from jaxsample.formats.scanner import C_COMMENT, ESCAPED_STRING, Passage, Scanner, token
 from jaxsample.models.bayes import BayesNet
 
-_STRING = r'"(?:[^"\\]++|\\(?s:.))*+"?'  # an unclosed one runs to the end, and is scanned once
-_COMMENT = r"//[^\n]*+|/\*(?s:.*?)(?:\*/|\Z)"
-_WORD = re.compile(rf'{_STRING}|[^\s,()"]++')
 _ESCAPE = re.compile(r"\\(?:\n[ \t]*+|(.))")
 _UNDEFINED = re.compile(r"@\w+|\*")
 
 _OBJECT = token(r"(define\s++)?(\w++)\s*+([^\s{}();=\"]*+)\s*+(\([^(){};]*+\))?\s*+\{")
-_FIELD = token(r'([^\s{}();="]++)\s*+=')
-_VALUE = re.compile(rf'(?:{_STRING}|[^{{}};="]++)*+')
-_OPEN, _CLOSE = token(r"\{"), token(r"\}(?:\s*+;)?")
-_SEMICOLON, _END = token(";"), token(r"\Z")
+_CLOSE = token(r"\}(?:\s*+;)?")
 
 
 class _Object(NamedTuple):
-    """`kind name { field = value; ... }`. Each value is kept as text, with its line."""
+    """`kind name { field = value; ... }`."""
 
     line: int
     kind: str
     name: str
-    fields: dict[str, tuple[int, str]]
+    fields: dict[str, Passage]
     members: list["_Object"]
 
     def words(self, field: str) -> list[str]:
-        words = _WORD.findall(self.fields.get(field, (0, ""))[1])
-        return [_ESCAPE.sub(r"\1", word[1:-1]) if word[0] == '"' else word for word in words]
+        return self.fields.get(field, Passage()).words(_ESCAPE)
 
     def numbers(self, field: str) -> np.ndarray:
-        line, text = self.fields.get(field, (0, ""))
-        return parse_numbers(re.sub("[(),]", " ", text), line)
+        return self.fields.get(field, Passage()).numbers("(),")
 
     @property
     def is_continuous(self) -> bool:
@@ -55,25 +40,26 @@ class _Object(NamedTuple):
 
 
 def read(text: str) -> BayesNet:
-    scanner, draft = Scanner(without_comments(text, _COMMENT, _STRING)), Draft()
+    scanner, builder = Scanner.without_comments(text, C_COMMENT, ESCAPED_STRING), NetworkBuilder()
     net = _read_object(scanner, scanner.expect(_OBJECT, "'bnet NAME {'"), depth=1)
     if net.kind != "bnet":
         raise ParseError.expected(net.line, "'bnet NAME {'", net.kind)
-    scanner.expect(_END, "the end of the file after one bnet")
+    scanner.expect_mark("", "the end of the file after one bnet")
     # Constants are titles, notes and the parameters of equations, which the tables already hold.
     nodes = [member for member in net.members if member.kind in ("node", "param")]
     linked = {parent for node in nodes for parent in node.words("parents")}
     nodes = [node for node in nodes if node.words("kind") != ["CONSTANT"] or node.name in linked]
     for node in nodes:
         _require_chance_node(node)
-        draft.declare(node.line, node.name, _states(node))
+        builder.declare(node.line, node.name, _states(node))
     for node in nodes:
-        draft.define(node.line, node.name, node.words("parents"), _table(draft, node))
+        family = Family(builder, node.line, node.name, node.words("parents"))
+        family.define(_table(family, node))
         if node.fields.keys() & {"evidence", "likelihood", "value"}:
             warn(
                 node.line, f"The finding saved with {node.name!r} is ignored. Give it as evidence."
             )
-    return draft.build()
+    return builder.build()
 
 
 def _read_object(scanner: Scanner, head: re.Match[str], depth: int) -> _Object:
@@ -89,14 +75,14 @@ def _read_body(scanner: Scanner, found: _Object, depth: int) -> _Object:
         if head := scanner.accept(_OBJECT):
             found.members.append(_read_object(scanner, head, depth + 1))
             continue
-        field = scanner.expect(_FIELD, "'name = value;' or '}'")[1]
+        field = scanner.attribute()
         if field in found.fields and found.kind == "node":
             raise ParseError(scanner.line, f"The field {field!r} is given twice.")
-        found.fields[field] = scanner.line, scanner.expect(_VALUE, "a value")[0]
-        if scanner.accept(_OPEN):  # such as a font
+        found.fields[field] = scanner.value()
+        if scanner.accept_mark("{"):  # such as a font
             _read_body(scanner, _Object(scanner.line, field, "", {}, []), depth + 1)
         else:
-            scanner.expect(_SEMICOLON, "';'")
+            scanner.expect_mark(";")
     return found
 
 
@@ -122,8 +108,8 @@ def _states(node: _Object) -> list[str]:
     return levels or [str(code) for code in range(int(count) if 0 < count <= MAX_STATES else 0)]
 
 
-def _table(draft: Draft, node: _Object) -> np.ndarray:
-    *sizes, size = shape = draft.reserve(node.line, node.name, node.words("parents"))
+def _table(family: Family, node: _Object) -> np.ndarray:
+    shape = family.reserve()
     field = next((name for name in ("probs", "functable") if name in node.fields), None)
     if field is None:
         if "equation" in node.fields:
@@ -133,21 +119,21 @@ def _table(draft: Draft, node: _Object) -> np.ndarray:
                 "In Netica, choose Equation to Table.",
             )
         warn(node.line, f"{node.name!r} has no table, so it is uniform, as in Netica.")
-        return np.full(shape, 1 / size)
-    line, text = node.fields[field]
+        return np.full(shape, 1 / shape[-1])
+    line, text = given = node.fields[field]
     if gap := _UNDEFINED.search(text):
-        line += text.count("\n", 0, gap.start())
-        raise ParseError(line, f"The table of {node.name!r} has the undefined entry {gap[0]!r}.")
+        fault = f"The table of {node.name!r} has the undefined entry {gap[0]!r}."
+        raise ParseError(given.line_of(gap), fault)
     if field == "probs":
-        return shaped(line, node.name, node.numbers(field), shape)
+        return family.shaped(line, node.numbers(field), shape)
     results = node.words(field)
-    codes = {result: _code(draft, node, result) for result in dict.fromkeys(results)}
-    return certain(shaped(line, node.name, np.array([codes[r] for r in results]), sizes), size)
+    codes = {result: _code(family, node, result) for result in dict.fromkeys(results)}
+    return family.certain(line, [codes[result] for result in results])
 
 
-def _code(draft: Draft, node: _Object, result: str) -> int:
+def _code(family: Family, node: _Object, result: str) -> int:
     """A function's result is a state's name, its number after `#`, or a real value."""
-    line, states = node.fields["functable"][0], draft.states(node.line, node.name)
+    line, states = node.fields["functable"].line, family.states(node.name)
     if re.fullmatch(r"#\d{1,9}", result) and int(result[1:]) < len(states):
         return int(result[1:])
     if is_number(result) and result not in states:
@@ -159,4 +145,4 @@ def _code(draft: Draft, node: _Object, result: str) -> int:
             fits = fits if fits.any() else highs == value
         if len(fits) == len(states) and fits.any():
             return int(fits.argmax())
-    return draft.code(line, node.name, result)
+    return family.builder.code(line, node.name, result)

@@ -1,4 +1,4 @@
-"""What every reader needs: errors that know their line, numbers, and a cursor over text."""
+"""What every reader needs: text, numbers, and errors that know their line."""
 
 import contextlib
 import contextvars
@@ -13,7 +13,6 @@ from jaxsample.core.errors import ArgumentError, FileError, JaxsampleError
 from jaxsample.core.files import PathLike, read_bytes
 
 _BLOCK = re.compile(r".{1,65536}\S*", re.DOTALL)
-_NEXT_WORD = re.compile(r"\s*+(\S{0,40})")
 _UNDECODED = re.compile("[\udc80-\udcff]")
 _THOUSANDS, _SMALL = re.compile(r"-?[1-9]\d{0,2}\.\d{3}"), re.compile(r"-?\d{1,3}")
 _DOUBTS_SHOWN = 10
@@ -136,52 +135,3 @@ def doubt_of_thousands(numbers: Iterable[str]) -> str | None:
         f"{first} may be {float(first):g} or {first.replace('.', '')}. Write thousands without a "
         "separator, or else give every number a decimal point."
     )
-
-
-def token(pattern: str) -> re.Pattern[str]:
-    """A pattern for `Scanner`, which may follow white space."""
-    return re.compile(rf"\s*+(?:{pattern})")
-
-
-class Scanner:
-    """A cursor that moves forward through a text, one `token` at a time."""
-
-    def __init__(self, text: str, first_line: int = 1) -> None:
-        self._text, self._line = text, first_line
-        self._position = self._counted_to = 0
-
-    @property
-    def line(self) -> int:
-        """The line at which the last token ended."""
-        self._line += self._text.count("\n", self._counted_to, self._position)
-        self._counted_to = self._position
-        return self._line
-
-    def accept(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
-        """Move past the next token if it matches."""
-        match = pattern.match(self._text, self._position)
-        if match:
-            self._position = match.end()
-        return match
-
-    def expect(self, pattern: re.Pattern[str], what: str) -> re.Match[str]:
-        if match := self.accept(pattern):
-            return match
-        raise self.unexpected(what)
-
-    def unexpected(self, what: str) -> ParseError:
-        """The error for finding the next word in place of `what`."""
-        word = self.expect(_NEXT_WORD, what)[1]
-        return ParseError.expected(self.line, what, word)
-
-
-def without_comments(text: str, comment: str, string: str) -> str:
-    """Blank out whatever matches `comment` and is not inside a `string`, keeping the lines."""
-    if not re.search(comment, text):  # far quicker than a search for either of two patterns
-        return text
-    return re.sub(f"{string}|{comment}", _blank_comment, text)
-
-
-def _blank_comment(match: re.Match[str]) -> str:
-    found = match[0]
-    return found if found.startswith('"') else " " + "\n" * found.count("\n")

@@ -8,8 +8,8 @@ from html import escape
 import numpy as np
 
 from jaxsample.formats import xml_tree
-from jaxsample.formats.draft import Draft, certain, shaped, unsupported
 from jaxsample.formats.limits import check_xml_elements
+from jaxsample.formats.network_builder import Family, NetworkBuilder, unsupported
 from jaxsample.formats.parsing import ParseError
 from jaxsample.formats.writing import ANY, IDENTIFIER, number_rows, writable_nodes
 from jaxsample.formats.xml_tree import Element
@@ -22,32 +22,32 @@ _AGRUM = re.compile(
     r"(?:This network was created by pyAgrum|aGrUM) (\d{1,9})\.(\d{1,9})\.(\d{1,9})"
 )
 _LAST_AGRUM_KNOWN_TO_REVERSE = (3, 3, 1)
+_TABLE_TAGS = {"cpt": "probabilities", "deterministic": "resultingstates"}
 
 
 def read(data: bytes) -> BayesNet:
     root, comments = xml_tree.parse(data, "smile")
     if dynamic := root.all("dynamic"):
         raise ParseError(dynamic[0].line, "Dynamic networks are not supported. Unroll it in GeNIe.")
-    nodes, draft = root.one("nodes").children, Draft()
+    nodes, builder = root.one("nodes").children, NetworkBuilder()
     for node in nodes:
         kind = "dynamic" if "dynamic" in node.attributes else node.tag
         if kind not in ("cpt", "deterministic", "noisymax"):
             raise unsupported(node.line, kind, node.attribute("id"))
         states = [state.attribute("id") for state in node.all("state")]
-        draft.declare(node.line, node.attribute("id"), states)
+        builder.declare(node.line, node.attribute("id"), states)
     agrum = _agrum_version(root, comments)
     for node in nodes:
-        child = node.attribute("id")
         parents = node.one("parents").text.split() if node.all("parents") else []
-        table: np.ndarray | NoisyMax
+        given = node.one(_TABLE_TAGS[node.tag]) if node.tag in _TABLE_TAGS else node
+        family = Family(builder, given.line, node.attribute("id"), parents)
         if node.tag == "noisymax":
-            table = _noisy_max(draft, node, child, parents)
+            family.define(_noisy_max(family, given))
         elif node.tag == "deterministic":
-            table = _deterministic(draft, node.one("resultingstates"), child, parents)
+            family.define(_deterministic(family, given))
         else:
-            table = _table(draft, node.one("probabilities"), child, parents, agrum)
-        draft.define(node.line, child, parents, table)
-    return draft.build()
+            family.define(_table(family, given, agrum))
+    return builder.build()
 
 
 def _agrum_version(root: Element, comments: list[str]) -> tuple[int, ...] | None:
@@ -59,40 +59,38 @@ def _agrum_version(root: Element, comments: list[str]) -> tuple[int, ...] | None
     return None
 
 
-def _table(
-    draft: Draft, given: Element, child: str, parents: list[str], agrum: tuple[int, ...] | None
-) -> np.ndarray:
-    *sizes, size = draft.reserve(given.line, child, parents)
-    if agrum is None or len(parents) < 2:
-        return shaped(given.line, child, given.numbers(), [*sizes, size])
+def _table(family: Family, given: Element, agrum: tuple[int, ...] | None) -> np.ndarray:
+    *sizes, size = shape = family.reserve()
+    if agrum is None or len(sizes) < 2:
+        return family.shaped(given.line, given.numbers(), shape)
     if agrum > _LAST_AGRUM_KNOWN_TO_REVERSE:
         raise ParseError(
             given.line,
             f"pyAgrum {'.'.join(map(str, agrum))} wrote this file. Earlier versions reverse the "
             "order of parents in XDSL tables, and this one may not. Save it from pyAgrum as BIF.",
         )
-    table = shaped(given.line, child, given.numbers(), [*reversed(sizes), size])
+    table = family.shaped(given.line, given.numbers(), [*reversed(sizes), size])
     return np.moveaxis(table.T, 0, -1)
 
 
-def _deterministic(draft: Draft, results: Element, child: str, parents: list[str]) -> np.ndarray:
-    *sizes, size = draft.reserve(results.line, child, parents)
-    codes = np.array([draft.code(results.line, child, state) for state in results.text.split()])
-    return certain(shaped(results.line, child, codes, sizes), size)
+def _deterministic(family: Family, results: Element) -> np.ndarray:
+    family.reserve()
+    codes = [family.builder.code(results.line, family.child, s) for s in results.text.split()]
+    return family.certain(results.line, codes)
 
 
-def _noisy_max(draft: Draft, node: Element, child: str, parents: list[str]) -> NoisyMax:
+def _noisy_max(family: Family, node: Element) -> NoisyMax:
     """`strengths` ranks each parent's states, and `parameters` has their rows, then the leak.
 
     Strongest comes first throughout, so the last state of each ranking and of the child is "off".
     """
-    *sizes, size = draft.reserve_noisy(node.line, child, parents)
+    *sizes, size = family.reserve_noisy()
     parameters = node.one("parameters")
-    rows = shaped(parameters.line, child, parameters.numbers(), [sum(sizes) + 1, size])
-    strengths = node.one("strengths").numbers() if parents else np.empty(0)
-    strengths = shaped(node.line, child, strengths, [sum(sizes)])
+    rows = family.shaped(parameters.line, parameters.numbers(), [sum(sizes) + 1, size])
+    strengths = node.one("strengths").numbers() if sizes else np.empty(0)
+    strengths = family.shaped(node.line, strengths, [sum(sizes)])
     links = []
-    for parent, count, end in zip(parents, sizes, np.cumsum(sizes), strict=True):
+    for parent, count, end in zip(family.parents, sizes, np.cumsum(sizes), strict=True):
         ranking, ranked_rows = strengths[end - count : end], rows[end - count : end]
         if sorted(ranking) != list(range(count)):
             raise ParseError(node.line, f"Expected <strengths> to rank each state of {parent!r}.")
@@ -101,7 +99,7 @@ def _noisy_max(draft: Draft, node: Element, child: str, parents: list[str]) -> N
                 parameters.line, f"Expected the weakest state of {parent!r} to have no effect."
             )
         links.append(ranked_rows[np.argsort(ranking)])
-    return NoisyMax(links, rows[-1], order=draft.states(node.line, child)[::-1])
+    return NoisyMax(links, rows[-1], order=family.states(family.child)[::-1])
 
 
 def write(net: Network) -> Iterator[str]:

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from html import escape
 
 from jaxsample.formats import xml_tree
-from jaxsample.formats.draft import Draft, shaped, unsupported
 from jaxsample.formats.limits import check_xml_elements
+from jaxsample.formats.network_builder import Family, NetworkBuilder, unsupported
 from jaxsample.formats.parsing import ParseError
 from jaxsample.formats.writing import number_rows, writable_nodes
 from jaxsample.models.bayes import BayesNet
@@ -20,20 +20,21 @@ def read(data: bytes) -> BayesNet:
     version = root.attributes.get("version", "0.3")
     if version != "0.3":  # earlier versions order their tables differently
         raise ParseError.expected(root.line, "XMLBIF version 0.3", version)
-    network, draft = root.one("network"), Draft()
+    network, builder = root.one("network"), NetworkBuilder()
     network.allow_only(["name", "property", "variable", "definition"])
     for variable in network.all("variable"):
         name, kind = variable.one("name").text, variable.attributes.get("type", "nature").lower()
         if kind not in ("nature", "chance", "discrete"):
             raise unsupported(variable.line, kind, name)
-        draft.declare(variable.line, name, [outcome.text for outcome in variable.all("outcome")])
+        builder.declare(variable.line, name, [outcome.text for outcome in variable.all("outcome")])
     for definition in network.all("definition"):
         definition.allow_only(["for", "given", "table", "property"])
         child, table = definition.one("for").text, definition.one("table")
         parents = [given.text for given in definition.all("given")]
-        shape = draft.reserve(definition.line, child, parents)
-        draft.define(table.line, child, parents, shaped(table.line, child, table.numbers(), shape))
-    return draft.build()
+        family = Family(builder, definition.line, child, parents)
+        shape = family.reserve()
+        family.define(family.shaped(table.line, table.numbers(), shape))
+    return builder.build()
 
 
 def write(net: Network) -> Iterator[str]:

@@ -136,7 +136,7 @@ def to_pyagrum(net: Any) -> Any:
 
 
 def _factors(net: Network) -> Iterator[tuple[list[str], np.ndarray]]:
-    """One table a set of variables, and no variable left out of them all, as both peers need."""
+    """One table a set of variables, with no variable left out, as both libraries need."""
     merged: dict[frozenset[int], Table] = {}
     for table in full_tables(net):
         if (other := merged.get(frozenset(table.scope))) is not None:
