@@ -26,7 +26,7 @@ from jaxsample.formats.parsing import (
     naming_file,
     read_lines,
 )
-from jaxsample.formats.tables import as_numbers, concatenated, read_batches, recoded
+from jaxsample.formats.tables import as_numbers, concatenated, read_parts, recoded
 from jaxsample.models.network import Network
 from jaxsample.results.frames import state_index
 
@@ -51,13 +51,13 @@ def load_cases(path: PathLike, net: Network, *, without: Collection[int] = ()) -
 def stream_cases(
     path: PathLike, net: Network, *, without: Collection[int] = ()
 ) -> Iterator[pd.DataFrame]:
-    """The same in batches, at least one. Other columns of a text file stay text."""
+    """The same in parts, at least one. Other columns of a text file stay text."""
     variables = Names.of_variables(net)
     if format_suffix(path) == ".evid":
         yield _read_sets(path, net, without)
         return
     columns, start, num_blank, first_blank = None, 0, 0, 0
-    for frame, header_line in read_batches(path, variables.__contains__):
+    for _, frame, header_line in read_parts(path, variables.__contains__):
         with naming_errors(path):
             with at_line(header_line) if header_line else contextlib.nullcontext():
                 columns = columns or _Columns(frame, net, variables, without)
@@ -80,8 +80,8 @@ def stream_cases(
 def numeric_columns(path: PathLike, net: Network) -> dict[Hashable, str]:
     """The other columns of a text file that `load_cases` would give as numbers, and their types."""
     variables, kinds = Names.of_variables(net), collections.defaultdict(set)
-    for frame, _ in read_batches(path, variables.__contains__):
-        for name, column in frame.items():
+    for part in read_parts(path, variables.__contains__):
+        for name, column in part.frame.items():
             if name not in variables and column.notna().any():
                 kinds[name].add(_typed(column).dtype.kind)
     numeric = {name: found for name, found in kinds.items() if found <= set("if")}
@@ -131,7 +131,7 @@ def as_weights(column: pd.Series) -> Float64[np.ndarray, " case"]:
 
 
 class _Columns:
-    """Which column of a table is which variable. Each distinct cell is matched once a batch."""
+    """Which column of a table is which variable. Each distinct cell is matched once a part."""
 
     def __init__(
         self, frame: pd.DataFrame, net: Network, variables: Names, without: Collection[int]

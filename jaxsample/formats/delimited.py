@@ -3,7 +3,7 @@
 import io
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple, TextIO
 
 import numpy as np
@@ -16,29 +16,41 @@ from jaxsample.core.errors import TooLargeError
 from jaxsample.core.files import PathLike, format_suffix, opened
 from jaxsample.formats.limits import HEADER_WITHIN, MAX_ROW_LENGTH
 from jaxsample.formats.parsing import ParseError, naming_errors, require_text, undecoded
-from jaxsample.formats.rows import QUOTING, SEPARATORS, SPACES, Head, Row, find_head, split_rows
+from jaxsample.formats.rows import (
+    QUOTING,
+    SEPARATORS,
+    SPACES,
+    Head,
+    IsName,
+    Row,
+    find_head,
+    split_rows,
+)
 
 _BLOCK_LENGTH = 2**24
 _COLUMNS_PER_BLOCK, _MOST_JOINED = 2**12, 4
-"""pandas spends a fixed time on each column of a batch, so a wide table's batches join blocks."""
+"""pandas spends a fixed time on each column of a part, so a wide table's parts join blocks."""
 _TEXT = pa.dictionary(pa.int32(), pa.string())
 
 _NETICA_MARK = "~->[CASE-1]->~"
 _NETICA_COMMENT = re.compile(r"(?<!:)//.*|/\*.*?(?:\*/|$)", re.MULTILINE)
 
 
-class Batch(NamedTuple):
-    """Some rows of a table. From text, columns are categorical and the index holds the lines."""
+class TablePart(NamedTuple):
+    """Some or all of the rows of a file."""
 
+    path: PathLike
     frame: pd.DataFrame
     header_line: int | None = None
 
+    @property
+    def is_text(self) -> bool:
+        """If so, every column is categorical, and the index holds the lines."""
+        return self.header_line is not None
 
-def read_delimited(path: PathLike, is_name: Callable[[str], bool] | None = None) -> Iterator[Batch]:
-    """At least one batch, with every cell as it was written, and NaN where nothing was.
 
-    `is_name` knows some of the columns, which finds the header and the separator for certain.
-    """
+def read_delimited(path: PathLike, is_name: IsName | None = None) -> Iterator[TablePart]:
+    """At least one part, with every cell as it was written, and NaN where nothing was."""
     with (
         opened(path) as binary,
         io.TextIOWrapper(binary, "utf-8-sig", "surrogateescape") as file,
@@ -59,7 +71,7 @@ def read_delimited(path: PathLike, is_name: Callable[[str], bool] | None = None)
         num_joined = min(len(head.header.cells) // _COLUMNS_PER_BLOCK, _MOST_JOINED)
         for block in itertools.chain([text[start:]], blocks):
             block = "".join([block, *itertools.islice(blocks, num_joined)])
-            yield Batch(parser.parse(block), head.header.line)
+            yield TablePart(path, parser.parse(block), head.header.line)
 
 
 def _next_block(file: TextIO) -> str:

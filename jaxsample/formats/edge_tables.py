@@ -4,9 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from jaxsample.formats.limits import HEADER_WITHIN
 from jaxsample.formats.parsing import ParseError, is_number, undecoded, warn
-from jaxsample.formats.rows import Head, named_heads, split_rows, unnamed_head
+from jaxsample.formats.rows import Head, filled_rows, named_heads, unnamed_head
 
 _TITLES = [
     re.compile(rf"(?i)\s*(?:{words})\s*")
@@ -34,9 +33,7 @@ def read_edges(text: str) -> Iterator[Edge]:
     first = head.header.line if named is None else head.header.last_line + 1
     width, places = head.header.extent, named or range(min(head.header.extent, 3))
     wanted = "two nodes" + " and a weight" * (len(places) > 2)
-    for row in split_rows(lines[first - 1 :], head.separator, first):
-        if not row.filled:
-            continue
+    for row in filled_rows(lines, head.separator, first):
         source, target, weight, *_ = *((row.cell(k) or "").strip() for k in places), "1", "1"
         if fault := undecoded(source + target):
             raise ParseError(row.line, fault)
@@ -48,7 +45,7 @@ def read_edges(text: str) -> Iterator[Edge]:
 
 def _titled(lines: list[str]) -> tuple[Head, list[int]] | None:
     """A header that names both ends, and the places of those and of any weight."""
-    for head in named_heads(lines[:HEADER_WITHIN], lambda c: any(t.fullmatch(c) for t in _TITLES)):
+    for head in named_heads(lines, lambda c: any(t.fullmatch(c) for t in _TITLES)):
         cells = [cell or "" for cell in head.header.cells]
         found = [[k for k, cell in enumerate(cells) if title.fullmatch(cell)] for title in _TITLES]
         places = [each[0] for each in found if each]
@@ -68,7 +65,7 @@ def _titled(lines: list[str]) -> tuple[Head, list[int]] | None:
 
 def _untitled(lines: list[str]) -> tuple[Head, list[int] | None]:
     """Titles in other words show only by the numbers below them. None stands for no titles."""
-    head = unnamed_head(lines[:HEADER_WITHIN])
+    head = unnamed_head(lines)
     line, cells = (first := [*head.above, head.header][0]).line, first.filled
     if head.above or len(cells) not in (2, 3):
         raise ParseError.expected(line, "two nodes and any weight", lines[line - 1].strip())

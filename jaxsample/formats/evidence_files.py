@@ -9,23 +9,23 @@ from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, format_suffix
 from jaxsample.formats import uai
 from jaxsample.formats.limits import HEADER_WITHIN, MAX_EVIDENCE_FILE_BYTES
-from jaxsample.formats.matching import BLANK, Names, distinct_variables, match_columns
+from jaxsample.formats.matching import BLANK, Names, distinct_variables, match_columns, plain
 from jaxsample.formats.parsing import ParseError, at_line, naming_file, read_lines
 from jaxsample.formats.rows import (
-    SEPARATORS,
+    DELIMITERS,
     SPACES,
     Head,
     Row,
+    filled_rows,
     named_heads,
-    split_rows,
     unnamed_head,
 )
 from jaxsample.formats.writing import write_lines
 from jaxsample.models.evidence import Evidence, Findings, parse_evidence
 from jaxsample.models.network import Network
 
-_SEPARATORS = SEPARATORS + "="
-_MARKS = f"[{_SEPARATORS.replace(SPACES, '')}]"
+_SEPARATORS = DELIMITERS + SPACES + "="
+_MARKS = f"[{DELIMITERS}=]"
 _HEADINGS = ("variable", "variables", "var", "node", "name")
 _STATE_HEADINGS = ("state", "states", "value", "finding")
 
@@ -122,7 +122,7 @@ def _read_table(text: str, net: Network, variables: Names) -> dict[int, int]:
     lines = ["\n" if is_comment(line) else f"{line}\n" for line in text.split("\n")]
     head = _find_head(lines[:HEADER_WITHIN], variables)
     first = head.header.line
-    rows = [row for row in split_rows(lines[first - 1 :], head.separator, first) if row.filled]
+    rows = list(filled_rows(lines, head.separator, first))
     if places := _places_by_heading(head.header, variables):
         pairs = [(row.line, row.cell(places[0]), row.cell(places[1])) for row in rows[1:]]
     elif head.separator != "=" and _is_wide(rows, net, variables):
@@ -144,12 +144,11 @@ def _find_head(lines: list[str], variables: Names) -> Head:
     """The first line that names a variable, or the heading above it."""
 
     def is_name(cell: str) -> bool:
-        return cell in variables or cell.strip().casefold() in _HEADINGS
+        return cell in variables or plain(cell) in _HEADINGS
 
     for head in named_heads(lines, is_name, _SEPARATORS):
-        if _places_by_heading(head.header, variables) or any(
-            cell in variables for cell in head.header.filled
-        ):
+        names_variable = any(cell in variables for cell in head.header.filled)
+        if _places_by_heading(head.header, variables) or names_variable:
             return head
     if not "".join(lines).strip():
         raise ParseError.expected(1, "the name of a variable", "")
@@ -161,9 +160,7 @@ def _find_head(lines: list[str], variables: Names) -> Head:
 
 def _places_by_heading(row: Row, variables: Names) -> tuple[int, int] | None:
     """The columns of the variables and of the states, if a heading names them."""
-    words = {
-        k: cell.strip().casefold() for k, cell in enumerate(row.cells) if cell and cell.strip()
-    }
+    words = {k: plain(cell) for k, cell in enumerate(row.cells) if cell and cell.strip()}
     names = [k for k, word in words.items() if word in _HEADINGS]
     rest = [k for k in words if k not in names[:1]]
     states = [k for k in rest if words[k] in _STATE_HEADINGS or len(rest) == 1]

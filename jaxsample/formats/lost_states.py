@@ -56,7 +56,7 @@ class LostStates:
         if path is None:
             advice = "Pass the file's path instead, or read it with keep_default_na=False."
             raise ArgumentError(f"{doubt} {advice} {_IF_MISSING}")
-        if _was_a_frame(path):
+        if stored_schema(path).pandas_metadata:
             raise FileError(f"{path}: {doubt} Read with keep_default_na=False. {_IF_MISSING}")
         if self._rows >= _FEWEST_TO_TELL:
             warnings.warn(f"{path}: {doubt} They are taken as missing.", FileWarning, stacklevel=5)
@@ -79,7 +79,3 @@ def warn_of_lost_states(frame: pd.DataFrame) -> None:
 
 def _cells(column: pd.Series) -> pd.Series | pd.Index:
     return column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-
-
-def _was_a_frame(path: PathLike) -> bool:
-    return bool(stored_schema(path).pandas_metadata)

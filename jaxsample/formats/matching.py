@@ -76,7 +76,8 @@ class Names:
         return len(self._names)
 
     def __contains__(self, cell: object) -> bool:
-        return not is_blank(cell) and bool(self._candidates(cell))
+        is_blank = isinstance(cell, str) and not cell.strip()
+        return not is_blank and bool(self._candidates(cell))
 
     def position(self, cell: object) -> int:
         candidates = self._candidates(cell)
@@ -111,12 +112,13 @@ class Names:
         return []
 
 
-def is_blank(cell: object) -> bool:
-    return isinstance(cell, str) and not cell.strip()
+def plain(text: str) -> str:
+    """A title or a mark as it is compared with the words that we know."""
+    return text.strip().casefold()
 
 
 def means_missing(cell: object) -> bool:
-    return isinstance(cell, str) and cell.strip().casefold() in _MISSING
+    return isinstance(cell, str) and plain(cell) in _MISSING
 
 
 def distinct_variables(labels: Iterable[object], variables: Names) -> list[int]:

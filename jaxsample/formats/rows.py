@@ -1,5 +1,6 @@
 """Rows of delimited text as people save them, and where among them a table starts."""
 
+import collections
 import contextlib
 import functools
 import re
@@ -7,13 +8,14 @@ import statistics
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from jaxsample.formats.limits import MAX_ROW_LENGTH
+from jaxsample.formats.limits import HEADER_WITHIN, MAX_ROW_LENGTH
 from jaxsample.formats.parsing import ParseError
 
 SPACES = " "
 """As a separator, any run of spaces and tabs. It is the last resort, as titles have them too."""
 
-SEPARATORS = ",;\t|" + SPACES
+DELIMITERS = ",;\t|"
+SEPARATORS = DELIMITERS + SPACES
 _NO_SEPARATOR = "\x1f"  # in a table of one column, a comma is part of a cell
 QUOTING = (
     "Text that holds the separator, a quote or a line break goes in double quotes, "
@@ -21,6 +23,9 @@ QUOTING = (
 )
 
 _OPEN_QUOTE = re.compile(r' *+"(?:[^"]++|"")*+')
+
+IsName = Callable[[str], bool]
+"""Whether a cell is known to name a column, which finds a header and its separator for certain."""
 
 
 class Row(NamedTuple):
@@ -70,6 +75,11 @@ def split_rows(
         line += 1 + text.count("\n", 0, -1)
 
 
+def filled_rows(lines: Sequence[str], separator: str, first_line: int = 1) -> Iterator[Row]:
+    """The rows that are not blank, from one of the lines on."""
+    return (row for row in split_rows(lines[first_line - 1 :], separator, first_line) if row.filled)
+
+
 def _split_cells(text: str, separator: str, line: int) -> list[str | None] | None:
     """The cells of one row, or None if its text ends within quotes."""
     text = text.strip(" \t\n") if separator == SPACES else text.removesuffix("\n")
@@ -110,17 +120,14 @@ def _to_closing_quote(text: str, sources: Iterable[Iterable[str]], line: int) ->
 
 
 def named_heads(
-    lines: Sequence[str], is_name: Callable[[str], bool], separators: str = SEPARATORS
+    lines: Sequence[str], is_name: IsName, separators: str = SEPARATORS
 ) -> Iterator[Head]:
     """Each line that holds a name in turn, under the separator that finds the most of them."""
-    splits = {separator: _filled_rows(lines, separator) for separator in separators}
-    starts = [
-        (row.line, separator, place)
-        for separator, rows in splits.items()
-        for place, row in enumerate(rows)
-    ]
-    for line in sorted({line for line, *_ in starts}):
-        heads = [_head(sep, splits[sep], place) for at, sep, place in starts if at == line]
+    starts = collections.defaultdict(list)
+    for separator in separators:
+        for place, row in enumerate(rows := _first_rows(lines, separator)):
+            starts[row.line].append(_head(separator, rows, place))
+    for _, heads in sorted(starts.items()):
         hits = {head.separator: sum(map(is_name, head.header.filled)) for head in heads}
         heads = [head for head in heads if hits[head.separator] and not _is_prose(head, is_name)]
         if heads:
@@ -129,7 +136,7 @@ def named_heads(
 
 def unnamed_head(lines: Sequence[str], separators: str = SEPARATORS) -> Head:
     """With no names to go by, the separator is the one under which most rows are equally wide."""
-    splits = {separator: _filled_rows(lines, separator) for separator in separators}
+    splits = {separator: _first_rows(lines, separator) for separator in separators}
 
     def evenness(separator: str) -> tuple[float, int]:
         widths = [len(row.cells) for row in splits[separator]] or [1]
@@ -142,15 +149,13 @@ def unnamed_head(lines: Sequence[str], separators: str = SEPARATORS) -> Head:
     best = max(separators, key=evenness)
     if not evenness(best)[0] or (evenness(best)[0] < 0.5 and len(splits[best][0].cells) == 1):
         best = _NO_SEPARATOR
-    if not (rows := _filled_rows(lines, best)):
+    if not (rows := _first_rows(lines, best)):
         raise ParseError(1, "Expected a header, but the table is empty.")
     usual = statistics.median(row.extent for row in rows)  # a title is at most half as wide
     return _head(best, rows, next(k for k, row in enumerate(rows) if row.extent > usual / 2))
 
 
-def find_head(
-    lines: Sequence[str], is_name: Callable[[str], bool] | None, separators: str = SEPARATORS
-) -> Head:
+def find_head(lines: Sequence[str], is_name: IsName | None, separators: str = SEPARATORS) -> Head:
     """The header is the first line that holds a name, or else the first that looks like one."""
     if is_name:
         for head in named_heads(lines, is_name, separators):
@@ -159,10 +164,10 @@ def find_head(
     return unnamed_head(lines, separators)
 
 
-def _filled_rows(lines: Sequence[str], separator: str) -> list[Row]:
+def _first_rows(lines: Sequence[str], separator: str) -> list[Row]:
     rows: list[Row] = []
     with contextlib.suppress(ParseError):  # a wrong separator, or a quote that closes later
-        rows.extend(row for row in split_rows(lines, separator) if row.filled)
+        rows.extend(filled_rows(lines[:HEADER_WITHIN], separator))
     return rows
 
 
@@ -173,14 +178,14 @@ def _head(separator: str, rows: list[Row], place: int) -> Head:
     )
 
 
-def _is_prose(head: Head, is_name: Callable[[str], bool]) -> bool:
+def _is_prose(head: Head, is_name: IsName) -> bool:
     """Whether spaces split a title, and not a header. R's rows have a name in front."""
     if head.separator != SPACES or all(map(is_name, head.header.filled)):
         return False
     return not head.below or len(head.below[0].cells) - len(head.header.cells) not in (0, 1)
 
 
-def _is_data(head: Head, is_name: Callable[[str], bool]) -> bool:
+def _is_data(head: Head, is_name: IsName) -> bool:
     """Whether a row happens to hold one name, right under another row that is as wide."""
     header = head.header
     if not head.above or len(header.filled) == 1 or sum(map(is_name, header.filled)) > 1:

@@ -1,10 +1,10 @@
-"""Tables in text or Parquet files, in batches or whole, with no model to say what they hold."""
+"""Tables in text or Parquet files, in parts or whole, with no model to say what they hold."""
 
 import contextlib
 import io
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,11 @@ import pyarrow as pa
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, expanded, is_parquet, read_bytes
-from jaxsample.formats.delimited import Batch, read_delimited
+from jaxsample.formats.delimited import TablePart, read_delimited
 from jaxsample.formats.limits import MAX_PACKED_PARQUET_BYTES
 from jaxsample.formats.matching import BLANK, means_missing
 from jaxsample.formats.parsing import doubt_of_thousands, naming_file, warn
+from jaxsample.formats.rows import IsName
 
 _CELLS_PER_BATCH = 2**23
 _FEWEST_UNDER_UNITS = 2
@@ -27,7 +28,7 @@ _THOUSANDS = re.compile(r"-?[1-9][0-9]{0,2},[0-9]{3}")  # or a decimal comma: it
 _REAL = re.compile(r"[-+]?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,2})?")
 
 
-def read_batches(path: PathLike, is_name: Callable[[str], bool] | None = None) -> Iterator[Batch]:
+def read_parts(path: PathLike, is_name: IsName | None = None) -> Iterator[TablePart]:
     """The rows of a Parquet file or of `read_delimited`, in memory that does not grow."""
     return read_parquet(path) if is_parquet(path) else read_delimited(path, is_name)
 
@@ -38,7 +39,7 @@ def load_table(path: PathLike) -> pd.DataFrame:
     Its categories are sorted, and are numbers if all of them are. Blanks and the marks that
     `load_cases` takes for missing are NaN. A row of units and repeats of the header are left out.
     """
-    frame = concatenated(batch.frame for batch in read_batches(path))
+    frame = concatenated(part.frame for part in read_parts(path))
     if is_parquet(path):
         return frame
     frame.columns = frame.columns.str.strip()
@@ -81,7 +82,7 @@ def _starts_with_units(frame: pd.DataFrame) -> bool:
 
 
 def concatenated(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    """Batches as one frame. Unlike `pandas.concat`, it keeps categorical columns categorical."""
+    """Parts as one frame. Unlike `pandas.concat`, it keeps categorical columns categorical."""
     parts, size = [], 0
     for frame in frames:
         parts.append(frame)
@@ -129,7 +130,7 @@ def with_states(column: pd.Series) -> pd.Categorical:
     return pd.Categorical.from_codes(cells, pd.Index(list(codes)))
 
 
-def read_parquet(path: PathLike, *, as_categories: bool = True) -> Iterator[Batch]:
+def read_parquet(path: PathLike, *, as_categories: bool = True) -> Iterator[TablePart]:
     """Text is categorical, or else every column has the type that it was stored with."""
     import pyarrow.parquet
 
@@ -137,11 +138,8 @@ def read_parquet(path: PathLike, *, as_categories: bool = True) -> Iterator[Batc
         with expanded(path).open("rb") as file:
             # A name that ends in .gz often means only that the columns inside are compressed.
             is_bare = file.read(4) == b"PAR1"
-            data = (
-                file
-                if is_bare
-                else io.BytesIO(read_bytes(path, max_bytes=MAX_PACKED_PARQUET_BYTES))
-            )
+            most = MAX_PACKED_PARQUET_BYTES
+            data = file if is_bare else io.BytesIO(read_bytes(path, max_bytes=most))
             layout = pyarrow.parquet.read_metadata(data)
             encoded = layout.schema.names if as_categories else None
             source = pyarrow.parquet.ParquetFile(data, read_dictionary=encoded)
@@ -152,7 +150,7 @@ def read_parquet(path: PathLike, *, as_categories: bool = True) -> Iterator[Batc
                 if isinstance(frame.index, pd.RangeIndex):
                     frame.index = labels[start : start + len(frame)]
                 start += len(frame)
-                yield Batch(frame)
+                yield TablePart(path, frame)
     except (OSError, pa.ArrowException) as error:
         raise FileError(f"Cannot read {path} as Parquet: {error}") from None
 

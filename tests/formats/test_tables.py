@@ -39,7 +39,7 @@ def test_any_cells_come_back_with_their_lines(tmp_path_factory, rows, separator,
     (path := tmp_path_factory.getbasetemp() / "any.csv").write_bytes(text.getvalue().encode())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(delimited, "_BLOCK_LENGTH", block)
-        found = tables.concatenated(b.frame for b in tables.read_batches(path, "pqr".__contains__))
+        found = tables.concatenated(b.frame for b in tables.read_parts(path, "pqr".__contains__))
     assert [tuple(cell or "" for cell in row) for row in rows_of(found)] == rows
     assert found.index.tolist() == lines[1:]
 

@@ -4,7 +4,6 @@ import functools
 import itertools
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,13 +11,14 @@ import pandas as pd
 from scipy import sparse
 
 from jaxsample.core.errors import FileError
-from jaxsample.formats.matching import means_missing
+from jaxsample.core.files import PathLike
+from jaxsample.formats.delimited import TablePart
+from jaxsample.formats.matching import means_missing, plain
 from jaxsample.formats.parsing import naming_errors
-from jaxsample.lda.corpus import table_files
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import made_unique
 from jaxsample.lda.corpus.matrix_files import SAY_WHICH, refuse_thousands
-from jaxsample.lda.corpus.table_files import NO_NAME, Table, plain
+from jaxsample.lda.corpus.table_files import NO_NAME, ids_in, joined, metadata_in, place_of
 
 _DOCUMENT = r"doc|document|text|file|cell|barcode|sample"
 _WORD = r"word|term|token|gene|feature|symbol"
@@ -46,14 +46,18 @@ def holds_counts(frame: pd.DataFrame) -> bool:
 
 
 def read_counts(
-    parts: Iterable[Table], id_column: str | None, metadata_columns: Sequence[str], rows: str | None
+    parts: Iterable[TablePart],
+    id_column: str | None,
+    metadata_columns: Sequence[str],
+    rows: str | None,
 ) -> Corpus:
     """The first column names the rows unless it holds counts. Others of text are metadata."""
     first = next(rest := iter(parts))
     path, header = first.path, first.frame.columns.str.strip()
-    id_place = _place_of_names(first.frame) if id_column is None else first.place_of(id_column)
+    id_place = _place_of_names(first.frame) if id_column is None else place_of(first, id_column)
     is_count = np.array([_is_mostly_numbers(column) for _, column in first.frame.items()])
-    is_count[[k for k in (id_place, *map(first.place_of, metadata_columns)) if k is not None]] = 0
+    named = [id_place, *(place_of(first, name) for name in metadata_columns)]
+    is_count[[place for place in named if place is not None]] = False
     if not is_count.any():
         raise FileError(f"{path} has no column of counts.")
     blocks, others, spellings = [], [], set[str]()
@@ -69,9 +73,9 @@ def read_counts(
     if is_count.all():
         names, metadata = pd.Index(range(1, counts.shape[0] + 1)), None
     else:
-        labels = table_files.joined(others)
+        labels = joined(others)
         place = None if id_place is None else int(np.sum(~is_count[:id_place]))
-        metadata = labels.metadata(names := labels.ids(place), without=[place])
+        metadata = metadata_in(labels, names := ids_in(labels, place), without=[place])
     if rows is None and id_column is None and id_place is not None:
         rows = _what_rows_are(path, plain(header[id_place]), names.tolist(), columns)
     with naming_errors(path):
@@ -90,7 +94,7 @@ def _place_of_names(frame: pd.DataFrame) -> int | None:
     return 0 if is_title and len(np.unique(numbers)) == len(numbers) else None
 
 
-def _what_rows_are(path: Path, corner: str, rows: list[Any], columns: list[str]) -> str:
+def _what_rows_are(path: PathLike, corner: str, rows: list[Any], columns: list[str]) -> str:
     """By the title of their names, or by which side has names that only documents have."""
     for what, title in _CORNERS.items():
         if title.fullmatch(corner):
@@ -112,7 +116,7 @@ def _require_no_totals(counts: sparse.csr_array, last_row: str, last_column: str
             raise FileError(f"{name!r} holds the sums of the other counts. Remove it.")
 
 
-def _sparse(frame: pd.DataFrame, path: Path) -> sparse.csr_array:
+def _sparse(frame: pd.DataFrame, path: PathLike) -> sparse.csr_array:
     rows, values = [], []
     for name, column in frame.items():
         if (numbers := _numbers(column)) is None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import format_suffix, opened
+from jaxsample.formats.rows import DELIMITERS
 
 FORMATS = (
     *("lines", "mallet", "folder"),
@@ -184,7 +185,7 @@ def _has_header(lines: list[str]) -> bool:
     """Whether the first line is names, above rows with other things in as many cells."""
     if _are_numbers(lines[1:]) and not _are_numbers(lines[:1]) and ":" not in lines[1]:
         return len(re.split(r"[\s,;|]+", lines[0])) > 2
-    for separator in ",;\t|":
+    for separator in DELIMITERS:
         names = [name.strip(' "').lower() for name in "".join(lines[:1]).split(separator)]
         if len(names) < 2 or len(lines) < 2 or lines[1].count(separator) == 0:
             continue

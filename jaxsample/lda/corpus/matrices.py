@@ -134,7 +134,7 @@ def count_bags(
     return sparse.csr_array((amounts, columns, ends), (len(ends) - 1, len(words))), words
 
 
-def is_blank(cell: object) -> bool:
+def is_missing(cell: object) -> bool:
     """Whether it is what pandas leaves in a cell with nothing in it."""
     return cell is None or cell is pd.NA or (isinstance(cell, float) and cell != cell)
 
@@ -146,7 +146,7 @@ def _flattened(documents: Iterable[Any]) -> tuple[np.ndarray, np.ndarray]:
     for number, document in enumerate(documents):
         if isinstance(document, Iterable) and not isinstance(document, str | bytes | Mapping):
             items.extend(document)
-        elif not is_blank(document):
+        elif not is_missing(document):
             raise ArgumentError(
                 f"Document {number} must be a list of tokens, not {document!r:.60}. For raw text "
                 "use Corpus.from_texts, and for words with their counts Corpus.from_bags."

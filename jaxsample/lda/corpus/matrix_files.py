@@ -1,13 +1,14 @@
 """Sparse counts in files: UCI, LDA-C, Matrix Market, 10x Genomics' folders, `.npz` and `.h5ad`."""
 
 import io
+import itertools
 import re
 import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 import scipy
@@ -39,12 +40,6 @@ _LAST_OF_LINE = r"(?<!\S)(\S++)[ \t\r]*+$"
 _ENTRY = np.dtype([("document", np.int64), ("word", np.int64), ("count", np.float64)])
 
 
-class Matrix(NamedTuple):
-    entries: Any
-    usual_rows: str | None
-    """What its rows are if nothing else tells, where the format has a custom."""
-
-
 def matrix_in(folder: Path, names: list[str]) -> Path | None:
     """The matrix of a 10x folder, among the `names` of its files."""
     found = [name for name in names if format_suffix(name) == ".mtx"]
@@ -54,7 +49,7 @@ def matrix_in(folder: Path, names: list[str]) -> Path | None:
     return folder / found[0] if found else None
 
 
-def parse_matrix_market(text: str, path: Path) -> Matrix:
+def parse_matrix_market(text: str, path: Path) -> sparse.coo_array:
     # SciPy reads as far as it understands a number, so it would take 1,200 for 1, and among
     # integers 0.5 for 0.
     data = text.lstrip().replace("integer", "real", 1).encode() + b"\n"
@@ -74,10 +69,10 @@ def parse_matrix_market(text: str, path: Path) -> Matrix:
         raise FileError(f"Cannot read {path} as Matrix Market: {error}") from None
     body = _COMMENTS.sub(b"", data, 1).lstrip().partition(b"\n")[2]
     _refuse_thousands_among(_LAST_OF_LINE, body.decode(), path)
-    return Matrix(entries, "documents" if format_suffix(path) == ".mm" else None)  # gensim's
+    return entries
 
 
-def refuse_thousands(counts: Iterable[str], path: Path) -> None:
+def refuse_thousands(counts: Iterable[str], path: PathLike) -> None:
     if doubt := doubt_of_thousands(counts):
         raise FileError(f"In {path}, the count {doubt}")
 
@@ -87,7 +82,7 @@ def _refuse_thousands_among(pattern: str, text: str, path: Path) -> None:
         refuse_thousands((count[1] for count in re.finditer(pattern, text, re.MULTILINE)), path)
 
 
-def read_npz(path: Path) -> Matrix:
+def read_npz(path: Path) -> Any:
     try:
         with opened(path) as file:
             entries = sparse.load_npz(file)
@@ -95,8 +90,7 @@ def read_npz(path: Path) -> Matrix:
         raise FileError(f"{path} is not a matrix that scipy.sparse.save_npz wrote.") from None
     if entries.ndim != 2:
         raise FileError(f"{path} holds an array of shape {entries.shape}, not a matrix.")
-    # scikit-learn and AnnData keep a document a row, in CSR. gensim keeps one a column, in CSC.
-    return Matrix(entries, "documents" if entries.format == "csr" else None)
+    return entries
 
 
 def read_h5ad(path: Path, layer: str | None) -> Corpus:
@@ -110,17 +104,19 @@ def read_h5ad(path: Path, layer: str | None) -> Corpus:
         return Corpus.from_anndata(data, layer)
 
 
-def named(
-    matrix: Matrix, path: Path, vocabulary: PathLike | None, rows: str | None, num_words: int | None
+def with_names(
+    matrix: Any, path: Path, vocabulary: PathLike | None, rows: str | None, num_words: int | None
 ) -> Corpus:
     """The matrix as documents by words, with the names that lie beside it."""
     features, barcodes = _beside(path, "features", "genes"), _beside(path, "barcodes")
     vocabulary = vocabulary or features or vocabulary_beside(path)
     words, kinds = ([], []) if vocabulary is None else _read_features(vocabulary)
     ids = read_words(barcodes) if barcodes else []
-    usual = "words" if features and barcodes else matrix.usual_rows
+    # scikit-learn and AnnData keep a document a row, in CSR, as gensim does in its .mm files.
+    by_custom = "documents" if matrix.format == "csr" or format_suffix(path) == ".mm" else None
+    usual = "words" if features and barcodes else by_custom
     known = {"documents": len(ids), "words": len(words) or num_words or 0}
-    shape = matrix.entries.shape
+    shape = matrix.shape
     fitting = [
         what
         for what, sizes in zip(ROWS, (shape, shape[::-1]), strict=True)
@@ -136,15 +132,15 @@ def named(
     if len(fitting) > 1 and usual is None:
         raise FileError(f"{described}, and either could be the documents. {SAY_WHICH}")
     is_turned = (usual if len(fitting) > 1 else fitting[0]) == "words"
-    counts = matrix.entries.T if is_turned else matrix.entries
+    counts = matrix.T if is_turned else matrix
     if _GENES in kinds and (others := sorted(set(kinds) - {_GENES})):
         genes = [place for place, kind in enumerate(kinds) if kind == _GENES]
         counts, words = counts.tocsc()[:, genes], [words[place] for place in genes]
         warnings.warn(f"Only the genes of {path} are read, not {', '.join(others)}.", stacklevel=4)
-    return as_corpus(counts, path, words or None, ids or None)
+    return corpus_of(counts, path, words or None, ids or None)
 
 
-def as_corpus(
+def corpus_of(
     counts: Any, path: Path, words: Sequence[Any] | None, ids: Iterable[Any] | None = None
 ) -> Corpus:
     with naming_errors(path):
@@ -165,10 +161,7 @@ def _beside(path: Path, *kinds: str) -> Path | None:
     """`GSM1_barcodes.tsv` for `GSM1_matrix.mtx`, or `cells.barcodes.txt` for `cells.mtx`."""
     stem = Path(re.sub(r"(?i)\.gz$", "", path.name)).stem
     starts = [stem.removesuffix("matrix"), f"{stem}.", f"{stem}_"]
-    names = (
-        f"{start}{kind}{end}" for start in starts for kind in kinds for end in (".tsv", ".txt")
-    )
-    return _first_file(path, names)
+    return _first_file(path, map("".join, itertools.product(starts, kinds, (".tsv", ".txt"))))
 
 
 def _first_file(path: Path, names: Iterable[str]) -> Path | None:

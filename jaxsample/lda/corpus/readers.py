@@ -11,13 +11,7 @@ from jaxsample.core.checks import require_choice
 from jaxsample.core.errors import ArgumentError, FileError
 from jaxsample.core.files import PathLike, expanded
 from jaxsample.formats.parsing import naming_errors
-from jaxsample.lda.corpus import (
-    count_tables,
-    detection,
-    matrix_files,
-    table_files,
-    text_files,
-)
+from jaxsample.lda.corpus import count_tables, detection, matrix_files, table_files, text_files
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.new_documents import as_corpus
 from jaxsample.lda.corpus.text import Split, StopWords
@@ -198,13 +192,13 @@ class _Source:
             table = table_files.parse_json(self.text, path)
         else:
             names = [] if are_counts else [column, self.id_column or "id"]
-            first = next(rest := table_files.read_parts(path, names, parquet=format == "parquet"))
+            first = next(rest := table_files.read_rows(path, names, parquet=format == "parquet"))
             parts = itertools.chain([first], rest)
             if are_counts or (not self.column and count_tables.holds_counts(first.frame)):
                 options = (self.id_column, self.metadata_columns, self.rows)
                 return count_tables.read_counts(parts, *options)
             table = table_files.joined(parts)
-        texts = table.texts(column, self.id_column)
+        texts = table_files.texts_in(table, column, self.id_column)
         if all(isinstance(document, str) for document in texts.documents.dropna()):
             return texts
         with naming_errors(path):
@@ -217,7 +211,7 @@ class _Source:
             matrix = matrix_files.parse_matrix_market(self.text, self.path)
         known = self.training
         num_words = known.num_words if known and not known.is_pruned else None
-        return matrix_files.named(matrix, self.path, self.vocabulary, self.rows, num_words)
+        return matrix_files.with_names(matrix, self.path, self.vocabulary, self.rows, num_words)
 
     def _numbered_counts(self, format: str) -> Corpus:
         path, known = self.path, self.training
@@ -230,7 +224,7 @@ class _Source:
                     f"The header of {path} promises {counts.shape[1]:,} words, "
                     f"but {vocabulary} lists {len(words):,}."
                 )
-            return matrix_files.as_corpus(counts, path, words)
+            return matrix_files.corpus_of(counts, path, words)
         num_words = None if words is None else len(words)
         if words is None and known and not known.is_pruned:
             num_words = known.num_words
@@ -239,6 +233,5 @@ class _Source:
                 f"The model dropped some words, so the word numbers of {path} may be those before "
                 "or after. Give the file that lists its words as `vocabulary`."
             )
-        return matrix_files.as_corpus(
-            matrix_files.parse_ldac(self.text, path, num_words), path, words
-        )
+        counts = matrix_files.parse_ldac(self.text, path, num_words)
+        return matrix_files.corpus_of(counts, path, words)

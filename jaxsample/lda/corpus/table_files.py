@@ -6,15 +6,15 @@ import re
 import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from jaxsample.core.errors import FileError, unknown_name
 from jaxsample.core.files import is_parquet
-from jaxsample.formats.delimited import read_delimited
-from jaxsample.formats.matching import means_missing
+from jaxsample.formats.delimited import TablePart, read_delimited
+from jaxsample.formats.matching import means_missing, plain
 from jaxsample.formats.tables import concatenated, read_parquet, with_states
 from jaxsample.lda.corpus.labels import made_unique
 from jaxsample.lda.corpus.text_files import Texts
@@ -24,81 +24,76 @@ NO_NAME = "Unnamed: 0"
 _IN_THOUSANDS = r"-?[1-9]\d{0,2}(?:\.\d{3})?"
 
 
-class Table(NamedTuple):
-    """Some or all of the rows of a file."""
-
-    path: Path
-    frame: pd.DataFrame
-    is_typed: bool
-    """Otherwise it is delimited text, and every column is categorical with text for categories."""
-
-    def place_of(self, column: str) -> int:
-        """The column of exactly that name, or else the one that differs only in case and spaces."""
-        header = self.frame.columns.tolist()
-        exact = [place for place, name in enumerate(header) if name == column]
-        found = exact or [k for k, name in enumerate(header) if plain(name) == plain(column)]
-        if not found:
-            error = unknown_name(f"a column of {self.path}", column, [name[:40] for name in header])
-            raise FileError(
-                f"{error} Name the right one with `column` or `id_column`. If the file is not a "
-                "table of texts, give `format`: 'counts', 'mallet' or 'lines'."
-            )
-        if len(found) > 1:
-            raise FileError(
-                f"{self.path} has {len(found)} columns called {column!r}. Rename all but one."
-            )
-        return found[0]
-
-    def ids(self, place: int | None) -> pd.Index:
-        """One column's cells, or else the numbers of the rows from 1."""
-        if place is None:
-            return pd.RangeIndex(1, len(self.frame) + 1)
-        column = self.frame.iloc[:, place]
-        if not self.is_typed:
-            return pd.Index([name.strip() for name in column.astype(object).fillna("")])
-        is_nested = pd.api.types.infer_dtype(column) in ("mixed", "unknown-array")
-        return pd.Index((column.astype(str) if is_nested else column).to_numpy())
-
-    def metadata(self, ids: pd.Index, without: Container[int | None]) -> pd.DataFrame:
-        """Stored types are kept. From text, a column is numbers or truths if all its cells are."""
-        convert = _unboxed if self.is_typed else _parsed
-        kept = [item for place, item in enumerate(self.frame.items()) if place not in without]
-        names = made_unique(str(name).strip() for name, _ in kept)
-        return pd.DataFrame(dict(zip(names, (convert(c).array for _, c in kept), strict=True)), ids)
-
-    def texts(self, column: str, id_column: str | None) -> Texts:
-        """Rows are named by `id_column`, by a column "id", or by an index that Parquet stores."""
-        text_place, header = self.place_of(column), self.frame.columns
-        if id_column is None and "id" in map(plain, header):
-            id_column = "id"
-        elif id_column is None and self.is_typed and header[0] == NO_NAME:
-            id_column = NO_NAME
-        id_place = None if id_column is None else self.place_of(id_column)
-        ids = self.ids(id_place)
-        documents = pd.Series(self.frame.iloc[:, text_place].to_numpy(object), ids, dtype=object)
-        return Texts(documents, self.metadata(ids, without=(text_place, id_place)))
+def place_of(table: TablePart, column: str) -> int:
+    """The column of exactly that name, or else the one that differs only in case and spaces."""
+    header = table.frame.columns.tolist()
+    exact = [place for place, name in enumerate(header) if name == column]
+    found = exact or [k for k, name in enumerate(header) if plain(name) == plain(column)]
+    if not found:
+        error = unknown_name(f"a column of {table.path}", column, [name[:40] for name in header])
+        raise FileError(
+            f"{error} Name the right one with `column` or `id_column`. If the file is not a "
+            "table of texts, give `format`: 'counts', 'mallet' or 'lines'."
+        )
+    if len(found) > 1:
+        raise FileError(
+            f"{table.path} has {len(found)} columns called {column!r}. Rename all but one."
+        )
+    return found[0]
 
 
-def read_parts(path: Path, names: Sequence[str] = (), *, parquet: bool = False) -> Iterator[Table]:
+def ids_in(table: TablePart, place: int | None) -> pd.Index:
+    """One column's cells, or else the numbers of the rows from 1."""
+    if place is None:
+        return pd.RangeIndex(1, len(table.frame) + 1)
+    column = table.frame.iloc[:, place]
+    if table.is_text:
+        return pd.Index([name.strip() for name in column.astype(object).fillna("")])
+    is_nested = pd.api.types.infer_dtype(column) in ("mixed", "unknown-array")
+    return pd.Index((column.astype(str) if is_nested else column).to_numpy())
+
+
+def metadata_in(table: TablePart, ids: pd.Index, without: Container[int | None]) -> pd.DataFrame:
+    """Stored types are kept. From text, a column is numbers or truths if all its cells are."""
+    convert = _parsed if table.is_text else _unboxed
+    kept = [item for place, item in enumerate(table.frame.items()) if place not in without]
+    names = made_unique(str(name).strip() for name, _ in kept)
+    return pd.DataFrame(dict(zip(names, (convert(c).array for _, c in kept), strict=True)), ids)
+
+
+def texts_in(table: TablePart, column: str, id_column: str | None) -> Texts:
+    """Rows are named by `id_column`, by a column "id", or by an index that Parquet stores."""
+    text_place, header = place_of(table, column), table.frame.columns
+    if id_column is None and "id" in map(plain, header):
+        id_column = "id"
+    elif id_column is None and not table.is_text and header[0] == NO_NAME:
+        id_column = NO_NAME
+    id_place = None if id_column is None else place_of(table, id_column)
+    ids = ids_in(table, id_place)
+    documents = pd.Series(table.frame.iloc[:, text_place].to_numpy(object), ids, dtype=object)
+    return Texts(documents, metadata_in(table, ids, without=(text_place, id_place)))
+
+
+def read_rows(path: Path, names: Sequence[str] = (), parquet: bool = False) -> Iterator[TablePart]:
     """Some rows at a time. `names` are columns that delimited text is expected to have."""
     if parquet or is_parquet(path):
-        for frame, _ in read_parquet(path, as_categories=False):
+        for _, frame, _ in read_parquet(path, as_categories=False):
             if not isinstance(frame.index, pd.RangeIndex) or frame.index.name:
                 levels = [str(name or NO_NAME) for name in frame.index.names]
                 frame = frame.reset_index(names=levels, allow_duplicates=True)
-            yield Table(path, frame.rename(columns=str), is_typed=True)
+            yield TablePart(path, frame.rename(columns=str))
     else:
         wanted = set(map(plain, names))
-        for frame, _ in read_delimited(path, (lambda n: plain(n) in wanted) if wanted else None):
-            yield Table(path, _without_blank_rows(frame), is_typed=False)
+        for part in read_delimited(path, (lambda n: plain(n) in wanted) if wanted else None):
+            yield part._replace(frame=_without_blank_rows(part.frame))
 
 
-def joined(parts: Iterable[Table]) -> Table:
+def joined(parts: Iterable[TablePart]) -> TablePart:
     first = next(rest := iter(parts))
     return first._replace(frame=concatenated(p.frame for p in itertools.chain([first], rest)))
 
 
-def parse_json(text: str, path: Path) -> Table:
+def parse_json(text: str, path: Path) -> TablePart:
     """An object a line, or one list of objects."""
     try:
         table = _json_list(text) if re.match(r"\s*\[", text) else _json_lines(text)
@@ -108,13 +103,13 @@ def parse_json(text: str, path: Path) -> Table:
             f"Cannot read {path} as JSON, with an object for each document and one type for each "
             f"key: {error}"
         ) from None
-    return Table(path, table.to_pandas(integer_object_nulls=True), is_typed=True)
+    return TablePart(path, table.to_pandas(integer_object_nulls=True))
 
 
 def with_columns_of(path: Path, metadata: pd.DataFrame) -> pd.DataFrame:
     """`metadata`, and the columns of a table that names the same documents in one of them."""
-    table, ids = joined(read_parts(path)), metadata.index.astype(str)
-    keys = [table.ids(place).astype(str) for place in range(table.frame.shape[1])]
+    table, ids = joined(read_rows(path)), metadata.index.astype(str)
+    keys = [ids_in(table, place).astype(str) for place in range(table.frame.shape[1])]
     place = max(range(len(keys)), key=lambda place: ids.isin(keys[place]).sum())
     key, missing = keys[place], ids[~ids.isin(keys[place])]
     if len(missing) == len(ids):
@@ -124,12 +119,8 @@ def with_columns_of(path: Path, metadata: pd.DataFrame) -> pd.DataFrame:
     if len(missing):
         message = f"{path} has no row for {len(missing):,} documents, such as {missing[0]!r}."
         warnings.warn(message, stacklevel=4)
-    added = table.metadata(key, without=[place]).reindex(ids)
+    added = metadata_in(table, key, without=[place]).reindex(ids)
     return metadata.assign(**{str(name): column.array for name, column in added.items()})
-
-
-def plain(name: str) -> str:
-    return name.strip().casefold()
 
 
 def _json_list(text: str) -> pa.Table:
@@ -154,9 +145,8 @@ def _json_lines(text: str) -> pa.Table:
                 kinds[name] = pa.uint64()
     if kinds:
         known = pyarrow.json.ParseOptions(pa.schema(kinds))
-        return pyarrow.json.read_json(pa.BufferReader(data), blocks, known).select(
-            table.column_names
-        )
+        retyped = pyarrow.json.read_json(pa.BufferReader(data), blocks, known)
+        return retyped.select(table.column_names)
     return table
 
 

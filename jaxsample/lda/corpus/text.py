@@ -17,7 +17,7 @@ from scipy import sparse
 from jaxsample.core.checks import require_count
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.imports import import_extra
-from jaxsample.lda.corpus.matrices import count_tokens, is_blank, is_filled, with_columns
+from jaxsample.lda.corpus.matrices import count_tokens, is_filled, is_missing, with_columns
 from jaxsample.runtime.workers import in_threads
 
 StopWords: TypeAlias = Literal["english"] | Iterable[str] | None
@@ -156,10 +156,6 @@ class Tokenizer:
         return pc.or_(pc.and_(is_short, pc.string_is_ascii(words)), is_stop_word)
 
 
-def is_blank_text(text: str | None) -> bool:
-    return not (isinstance(text, str) and text.strip())
-
-
 def _require_one_rule(pattern: Any, split: Any) -> None:
     if split is not None and not callable(split):
         raise ArgumentError(
@@ -187,7 +183,7 @@ def _named_stop_words(name: object) -> frozenset[str]:
 
 def _strings(texts: Iterable[Any], what: str) -> Iterator[str]:
     for number, text in enumerate(texts):
-        if not (isinstance(text, str) or is_blank(text)):
+        if not (isinstance(text, str) or is_missing(text)):
             raise ArgumentError(f"{what} {number} must be a string, not {text!r:.60}.")
         yield text if isinstance(text, str) else ""
 

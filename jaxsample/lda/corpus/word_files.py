@@ -6,7 +6,8 @@ import unicodedata
 
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, expanded, format_suffix
-from jaxsample.lda.corpus import table_files
+from jaxsample.formats.matching import plain
+from jaxsample.lda.corpus.table_files import ids_in, joined, read_rows
 from jaxsample.lda.corpus.text import StopWords
 from jaxsample.lda.corpus.text_files import read_whole, read_words, split_lines
 
@@ -71,11 +72,11 @@ def _from_json(text: str, path: PathLike) -> list[tuple[str, list[str]]]:
 
 
 def _from_table(path: PathLike) -> list[tuple[str, list[str]]]:
-    table = table_files.joined(table_files.read_parts(expanded(path), ["topic", "word", "words"]))
-    header = [table_files.plain(name).removesuffix("s") for name in table.frame.columns]
+    table = joined(read_rows(expanded(path), ["topic", "word", "words"]))
+    header = [plain(name).removesuffix("s") for name in table.frame.columns]
     if not {"topic", "word"} <= set(header):
         raise FileError(f"{path} needs the columns `topic` and `word`, not {header!s:.80}.")
-    names, words = (table.ids(header.index(title)).tolist() for title in ("topic", "word"))
+    names, words = (ids_in(table, header.index(title)).tolist() for title in ("topic", "word"))
     if "" in names:
         raise FileError(f"In {path}, the word {words[names.index('')]!r} has no topic.")
     return list(zip(names, map(_words_in, words), strict=True))
