@@ -29,7 +29,7 @@ _Solved = tuple[pd.DataFrame, pd.Series, bool]
 
 
 @dataclass
-class _Tally:
+class _CaseCounts:
     num_cases: int = 0
     num_failed: int = 0
     first_failed: int = 0
@@ -81,7 +81,7 @@ def _solve_pieces(
     """Write `repeats` rows for each case. If some have no answer, the exit status says so."""
     net, output, do = job.net, job.output, list(job.forced)
     most_rows = max(1, _CELLS_PER_PIECE // (max(1, repeats) * int(net.domain.sizes.sum())))
-    types, tally = _column_types(net, path, output), _Tally()
+    types, counts = _column_types(net, path, output), _CaseCounts()
 
     def results(key: np.ndarray) -> Iterator[pd.DataFrame]:
         for table in CaseTable.stream(net, path, most_rows, unread=[*do, *unread]):
@@ -92,20 +92,20 @@ def _solve_pieces(
                     table.others[name] = column.convert_dtypes()
             frame, status, is_exact = solve(key, table)
             failed = table.start + 1 + np.flatnonzero(np.asarray(status != "ok")[::repeats])
-            tally.first_failed = tally.first_failed or int(next(iter(failed), 0))
-            tally.num_cases += len(table)
-            tally.num_failed += len(failed)
-            tally.is_exact &= is_exact
-            yield beside(_labels(table), frame, repeats)
+            counts.first_failed = counts.first_failed or int(next(iter(failed), 0))
+            counts.num_cases += len(table)
+            counts.num_failed += len(failed)
+            counts.is_exact &= is_exact
+            yield beside(_index_columns(table), frame, repeats)
 
     solve_with_seed(
-        job.seed, lambda key: write_pieces(results(key), output), lambda _: tally.is_exact
+        job.seed, lambda key: write_pieces(results(key), output), lambda _: counts.is_exact
     )
-    if not tally.num_failed:
+    if not counts.num_failed:
         return
     message = (
-        f"{tally.num_failed:,} of {tally.num_cases:,} cases have no answer, first of all case "
-        f"{tally.first_failed}: see the status column."
+        f"{counts.num_failed:,} of {counts.num_cases:,} cases have no answer, first of all case "
+        f"{counts.first_failed}: see the status column."
     )
     if do:
         message += f" Cells are taken as seen after the intervention on {listed(do)}."
@@ -121,7 +121,7 @@ def _column_types(net: Network, path: Path, output: Path | None) -> dict[Any, An
     return numeric_columns(path, net) if is_needed else {}
 
 
-def _labels(table: CaseTable) -> pd.DataFrame:
+def _index_columns(table: CaseTable) -> pd.DataFrame:
     """A Parquet file's pandas index as columns, unless it only counts the rows."""
     index = table.index
     counting = pd.RangeIndex(table.start, table.start + len(table))

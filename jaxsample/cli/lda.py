@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 import jaxsample as js
-from jaxsample.cli.lda_options import Reading, Sampling, Saving, Words
+from jaxsample.cli.lda_options import CheckpointOptions, CorpusOptions, FileOptions, FitOptions
 from jaxsample.cli.options import (
     Output,
     Seed,
@@ -54,19 +54,19 @@ def fit(
     output: Annotated[
         Path | None, output_option("--output", "-o", help="Save the model to this file.")
     ] = None,
-    words: Words,
-    sampling: Sampling,
+    words: CorpusOptions,
+    sampling: FitOptions,
     stop_after: Annotated[int | None, count_option(help="Pause here, for `lda resume`.")] = None,
-    saving: Saving,
+    checkpoints: CheckpointOptions,
 ) -> None:
     """Fit a topic model, and print its topics."""
     from jaxsample.lda.training.checkpoint import saved_seed
 
-    if seed is None and (seed := saved_seed(saving.checkpoint)) is not None:
+    if seed is None and (seed := saved_seed(checkpoints.checkpoint)) is not None:
         show_seed(seed)
-    options = sampling.arguments() | given(saving)
+    options = sampling.arguments() | given(checkpoints)
     options |= {"num_chains": chains, "stop_after": stop_after}
-    typer.echo(documents := js.lda.read_corpus(corpus, **words.arguments()), err=True)
+    documents = words.read(corpus)
     _finish(js.lda.fit(key_from_seed(seed), documents, num_topics, sweeps, **options), output)
 
 
@@ -83,19 +83,16 @@ def choose(
     held_out: Annotated[float, Option(help="The share of documents that is scored.")] = 0.1,
     seed: Seed = None,
     output: Output = None,
-    words: Words,
-    sampling: Sampling,
+    words: CorpusOptions,
+    sampling: FitOptions,
 ) -> None:
     """Compare numbers of topics by held-out perplexity, coherence and stability."""
     listed = re.findall(r"[^\s,]+", ",".join(num_topics))
     if not all(map(str.isdecimal, listed)):
         raise ArgumentError(f"-k takes whole numbers such as 10,20,40, not {','.join(listed)!r}.")
-    options = sampling.arguments() | {
-        "num_sweeps": sweeps,
-        "num_chains": chains,
-        "held_out": held_out,
-    }
-    typer.echo(documents := js.lda.read_corpus(corpus, **words.arguments()), err=True)
+    options = sampling.arguments()
+    options |= {"num_sweeps": sweeps, "num_chains": chains, "held_out": held_out}
+    documents = words.read(corpus)
     scores = js.lda.sweep_num_topics(key_from_seed(seed), documents, map(int, listed), **options)
     write_table(scores.reset_index(), output)
 
@@ -111,12 +108,12 @@ def resume(
     output: Annotated[
         Path | None, Option("--output", "-o", help="Save the model here. It may be MODEL itself.")
     ] = None,
-    saving: Saving,
+    checkpoints: CheckpointOptions,
 ) -> None:
     """Carry on with a saved fit, exactly as if it had not stopped."""
     if output:
         reserve(expanded(output), updated=True)  # the new model holds all that the old one did
-    _finish(js.lda.resume(js.lda.load(model), sweeps, **given(saving)), output)
+    _finish(js.lda.resume(js.lda.load(model), sweeps, **given(checkpoints)), output)
 
 
 @app.command()
@@ -179,7 +176,7 @@ def infer(
     sweeps: Annotated[int | None, count_option(help="Passes over each document.")] = None,
     seed: Seed = None,
     output: Output = None,
-    reading: Reading,
+    reading: FileOptions,
 ) -> None:
     """Estimate the topic proportions of new documents."""
     fitted = js.lda.load(model)

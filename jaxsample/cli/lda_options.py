@@ -4,14 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Option, echo
 
+import jaxsample as js
 from jaxsample.cli.options import count_option, given, output_option
 from jaxsample.core.errors import ArgumentError
 
 
 @dataclass
-class Reading:
+class FileOptions:
     """How to read a file of documents."""
 
     format: Annotated[
@@ -44,7 +45,7 @@ class Reading:
 
 
 @dataclass
-class Words(Reading):
+class CorpusOptions(FileOptions):
     """The same for training documents, with the words to keep."""
 
     token_pattern: Annotated[str | None, Option(help="A regular expression for a word.")] = None
@@ -62,18 +63,19 @@ class Words(Reading):
         float | None, Option(help="Drop words in a larger share of documents. For text, 0.5.")
     ] = None
 
-    def arguments(self) -> dict[str, Any]:
-        from jaxsample.lda.corpus.word_files import read_listed, read_stop_words
+    def read(self, path: Path) -> "js.lda.Corpus":
+        from jaxsample.lda.corpus.word_files import read_stop_words, read_word_list
 
-        extra = read_listed(self.extra_stop_words) if self.extra_stop_words else ()
-        return given(self) | {
-            "stop_words": read_stop_words(self.stop_words),
-            "extra_stop_words": extra,
-        }
+        options = given(self)
+        if self.extra_stop_words:
+            options["extra_stop_words"] = read_word_list(self.extra_stop_words)
+        options["stop_words"] = read_stop_words(self.stop_words)
+        echo(corpus := js.lda.read_corpus(path, **options), err=True)
+        return corpus
 
 
 @dataclass
-class Sampling:
+class FitOptions:
     """The priors and the schedule of a fit."""
 
     seeds: Annotated[
@@ -112,7 +114,7 @@ class Sampling:
 
 
 @dataclass
-class Saving:
+class CheckpointOptions:
     checkpoint: Annotated[
         Path | None,
         output_option(

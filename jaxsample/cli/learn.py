@@ -2,7 +2,6 @@
 
 import contextlib
 import csv
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,7 +27,7 @@ app = typer.Typer()
 
 
 @dataclass
-class _Tables:
+class _TableOptions:
     prior: Annotated[
         str | None,
         typer.Option(help="With a model: the count of each table entry, by default 1, or bdeu."),
@@ -59,7 +58,7 @@ class _Tables:
 
 
 @dataclass
-class _Structure:
+class _StructureOptions:
     arcs: Annotated[
         Path | None,
         output_option(
@@ -116,8 +115,8 @@ def learn(
     ] = None,
     allow_partial: AllowPartial = False,
     seed: Seed = None,
-    tables: _Tables,
-    structure: _Structure,
+    tables: _TableOptions,
+    structure: _StructureOptions,
 ) -> None:
     """Learn a Bayesian network from cases, or only the tables of a given one."""
     from jaxsample.formats.model_files import format_of
@@ -159,7 +158,7 @@ def _learn_tables(
         options["prior"] = float(options["prior"])
     fit = js.learn(key_from_seed(seed), js.load(model), cases, **options)  # type: ignore[arg-type]
     if fit.verdict:
-        print(fit.verdict, file=sys.stderr)
+        typer.echo(fit.verdict, err=True)
     elif not allow_partial:
         raise UnreliableAnswerError(
             f"The learned tables cannot be trusted. {fit.verdict} Raise --max-sweeps above "
@@ -187,7 +186,7 @@ def _learn_structure(
             f"The arcs' probabilities cannot be trusted. {found.verdict} "
             "--allow-partial writes them as they are."
         )
-    print(found, file=sys.stderr)
+    typer.echo(found, err=True)
     if output:
         js.save(found.best, output)
     if wants_arcs:

@@ -1,9 +1,7 @@
 """The commands for Bayesian and Markov networks."""
 
-import functools
 import json
 import re
-import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -59,7 +57,7 @@ _WIDEST_COLUMN = 40
 
 
 @dataclass
-class _Findings:
+class _EvidenceOptions:
     evidence: Annotated[
         list[str] | None,
         typer.Option(
@@ -105,6 +103,14 @@ class Job:
                 raise ArgumentError("--do needs a Bayesian network.")
             self.net = self.net.intervene(self.forced)
 
+    def solve(self, call: Callable[..., Any], targets: list[str] | None, **options: Any) -> Any:
+        """What `js.query` or `js.most_probable` gives."""
+        return solve_with_seed(
+            self.seed,
+            lambda key: call(key, self.net, targets, memory_budget=self.budget, **options),
+            is_exact=lambda found: found.method == "exact",
+        )
+
 
 @app.command()
 @with_groups
@@ -113,7 +119,7 @@ def sample(
     num_draws: Annotated[
         int, count_option("--num-draws", "-n", help="Rows to write; with --cases, for each case.")
     ],
-    seen: _Findings,
+    seen: _EvidenceOptions,
     cases: Cases = None,
     method: Method = "auto",
     max_draws: MaxDraws = None,
@@ -136,7 +142,7 @@ def sample(
 @with_groups
 def query(
     job: Job,
-    seen: _Findings,
+    seen: _EvidenceOptions,
     targets: Annotated[
         list[str] | None,
         typer.Option("--target", "-t", metavar="VAR", help="By default, all unobserved variables."),
@@ -155,12 +161,10 @@ def query(
             job, cases, targets, tolerance=tolerance, max_draws=max_draws
         )
         return
-    solve = functools.partial(
-        js.query, net=job.net, targets=targets, evidence=findings, method=method,
-        tolerance=tolerance, memory_budget=job.budget, max_draws=max_draws,
-        allow_partial=job.allow_partial,
+    answer = job.solve(
+        js.query, targets, evidence=findings, method=method, tolerance=tolerance,
+        max_draws=max_draws, allow_partial=job.allow_partial,
     )  # fmt: skip
-    answer = solve_with_seed(job.seed, solve, lambda found: found.method == "exact")
     if not answer.verdict:
         warnings.warn(str(answer.verdict), UnreliableWarning, stacklevel=1)
     _show(answer, as_json, job.output)
@@ -170,7 +174,7 @@ def query(
 @with_groups
 def explain(
     job: Job,
-    seen: _Findings,
+    seen: _EvidenceOptions,
     targets: Annotated[
         list[str] | None,
         typer.Option("--target", "-t", metavar="VAR", help="The others are then summed out."),
@@ -184,14 +188,7 @@ def explain(
     if cases:
         _for_cases(findings).explain(job, cases, targets)
         return
-    best = solve_with_seed(
-        job.seed,
-        lambda key: js.most_probable(
-            key, job.net, targets, evidence=findings, memory_budget=job.budget
-        ),
-        is_exact=lambda found: found.method == "exact",
-    )
-    _show(best, as_json, job.output)
+    _show(job.solve(js.most_probable, targets, evidence=findings), as_json, job.output)
 
 
 @app.command()
@@ -215,7 +212,7 @@ def predict(
 @with_groups
 def anneal(
     model: Model,
-    seen: _Findings,
+    seen: _EvidenceOptions,
     edge_list: Annotated[
         str | None,
         typer.Option(
@@ -280,7 +277,7 @@ def _values(
     with progress_bar("Writing", count, "rows") as bar:
         for number, chunk in enumerate(chunks):
             if announce and not number and chunk.method != "forward":
-                print(f"method: {chunk.method}", file=sys.stderr)
+                typer.echo(f"method: {chunk.method}", err=True)
             if not (chunk.verdict or warned):
                 warnings.warn(str(chunk.verdict), UnreliableWarning, stacklevel=1)
                 warned = True

@@ -9,7 +9,6 @@ import functools
 import inspect
 import re
 import secrets
-import sys
 from collections.abc import Callable
 from decimal import Decimal
 from pathlib import Path
@@ -84,21 +83,19 @@ def as_input(path: Path | None) -> Path | None:
     return path
 
 
-def _as_output(path: Path | None, *, table: bool, updated: bool) -> Path | None:
-    if path and table:
-        from jaxsample.results.export import delimiter_of
-
-        delimiter_of(path)
-    if path:
-        reserve(expanded(path), updated=updated)
-    return path
-
-
 def output_option(*names: str, help: str, table: bool = False, updated: bool = False) -> Any:
     """A file to write, which is checked before the command starts and may not be an input."""
-    return typer.Option(
-        *names, help=help, callback=lambda path: _as_output(path, table=table, updated=updated)
-    )
+
+    def checked(path: Path | None) -> Path | None:
+        if path and table:
+            from jaxsample.results.export import delimiter_of
+
+            delimiter_of(path)
+        if path:
+            reserve(expanded(path), updated=updated)
+        return path
+
+    return typer.Option(*names, help=help, callback=checked)
 
 
 count_option = functools.partial(typer.Option, parser=_whole_number, metavar="N")
@@ -157,4 +154,4 @@ def _fresh_seed() -> int:
 
 
 def show_seed(seed: int) -> None:
-    print(f"seed: {seed}", file=sys.stderr)
+    typer.echo(f"seed: {seed}", err=True)

@@ -55,7 +55,7 @@ class Element:
                 raise ParseError(child.line, f"<{child.tag}> is not supported in <{self.tag}>.")
 
 
-class _Builder:
+class _TreeBuilder:
     """The target that ElementTree's parser reports to."""
 
     def __init__(self) -> None:
@@ -92,7 +92,7 @@ class _Builder:
 
 def parse(data: bytes, root_tag: str) -> tuple[Element, list[str]]:
     """The root and the comments of a document, in the encoding that it declares."""
-    builder = _Builder()
+    builder = _TreeBuilder()
     try:
         builder.parser.feed(data if data.isascii() else _COMMENT.sub(_in_ascii, data))
         root = builder.parser.close()

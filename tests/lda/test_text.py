@@ -83,7 +83,7 @@ def test_default_stop_words_and_cut_offs_match_scikit_learn():
 def test_batches_do_not_change_the_counts(monkeypatch):
     texts = ["zebra yak", "", "of the", "ant zebra zebra", "über yak"]
     whole = Corpus.from_texts(texts)
-    monkeypatch.setattr("jaxsample.lda.corpus.text._BATCH_BYTES", 1)
+    monkeypatch.setattr("jaxsample.lda.corpus.tokenizer._BATCH_BYTES", 1)
     batched = Corpus.from_texts(texts)
     assert batched.vocabulary.tolist() == ["ant", "yak", "zebra", "über"]
     np.testing.assert_array_equal(batched.counts.toarray(), whole.counts.toarray())

@@ -20,7 +20,7 @@ from jaxsample.lda.corpus.labels import (
     made_unique,
 )
 from jaxsample.lda.corpus.matrices import as_counts, count_bags, count_tokens, is_filled
-from jaxsample.lda.corpus.text import Split, StopWords, Tokenizer
+from jaxsample.lda.corpus.tokenizer import Split, StopWords, Tokenizer
 
 _DOCUMENTS_SHOWN, _WORDS_SHOWN = 5, 8
 
@@ -175,7 +175,7 @@ class Corpus:
         rules = Tokenizer.create(stop_words, extra_stop_words, min_length, token_pattern, tokenizer)
         counts, words = rules.count(texts)
         rules.require_spaces(counts, words)
-        kept = pruning.within_cut_offs(counts, *pruning.usual(counts, min_documents, max_share))
+        kept = pruning.within_usual_cut_offs(counts, min_documents, max_share)
         corpus = cls.from_counts(counts[:, kept], words[kept], ids, metadata=metadata)
         had_words = np.array([isinstance(text, str) and bool(text.strip()) for text in texts], bool)
         pruning.report_emptied(had_words, corpus.counts, corpus.ids)

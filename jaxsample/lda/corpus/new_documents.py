@@ -14,7 +14,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.lda.corpus.documents import Corpus, own_ids
 from jaxsample.lda.corpus.labels import is_numbered
 from jaxsample.lda.corpus.matrices import with_columns
-from jaxsample.lda.corpus.text import Tokenizer
+from jaxsample.lda.corpus.tokenizer import Tokenizer
 
 Documents: TypeAlias = Corpus | Iterable[str] | Iterable[Iterable[Hashable]] | sparse.sparray
 """A corpus, raw texts, lists of words, or a matrix of counts over the model's vocabulary."""

@@ -19,16 +19,14 @@ _USUAL_MAX_SHARE = 0.5
 _FEW_EMPTIED, _SMALL_SHARE_EMPTIED = 2, 0.1
 
 
-def usual(
+def within_usual_cut_offs(
     counts: sparse.csr_array, min_documents: int | None, max_share: float | None
-) -> tuple[int | None, float | None]:
-    """The cut-offs for raw text: those given, and the usual ones for the rest."""
-    if is_filled(counts).sum() < _ENOUGH_DOCUMENTS:
-        return min_documents, max_share
-    return (
-        _USUAL_MIN_DOCUMENTS if min_documents is None else min_documents,
-        _USUAL_MAX_SHARE if max_share is None else max_share,
-    )
+) -> Bool[np.ndarray, " words"]:
+    """For raw text: within the cut-offs given, and the usual ones for the rest."""
+    if is_filled(counts).sum() >= _ENOUGH_DOCUMENTS:
+        min_documents = _USUAL_MIN_DOCUMENTS if min_documents is None else min_documents
+        max_share = _USUAL_MAX_SHARE if max_share is None else max_share
+    return within_cut_offs(counts, min_documents, max_share)
 
 
 def within_cut_offs(

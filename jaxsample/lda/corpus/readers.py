@@ -14,8 +14,8 @@ from jaxsample.formats.parsing import naming_errors
 from jaxsample.lda.corpus import count_tables, detection, matrix_files, table_files, text_files
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.new_documents import as_corpus
-from jaxsample.lda.corpus.text import Split, StopWords
 from jaxsample.lda.corpus.text_files import Texts, read_words
+from jaxsample.lda.corpus.tokenizer import Split, StopWords
 from jaxsample.lda.model.topic_model import TopicModel, require_model
 
 Rows = Literal["documents", "words"]
@@ -233,5 +233,5 @@ class _Source:
                 f"The model dropped some words, so the word numbers of {path} may be those before "
                 "or after. Give the file that lists its words as `vocabulary`."
             )
-        counts = matrix_files.parse_ldac(self.text, path, num_words)
-        return matrix_files.corpus_of(counts, path, words)
+        bags = matrix_files.parse_ldac(self.text, path, num_words)
+        return matrix_files.corpus_of(bags, path, words)

@@ -8,8 +8,8 @@ from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, expanded, format_suffix
 from jaxsample.formats.matching import plain
 from jaxsample.lda.corpus.table_files import ids_in, joined, read_rows
-from jaxsample.lda.corpus.text import StopWords
 from jaxsample.lda.corpus.text_files import read_whole, read_words, split_lines
+from jaxsample.lda.corpus.tokenizer import StopWords
 
 _TOPIC_LINE = re.compile(r"([^:=\t]+)[:=\t](.*)")
 _REMARK = re.compile(r"(?:^|\s)[#|](?:\s.*|$)")
@@ -19,10 +19,10 @@ _WORD = re.compile(r"""[^\s,;\[\]"“”]+""")
 def read_stop_words(choice: str) -> StopWords:
     """The stop words that a setting names: "auto", "english", "none", or a file."""
     named: dict[str, StopWords] = {"auto": "auto", "english": "english", "none": None}
-    return named[choice.lower()] if choice.lower() in named else read_listed(choice)
+    return named[choice.lower()] if choice.lower() in named else read_word_list(choice)
 
 
-def read_listed(path: PathLike) -> list[str]:
+def read_word_list(path: PathLike) -> list[str]:
     """Words between line breaks, spaces or commas, without the remarks after `#` or `|`."""
     return [word for line in read_words(path) for word in _words_in(_REMARK.sub("", line))]
 

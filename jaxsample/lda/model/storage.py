@@ -13,7 +13,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import as_labels
-from jaxsample.lda.corpus.text import Split, Tokenizer
+from jaxsample.lda.corpus.tokenizer import Split, Tokenizer
 from jaxsample.lda.training.state import State
 
 MODEL = ArchiveFormat("jaxsample-lda", version=2, content="topic model")

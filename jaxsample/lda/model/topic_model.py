@@ -16,7 +16,7 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.files import PathLike
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.new_documents import Documents, NewDocuments, in_known_words
-from jaxsample.lda.corpus.text import Split, Tokenizer
+from jaxsample.lda.corpus.tokenizer import Split, Tokenizer
 from jaxsample.lda.model import evaluation, ldavis, prevalence, stability, storage, tables
 from jaxsample.lda.model.inferred import Inferred, Perplexity
 from jaxsample.lda.sampler.folding import infer_counts
