@@ -8,6 +8,7 @@ from network_models import random_problem, tangle
 import jaxsample as js
 from jaxsample.learning.cases.circuit import running
 from jaxsample.learning.cases.table import CaseTable
+from jaxsample.networks.request import Request
 
 
 @pytest.fixture
@@ -15,8 +16,9 @@ def always_compile(monkeypatch):
     return lambda: monkeypatch.setattr(running, "_WORK_TO_COMPILE", -np.inf)
 
 
-def rows_solved(key, net, cases, targets):
-    solved = running.solve_by_circuit(key, CaseTable.of(net, cases), targets, 2**30)
+def rows_solved(key, net, cases, targets, budget=2**30):
+    request = Request.of(net, memory_budget=budget)._replace(targets=targets)
+    solved = running.solve_by_circuit(key, request, CaseTable.of(net, cases))
     return [row for some in solved for row in some.rows.tolist()]
 
 
@@ -64,4 +66,4 @@ def test_a_few_rows_or_a_small_budget_compile_nothing(key, always_compile):
     net, cases = js.load("asia"), pd.DataFrame({"xray": ["yes"] * 1000})
     assert rows_solved(key, net, cases, (0,)) == []
     always_compile()
-    assert list(running.solve_by_circuit(key, CaseTable.of(net, cases), (0,), 2000)) == []
+    assert rows_solved(key, net, cases, (0,), budget=2000) == []

@@ -12,6 +12,7 @@ from jaxsample.learning.cases.circuit import running
 from jaxsample.learning.cases.circuit.building import build_circuit
 from jaxsample.learning.cases.circuit.kernel import solve_tiles
 from jaxsample.learning.cases.elimination import CaseEliminator
+from jaxsample.networks.request import Request
 
 CASES = pd.DataFrame(
     {"xray": ["yes", None, "no", "no"], "dysp": ["yes", "no", None, None]},
@@ -30,7 +31,7 @@ def imputed_by_circuit():
 
 
 def circuit_kernel():
-    base = CaseEliminator(js.load("asia"), [6, 7], None, 2**30).base
+    base = CaseEliminator(Request.of(js.load("asia")), [6, 7]).base
     circuit = build_circuit(base, [6, 7], [3], width=16)
     solve = functools.partial(solve_tiles, num_nodes=circuit.num_nodes, num_draws=2)
     tiles = np.zeros((2, 3, 8), np.int32), np.zeros((2, 2, 8), np.uint32), np.int32(2)

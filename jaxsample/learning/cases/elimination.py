@@ -9,16 +9,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 import numpy as np
 from jaxtyping import Int
 
-from jaxsample.models.evidence import Evidence
 from jaxsample.models.factors import Stack, Table, rows_by_pattern, stack_tables
-from jaxsample.models.network import Network
 from jaxsample.networks.elimination.buckets import eliminate
 from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
 from jaxsample.networks.elimination.factorisation import Chooser, Factorisation
 from jaxsample.networks.elimination.partition import partition
 from jaxsample.networks.elimination.tree import BucketTree
 from jaxsample.networks.problem import FREE, Problem, clamp
-from jaxsample.runtime.cache import cached_plan
+from jaxsample.networks.request import Request, cached_by_request
 from jaxsample.runtime.workers import in_threads, progress_bar, spans
 
 _ENTRIES_AT_ONCE = 2**21
@@ -33,19 +31,10 @@ class CaseEliminator:
     With `maximise`, the targets are maximised over, after the other variables are summed out.
     """
 
-    def __init__(
-        self,
-        net: Network,
-        columns: Sequence[int],
-        targets: Sequence[int] | None,
-        memory_budget: int,
-        evidence: Evidence = Evidence(),  # noqa: B008 - it is immutable
-        *,
-        maximise: bool = False,
-    ) -> None:
-        problem = Problem.of(
-            net, evidence, None if targets is None else [*targets, *columns]
-        ).joined()
+    def __init__(self, request: Request, columns: Sequence[int], *, maximise: bool = False) -> None:
+        net, evidence, targets, memory_budget = request
+        wanted = None if targets is None else [*targets, *columns]
+        problem = Problem.of(net, evidence, wanted).joined()
         maximised = np.isin(np.arange(len(net.sizes)), targets or []) & maximise
         self.base = Eliminator(problem, memory_budget, BYTES_TO_SOLVE, maximised=maximised)
         self._columns = np.array(columns, np.int64)
@@ -117,9 +106,7 @@ class CaseEliminator:
             yield Stack(mine, scopes, np.where(allowed, 0, -np.inf))
 
 
-@cached_plan
-def plan_cases(
-    net: Network, columns: Sequence[int], targets: Sequence[int] | None, memory_budget: int
-) -> CaseEliminator:
+@cached_by_request
+def plan_cases(request: Request, columns: Sequence[int]) -> CaseEliminator:
     """The same plan for each piece of a long table."""
-    return CaseEliminator(net, columns, targets, memory_budget)
+    return CaseEliminator(request, columns)

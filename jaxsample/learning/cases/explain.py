@@ -22,14 +22,14 @@ from jaxsample.results.explanation import explanations_frame
 def explain_cases(
     key: np.ndarray, request: Request, cases: Cases, unread: Iterable[str]
 ) -> pd.DataFrame:
-    net, _, targets, memory_budget = request
-    table = CaseTable.of(net, cases, unread=unread)
-    wanted = list(range(len(net)) if targets is None else targets)
+    net, table = request.net, CaseTable.of(request.net, cases, unread=unread)
+    wanted = list(request.targets or range(len(net)))
     require_memory(8 * len(table) * len(wanted), "The explanations", "Name fewer targets or rows.")
     codes = np.full((len(table), len(wanted)), -1, frames.code_dtype(net.domain))
     outcomes = Outcomes(len(table))
     weights, bounds = np.full(len(table), np.nan), outcomes.log_totals
-    eliminator = CaseEliminator(net, table.variables, wanted, memory_budget, maximise=True)
+    shared = request._replace(targets=tuple(wanted))
+    eliminator = CaseEliminator(shared, table.variables, maximise=True)
 
     def together(rows: np.ndarray, found: Factorisation) -> None:
         codes[rows] = eliminator.completed(found, likeliest_state)[:, 0, wanted]

@@ -14,13 +14,12 @@ from jaxsample.learning.cases.circuit.running import solve_by_circuit
 from jaxsample.learning.cases.elimination import CaseEliminator, plan_cases
 from jaxsample.learning.cases.outcomes import Outcomes
 from jaxsample.learning.cases.table import Cases, CaseTable
-from jaxsample.models.evidence import parse_evidence
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.elimination.factorisation import Factorisation
 from jaxsample.networks.problem import impossible
-from jaxsample.networks.request import Interventions
+from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.sample import sample
 from jaxsample.results import frames
 from jaxsample.results.estimate import Basis
@@ -43,12 +42,12 @@ def impute(
     An intervention replaces what the table records for its variable.
     """
     key, table = host_key(key), CaseTable.of(net, cases, do)
-    net, budget = table.net, arguments.budget_in_bytes(memory_budget)
+    net, request = table.net, Request.of(table.net, memory_budget=memory_budget)
     count = require_count("num_draws", num_draws, least=1)
     arguments.require_draws(net, count * len(table), copies=3, least=0)
     arguments.draw_budget(max_draws, 1)
     codes = np.empty((len(table), count, len(net)), frames.code_dtype(net.domain))
-    eliminator = plan_cases(net, table.variables, None, budget)
+    eliminator = plan_cases(request, table.variables)
     outcomes = Outcomes(len(table), may_sample=not eliminator.fits)
 
     def fill(rows: np.ndarray, found: Factorisation, solver: CaseEliminator = eliminator) -> None:
@@ -57,7 +56,7 @@ def impute(
 
     def alone(row: int) -> Basis:
         seen = table.findings(row)
-        own = CaseEliminator(net, [], None, budget, parse_evidence(net.domain, seen))
+        own = CaseEliminator(Request.of(net, seen, memory_budget=memory_budget), columns=())
         if own.fits:  # `sample` would draw as exactly, but compile for each pattern of blanks
             found = own.factorise(np.empty((1, 0)))
             if found.log_bound == -np.inf:
@@ -65,7 +64,7 @@ def impute(
             fill(np.array([row]), found, own)
             return Basis.EXACT
         drawn = sample(
-            table.keys(key, row), net, count, evidence=seen, memory_budget=budget,
+            table.keys(key, row), net, count, evidence=seen, memory_budget=memory_budget,
             max_draws=max_draws,
         )  # fmt: skip
         codes[row] = drawn.values
@@ -73,7 +72,7 @@ def impute(
 
     # The circuit keeps to the shared order of elimination, so it draws what `fill` would.
     if eliminator.is_worth_sharing:
-        for rows, log_evidence, states in solve_by_circuit(key, table, None, budget, count):
+        for rows, log_evidence, states in solve_by_circuit(key, request, table, count):
             codes[rows] = states[..., : len(net)]
             outcomes.note_exact(rows, log_evidence)
     outcomes.solve_pending(eliminator, table.codes, fill, alone)

@@ -24,7 +24,7 @@ from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
 from jaxsample.networks.elimination.factorisation import Factorisation
 from jaxsample.networks.query import query
-from jaxsample.networks.request import Interventions
+from jaxsample.networks.request import Interventions, Request
 from jaxsample.results import frames
 from jaxsample.results.estimate import Basis
 
@@ -49,14 +49,15 @@ def query_cases(
     small, and otherwise one by one, as by `query`, each within `max_draws`.
     """
     key, table = host_key(key), CaseTable.of(net, cases, do)
-    net, budget = table.net, arguments.budget_in_bytes(memory_budget)
+    net, request = table.net, Request.of(table.net, memory_budget=memory_budget)
     indices = tuple(range(len(net)) if targets is None else arguments.targets(net, targets))
     require_between("tolerance", tolerance, 0, 1)
     arguments.draw_budget(max_draws, 1)
     shape = len(table), int(net.sizes[list(indices)].sum())
     require_memory(16 * shape[0] * shape[1], "The answers", "Name fewer targets or rows.")
     values, errors = np.empty(shape), np.zeros(shape)
-    eliminator = plan_cases(net, table.variables, indices, budget)
+    request = request._replace(targets=indices)
+    eliminator = plan_cases(request, table.variables)
     outcomes = Outcomes(len(table), may_sample=not eliminator.fits)
 
     def together(rows: np.ndarray, found: Factorisation) -> None:
@@ -65,14 +66,14 @@ def query_cases(
     def alone(row: int) -> Basis:
         answer = query(
             table.keys(key, row), net, [net.variables[i] for i in indices],
-            evidence=table.findings(row), tolerance=tolerance, memory_budget=budget,
+            evidence=table.findings(row), tolerance=tolerance, memory_budget=memory_budget,
             max_draws=max_draws,
         )  # fmt: skip
         values[row], errors[row] = answer.probabilities, answer.stderrs
         outcomes.log_totals[row] = answer.log_evidence
         return answer.basis
 
-    for rows, log_evidence, marginals in solve_by_circuit(key, table, indices, budget):
+    for rows, log_evidence, marginals in solve_by_circuit(key, request, table):
         values[rows] = marginals
         outcomes.note_exact(rows, log_evidence)
     outcomes.solve_pending(eliminator, table.codes, together, alone)

@@ -131,7 +131,7 @@ class Predictive(Posterior):
     ) -> tuple[Float[np.ndarray, "state cell chain draw"], Float[np.ndarray, "cell chain draw"]]:
         """Marginals and log P(cell, e). A case is a component and a cell of the `columns`."""
         (net, *_, budget), parameters = self.request, self.parameters
-        eliminator = CaseEliminator(net, columns, targets, budget, evidence)
+        eliminator = CaseEliminator(Request(net, evidence, tuple(targets), budget), columns)
         if not eliminator.fits:
             raise TooLargeError(
                 "Eliminating for this predictive query needs more than the memory_budget "

@@ -14,8 +14,7 @@ from jaxsample.learning.cases.circuit.kernel import solve_tiles
 from jaxsample.learning.cases.elimination import plan_cases
 from jaxsample.learning.cases.table import CaseTable
 from jaxsample.models.factors import log
-from jaxsample.models.network import Network
-from jaxsample.runtime.cache import cached_plan
+from jaxsample.networks.request import Request, cached_by_request
 from jaxsample.runtime.tiling import current_tiling
 from jaxsample.runtime.workers import in_order, num_workers, progress_bar, spans
 from jaxsample.runtime.xla import compiled
@@ -39,19 +38,19 @@ class Solved(NamedTuple):
 
 
 def solve_by_circuit(
-    key: np.ndarray, table: CaseTable, targets: tuple[int, ...] | None, budget: int, count: int = 0
+    key: np.ndarray, request: Request, table: CaseTable, count: int = 0
 ) -> Iterator[Solved]:
-    """The marginals of `targets`, or else `count` draws. Rows left out are for the host to solve.
+    """The marginals of the targets, or else `count` draws. Rows left out are for the host to solve.
 
     Whether the circuit is used follows from the job alone, and never from the devices.
     """
-    net, eliminator = table.net, plan_cases(table.net, table.variables, targets, budget)
+    (net, _, targets, budget), eliminator = request, plan_cases(request, table.variables)
     saving = (table.start + len(table)) * (eliminator.work - eliminator.num_entries / _SPEEDUP)
     cost = _WORK_TO_COMPILE + _WORK_PER_VARIABLE * len(net.sizes) + 4 * eliminator.num_entries
     fits = 0 < _BYTES_PER_ENTRY * eliminator.num_entries <= min(budget, _MOST_BYTES)
     if not (fits and len(table) and saving >= cost):
         return
-    circuit = _plan_circuit(net, table.variables, targets, budget)
+    circuit = _plan_circuit(request, table.variables)
     room = min(budget, free_memory() / 2) - 2 * circuit.tape.left.nbytes
     width = len(circuit.totals) + len(circuit.marginals) + count * len(net.sizes)
     lanes, most_tiles = _tile_shape(circuit, width + len(table.variables), room)
@@ -88,12 +87,10 @@ def solve_by_circuit(
             bar.update(len(solved.rows))
 
 
-@cached_plan
-def _plan_circuit(
-    net: Network, columns: Sequence[int], targets: Sequence[int] | None, budget: int
-) -> Circuit:
-    base = plan_cases(net, columns, targets, budget).base
-    return build_circuit(base, columns, targets or (), 2**11 if current_tiling().unroll else 8)
+@cached_by_request
+def _plan_circuit(request: Request, columns: Sequence[int]) -> Circuit:
+    width = 2**11 if current_tiling().unroll else 8
+    return build_circuit(plan_cases(request, columns).base, columns, request.targets or (), width)
 
 
 def _tile_shape(circuit: Circuit, values_per_row: int, room: float) -> tuple[int, int]:
