@@ -1,9 +1,12 @@
 """Users' names as they are shown, and the small tables that notebooks render."""
 
+import abc
 import html
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, NamedTuple
 
+MOST_SHOWN = 12
+"""Variables, or states of one, in a display."""
 _LONGEST_NAME = 40
 _BAR_WIDTH = 8  # em
 
@@ -12,6 +15,39 @@ class Bar(NamedTuple):
     """A table cell that shows a probability as a length."""
 
     probability: float
+
+
+class Report(abc.ABC):
+    """A result that shows as one table with notes below it, in text or in a notebook."""
+
+    _HEADER: ClassVar[tuple[str, ...]]
+
+    def lines(self, most: int | None = None) -> Iterator[str]:
+        """The table for the first `most` variables and states, and then the notes."""
+        rows = [[cell for cell in row if isinstance(cell, str)] for row in self._rows(most)]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        yield from ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+        yield from self._notes(most)
+
+    def __repr__(self) -> str:
+        return "\n".join(self.lines(MOST_SHOWN))
+
+    def _repr_html_(self) -> str:
+        rows = (
+            [shortened(cell) if isinstance(cell, str) else cell for cell in row]
+            for row in self._rows(MOST_SHOWN)
+        )
+        return html_table(self._title, self._HEADER, rows, *self._notes(MOST_SHOWN))
+
+    @property
+    def _title(self) -> str:
+        return type(self).__name__
+
+    @abc.abstractmethod
+    def _rows(self, most: int | None) -> Iterable[Sequence[str | Bar]]: ...
+
+    @abc.abstractmethod
+    def _notes(self, most: int | None) -> Iterable[str]: ...
 
 
 def printable(name: object) -> str:

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from jaxsample.core.display import counted, first_of, html_table, listed, shortened
+from jaxsample.core.display import MOST_SHOWN, counted, first_of, html_table, listed, shortened
 from jaxsample.core.errors import ArgumentError, ModelError
 from jaxsample.models.codes import sum_tables, weigh
 from jaxsample.models.factors import Stack, Table
 from jaxsample.models.variables import Model, Variables
-
-_VARIABLES_SHOWN = 12
 
 
 class Network(Model):
@@ -39,7 +37,7 @@ class Network(Model):
         return f"<{self._title}: {listed(self.variables)}>"
 
     def _repr_html_(self) -> str:
-        heading, related = self._related(min(len(self), _VARIABLES_SHOWN))
+        heading, related = self._related(min(len(self), MOST_SHOWN))
         rows = [
             (shortened(name), listed(states), listed(others))
             for name, states, others in zip(

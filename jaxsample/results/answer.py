@@ -10,22 +10,22 @@ from typing import Any
 
 import numpy as np
 
-from jaxsample.core.display import Bar, html_table, listed, printable, shortened
+from jaxsample.core.display import Bar, Report, listed, printable
 from jaxsample.core.errors import ArgumentError
 from jaxsample.core.imports import pd
 from jaxsample.models.variables import Variables
-from jaxsample.results import frames
 from jaxsample.results.columns import conditions
 from jaxsample.results.estimate import Basis, Estimate, Verdict, warn_unless
 from jaxsample.results.posterior import Event, Posterior
 
-_MOST_SHOWN = 12
 _SMALLEST_DECIMAL = 1e-5
 """Smaller probabilities get an exponent, so that no possible state reads as 0."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Answer(Posterior):
+class Answer(Posterior, Report):
+    _HEADER = "variable", "state", "probability", ""
+
     domain: Variables
     targets: np.ndarray
     probabilities: np.ndarray
@@ -90,9 +90,11 @@ class Answer(Posterior):
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each state of each target, with its `probability` and `stderr`."""
-        return frames.states_frame(
-            self.domain, self.targets.tolist(), probability=self.probabilities, stderr=self.stderrs
-        )
+        domain, targets = self.domain, self.targets.tolist()
+        names = [domain.names[v] for v in targets for _ in domain.states[v]]
+        states = pd.Series([state for v in targets for state in domain.states[v]], dtype=object)
+        numbers = {"probability": self.probabilities, "stderr": self.stderrs}
+        return pd.DataFrame({"variable": names, "state": states, **numbers})
 
     def to_dict(self) -> dict[str, Any]:
         """Plain Python values, as `jaxsample query --json` prints them."""
@@ -117,32 +119,15 @@ class Answer(Posterior):
             "stderr": nested(self.stderrs),
         }
 
-    def lines(self, most: int | None = None) -> Iterator[str]:
-        """A table of the first `most` targets, each with its `most` likeliest states."""
-        rows = list(self._rows(most))
-        widths = [max((len(row[:2][column]) for row in rows), default=0) for column in (0, 1)]
-        for name, state, _, number in rows:
-            yield f"{name:{widths[0]}}  {state:{widths[1]}}  {number}".rstrip()
-        yield from self._notes(most)
-
-    def __repr__(self) -> str:
-        return "\n".join(self.lines(_MOST_SHOWN))
-
-    def _repr_html_(self) -> str:
-        rows = (
-            (shortened(name), shortened(state), number, Bar(probability))
-            for name, state, probability, number in self._rows(_MOST_SHOWN)
-        )
+    @property
+    def _title(self) -> str:
         names, states = self.domain.names, self.domain.states
         given = listed([f"{names[v]}={states[v][code]}" for v, code in self.observed.items()])
         title = "Answer" if self.verdict else "UNRELIABLE answer"
-        header = "variable", "state", "probability", ""
-        return html_table(
-            f"{title} given {given}" if given else title, header, rows, *self._notes(_MOST_SHOWN)
-        )
+        return f"{title} given {given}" if given else title
 
-    def _rows(self, most: int | None) -> Iterator[tuple[str, str, float, str]]:
-        """The variable where it changes, the state, and its probability as a number and as text."""
+    def _rows(self, most: int | None) -> Iterator[tuple[str, str, str, Bar]]:
+        """The likeliest states of each target, whose name stands beside the first."""
         for target, place in itertools.islice(self._places.items(), most):
             name, states = printable(self.domain.names[target]), self.domain.states[target]
             values, errors = self.probabilities[place], self.stderrs[place]
@@ -151,10 +136,10 @@ class Answer(Posterior):
                 value = float(values[code])
                 number = f"{value:.2e}" if 0 < value < _SMALLEST_DECIMAL else f"{value:.6f}"
                 error = f" ± {errors[code]:.2g}" if self.num_draws else ""
-                yield name, printable(states[code]), value, number + error
+                yield name, printable(states[code]), number + error, Bar(value)
                 name = ""
             if len(codes) < len(states):
-                yield "", f"... and {len(states) - len(codes):,} less likely", 0.0, ""
+                yield "", f"... and {len(states) - len(codes):,} less likely", "", Bar(0.0)
 
     def _notes(self, most: int | None) -> Iterator[str]:
         if most is not None and most < len(self.targets):

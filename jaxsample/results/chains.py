@@ -73,8 +73,8 @@ class DiscreteChainEstimator(ChainEstimator):
         names = self._domain.names
         indices = self._domain.indices(names if variables is None else variables)
         index = pd.Index([names[variable] for variable in indices], name="variable")
-        mixing, sizes = self._mixing, self._domain.sizes
-        rhats = np.maximum.reduceat(mixing.rhats, np.cumsum(sizes) - sizes)[indices]
+        mixing = self._mixing
+        rhats = mixing.by_variable(np.maximum, mixing.rhats)[indices]
         ess = np.array([self._least_ess(variable) for variable in indices])
         rhats[np.isnan(ess) | (self._codes.shape[1] < _FEWEST_DRAWS_FOR_ESS)] = np.nan
         return pd.DataFrame({"status": mixing.statuses[indices], "rhat": rhats, "ess": ess}, index)

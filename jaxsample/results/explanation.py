@@ -12,20 +12,19 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float64, Int, UInt
 
-from jaxsample.core.display import counted, first_of, html_table, printable, shortened
+from jaxsample.core.display import Report, counted, first_of, printable
 from jaxsample.core.imports import pd
 from jaxsample.models.energy.base import EnergyModel
 from jaxsample.models.network import Network
 from jaxsample.models.variables import State, Variables
-from jaxsample.results import frames
 from jaxsample.results.estimate import Basis
 from jaxsample.results.frames import columns_frame
 
-_MOST_SHOWN = 12
-
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
+class Explanation(Report):
+    _HEADER = "variable", "state"
+
     domain: Variables
     targets: Int[np.ndarray, " target"]
     values: Int[np.ndarray, " target"]
@@ -66,26 +65,12 @@ class Explanation:
             "states": self.states,
         }
 
-    def lines(self, most: int | None = None) -> Iterator[str]:
-        """A line for each of the first `most` targets, and then how they were found."""
-        rows = self._rows(most)
-        width = max(len(name) for name, _ in rows)
-        yield from (f"{name:{width}}  {state}" for name, state in rows)
-        yield from self._notes(len(rows))
-
-    def __repr__(self) -> str:
-        return "\n".join(self.lines(_MOST_SHOWN))
-
-    def _repr_html_(self) -> str:
-        rows = [(shortened(name), shortened(state)) for name, state in self._rows(_MOST_SHOWN)]
-        return html_table("Explanation", ("variable", "state"), rows, *self._notes(len(rows)))
-
     def _rows(self, most: int | None) -> list[tuple[str, str]]:
         shown = itertools.islice(self.states.items(), most)
         return [(printable(name), printable(state)) for name, state in shown]
 
-    def _notes(self, shown: int) -> Iterator[str]:
-        if note := first_of(shown, len(self.targets), "variable"):
+    def _notes(self, most: int | None) -> Iterator[str]:
+        if note := first_of(len(self.targets[:most]), len(self.targets), "variable"):
             yield note
         yield f"log weight: {self.log_weight:.6f}"
         yield f"basis: {self.basis}"
@@ -103,7 +88,7 @@ def explanations_frame(
     """A column of states for each target, and then the `extra` ones."""
     names = tuple(domain.names[target] for target in targets)
     states = tuple(domain.states[target] for target in targets)
-    return frames.columns_frame(Variables(names, states), codes.T, index, **extra)
+    return columns_frame(Variables(names, states), codes.T, index, **extra)
 
 
 @dataclass(frozen=True)

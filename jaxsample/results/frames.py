@@ -70,18 +70,3 @@ def by_variable(domain: Variables, function: Callable[[Sequence[State]], Result]
     distinct = dict(zip(keys, domain.states, strict=True))
     results = {key: function(states) for key, states in distinct.items()}
     return [results[key] for key in keys]
-
-
-def joint_frame(
-    domain: Variables, variables: Sequence[int], probability: np.ndarray, stderr: np.ndarray
-) -> pd.DataFrame:
-    axes = [state_index(domain.states[v], domain.names[v]) for v in variables]
-    index = axes[0] if len(axes) == 1 else pd.MultiIndex.from_product(axes)
-    return pd.DataFrame({"probability": probability, "stderr": stderr}, index=index)
-
-
-def states_frame(domain: Variables, variables: Sequence[int], **columns: Any) -> pd.DataFrame:
-    """Columns with an entry for each state of each variable."""
-    names = [domain.names[v] for v in variables for _ in domain.states[v]]
-    states = [state for v in variables for state in domain.states[v]]
-    return pd.DataFrame({"variable": names, "state": pd.Series(states, dtype=object), **columns})

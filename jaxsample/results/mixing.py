@@ -111,20 +111,21 @@ class Mixing:
         errors = with_unseen(variance, self.unseen_share, reach_of(self.probabilities))
         return errors * ~np.repeat(self.observed, self.sizes)
 
+    def by_variable(self, reduction: np.ufunc, values: np.ndarray) -> np.ndarray:
+        return reduction.reduceat(values, np.cumsum(self.sizes) - self.sizes)
+
     @functools.cached_property
     def statuses(self) -> np.ndarray:
-        def by_variable(reduction: np.ufunc, values: np.ndarray) -> np.ndarray:
-            return reduction.reduceat(values, np.cumsum(self.sizes) - self.sizes)
-
         never_left = self.halves.sum(axis=0) == 2 * self.length
         elsewhere = 1 - self.probabilities
         should_leave = elsewhere > max(_RAREST_MISSED, _MISSED_VISITS / (2 * self.length))
+        any_state = functools.partial(self.by_variable, np.logical_or)
         cases = {
             Status.OBSERVED: self.observed | (self.sizes == 1),
-            Status.CONSTANT: by_variable(np.logical_or, never_left.all(axis=1)),
-            Status.SPLIT: by_variable(np.logical_or, never_left).all(axis=1),
-            Status.ONE_STUCK: by_variable(np.logical_or, never_left.any(axis=1) & should_leave),
-            Status.SLOW: by_variable(np.maximum, self.rhats) > _LARGEST_RHAT,
+            Status.CONSTANT: any_state(never_left.all(axis=1)),
+            Status.SPLIT: any_state(never_left).all(axis=1),
+            Status.ONE_STUCK: any_state(never_left.any(axis=1) & should_leave),
+            Status.SLOW: self.by_variable(np.maximum, self.rhats) > _LARGEST_RHAT,
         }
         return np.select(list(cases.values()), list(map(str, cases)), str(Status.MIXED))
 
@@ -137,7 +138,7 @@ class Mixing:
         """
         kinds = [self.halves[1]] + ([] if self.differences is None else [self.differences[1]])
         far = np.logical_or.reduce([_outliers(counts / self.length) for counts in kinds])
-        far = np.logical_or.reduceat(far, np.cumsum(self.sizes) - self.sizes)
+        far = self.by_variable(np.logical_or, far)
         counts = far.sum(axis=0)
         return far & (counts >= _STRAY_VARIABLES * (1 + np.quantile(counts, 0.75)))
 

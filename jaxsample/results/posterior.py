@@ -14,8 +14,8 @@ from jaxsample.core.errors import ArgumentError
 from jaxsample.core.imports import pd
 from jaxsample.models.evidence import Findings
 from jaxsample.models.variables import Variables
-from jaxsample.results import frames
 from jaxsample.results.estimate import Estimate
+from jaxsample.results.frames import state_index
 
 Event: TypeAlias = Findings | Callable[[Any], Any]
 
@@ -37,7 +37,9 @@ class Posterior(abc.ABC):
         """The `probability` and `stderr` of each combination of the variables' states."""
         indices = self.discrete(variables)
         value, error = self.tabulate(indices)
-        return frames.joint_frame(self.domain, indices, value, error)
+        axes = [state_index(self.domain.states[v], self.domain.names[v]) for v in indices]
+        index = axes[0] if len(axes) == 1 else pd.MultiIndex.from_product(axes)
+        return pd.DataFrame({"probability": value, "stderr": error}, index=index)
 
     @abc.abstractmethod
     def probability(self, event: Event) -> Estimate:

@@ -15,7 +15,7 @@ import numpy as np
 
 from jaxsample.core.bits import NUM_COUNTERS, Purpose, derive, host_key, host_uniforms
 from jaxsample.core.checks import require_between, require_count, require_memory
-from jaxsample.core.display import counted
+from jaxsample.core.display import MOST_SHOWN, counted, first_of, html_table, shortened
 from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.core.files import PathLike
 from jaxsample.core.imports import pd
@@ -39,13 +39,14 @@ from jaxsample.results.estimators import (
 )
 from jaxsample.results.inference_data import data_tree
 from jaxsample.results.posterior import Event, Posterior
-from jaxsample.results.preview import first_draws
 from jaxsample.results.weights import WeightSums, resampled_at
 
 if TYPE_CHECKING:
     import xarray
 
 Kind = TypeVar("Kind")
+
+_DRAWS_SHOWN = 5
 
 
 class NotOfferedError(ArgumentError, AttributeError):
@@ -86,7 +87,14 @@ class Samples(Posterior):
         return f"<{self._title}: {self.verdict}>"
 
     def _repr_html_(self) -> str:
-        return first_draws(self, self._title, self._extra_columns)
+        shown = zip(self.variables[:MOST_SHOWN], self.columns, self.domain.states, strict=False)
+        extra = ((name, column, ()) for name, column in self._extra_columns.items())
+        header, *rows = zip(*(_first_cells(*column) for column in (*shown, *extra)), strict=True)
+        left_out = (
+            first_of(len(rows), len(self), "draw"),
+            first_of(MOST_SHOWN, len(self.domain), "variable"),
+        )
+        return html_table(self._title, header, rows, " ".join(left_out).strip(), str(self.verdict))
 
     @property
     def _title(self) -> str:
@@ -352,6 +360,13 @@ class Samples(Posterior):
     @property
     def _extra_columns(self) -> dict[str, np.ndarray]:
         return {} if self.estimator.weights is None else {"weight": self.estimator.weights}
+
+
+def _first_cells(name: str, column: np.ndarray, states: Sequence[State]) -> list[str]:
+    """A column's name, and then the states or the numbers of its first draws."""
+    first = np.atleast_2d(column)[0, :_DRAWS_SHOWN].tolist()
+    cells = (states[int(x)] if states else f"{x:.4g}" for x in first)
+    return [shortened(cell) for cell in (name, *cells)]
 
 
 def _offered(held: object, kind: type[Kind], what: str, makers: str) -> Kind:
