@@ -16,10 +16,10 @@ from jaxsample.networks.gibbs.kernel import GibbsPlan
 from jaxsample.networks.gibbs.planning import gibbs_tables
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance
-from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.request import Interventions, Request
 from jaxsample.networks.sweep.schedule import Schedule
+from jaxsample.networks.sweep.weights import Proposal
 from jaxsample.results.estimate import warn_unreliable
 from jaxsample.runtime.tiling import current_tiling
 

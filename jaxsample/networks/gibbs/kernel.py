@@ -30,10 +30,9 @@ from jaxsample.networks.gibbs.modes.ordered import UNSET
 from jaxsample.networks.gibbs.noisy import CauseUpdates, redraw_causes
 from jaxsample.networks.gibbs.symmetries import Relabelling, relabel
 from jaxsample.networks.independent.forward import as_draws, as_lanes
-from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.sweep.kernel import by_slot, by_variable, sweep
 from jaxsample.networks.sweep.schedule import Schedule
-from jaxsample.networks.sweep.weights import cost_of_move, importance_cost, total_cost
+from jaxsample.networks.sweep.weights import Proposal, cost_of_move, importance_cost, total_cost
 
 _FLAT_ATTEMPTS = 8
 _TEST = np.uint32(2**32 - 2)

@@ -13,8 +13,7 @@ from jaxtyping import Float32, Int, UInt
 from jaxsample.core.fixed import FRACTION_BITS, Cost
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.independent import forward
-from jaxsample.networks.independent.proposals import Proposal
-from jaxsample.networks.sweep.weights import importance_cost
+from jaxsample.networks.sweep.weights import Proposal, importance_cost
 
 
 class Weighted(NamedTuple):

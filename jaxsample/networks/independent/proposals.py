@@ -2,10 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxsample.core.fixed import IMPOSSIBLE
@@ -22,22 +20,14 @@ from jaxsample.models.factors import (
 from jaxsample.networks.elimination.eliminator import Eliminator
 from jaxsample.networks.problem import FREE, Problem, clamp, idle_chains, impossible
 from jaxsample.networks.request import Targets
-from jaxsample.networks.sweep.lookups import Lookups, pack_weights
-from jaxsample.networks.sweep.schedule import Schedule, Updates, build_schedule, slots_by_variable
+from jaxsample.networks.sweep.lookups import pack_weights
+from jaxsample.networks.sweep.schedule import Updates, build_schedule, slots_by_variable
+from jaxsample.networks.sweep.weights import Proposal
 from jaxsample.runtime.cache import cached_plan
 from jaxsample.runtime.tiling import Tiling
 
 _LARGEST_MERGED_WEIGHT = 2**12
 _MIXTURE_MASS = 2**30
-
-
-@jax.tree_util.register_dataclass
-@dataclass(frozen=True)
-class Proposal:
-    """How to draw, and how to weigh a draw against the bound on all weights."""
-
-    schedule: Schedule
-    weights: Lookups | None
 
 
 class ProposalTables(NamedTuple):

@@ -16,9 +16,8 @@ from jaxtyping import Bool, Int, Int32, UInt, UInt32
 from jaxsample.core.bits import Purpose, derive, random_bits
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.independent import forward
-from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.sweep.schedule import Schedule
-from jaxsample.networks.sweep.weights import importance_cost
+from jaxsample.networks.sweep.weights import Proposal, importance_cost
 
 
 class Accepted(NamedTuple):

@@ -16,9 +16,10 @@ from jaxtyping import Float64, UInt
 from jaxsample.core.fixed import FRACTION_BITS, IMPOSSIBLE, Cost
 from jaxsample.core.indexing import at, repeat
 from jaxsample.networks.independent import importance, rejection
-from jaxsample.networks.independent.proposals import Proposal, ProposalTables
+from jaxsample.networks.independent.proposals import ProposalTables
 from jaxsample.networks.sweep.schedule import in_fours
 from jaxsample.networks.sweep.tally import Indicators, partial_sums
+from jaxsample.networks.sweep.weights import Proposal
 from jaxsample.runtime import workers
 from jaxsample.runtime.chunks import Chunks
 from jaxsample.runtime.devices import AXIS

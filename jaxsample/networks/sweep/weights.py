@@ -1,6 +1,7 @@
 """Evaluate a product of tables, or a proposal's weight, in fixed point."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +11,18 @@ from jaxtyping import Bool, UInt
 from jaxsample.core.categorical import accumulate
 from jaxsample.core.fixed import IMPOSSIBLE, Cost, log2
 from jaxsample.core.indexing import at, repeat, take
-from jaxsample.networks.independent.proposals import Proposal
 from jaxsample.networks.sweep.kernel import locate, summed_masses, unroll_states
 from jaxsample.networks.sweep.lookups import Lookups
 from jaxsample.networks.sweep.schedule import Schedule
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Proposal:
+    """How to draw, and how to weigh a draw against the bound on all weights."""
+
+    schedule: Schedule
+    weights: Lookups | None
 
 
 def total_cost(tables: Lookups | None, values: UInt[Array, "slot lane"]) -> Cost:
