@@ -7,7 +7,6 @@ draw. That graph is sparse and irregular, so it runs on the host, in float64.
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -16,14 +15,12 @@ from jaxtyping import Float
 from jaxsample.core import dirichlet
 from jaxsample.core.bits import Purpose, host_generator
 from jaxsample.learning.tables.completions import Completions
-from jaxsample.learning.tables.parameters import Parameters
-from jaxsample.networks.elimination.buckets import normalise
+from jaxsample.learning.tables.parameters import ByChain, Parameters
+from jaxsample.learning.tables.relabelling import LatentLabels
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.groups import HostGroups
 from jaxsample.runtime.kernel import Kernel
 from jaxsample.runtime.thinning import Thinning
-
-ByChain = Float[np.ndarray, "chain entry"]
 
 _TINY = np.finfo(np.float64).smallest_subnormal
 _LINKS_PER_STAGE = 2**13  # Python's overhead for a stage, in links
@@ -36,8 +33,7 @@ class AugmentationPlan(NamedTuple):
     parameters: Parameters
     completions: Completions
     prior: Float[np.ndarray, " entry"]
-    switch: Callable[[np.random.RandomState, ByChain], ByChain]
-    """A move among the labels of latent classes."""
+    labels: LatentLabels
 
 
 class AugmentationState(NamedTuple):
@@ -58,7 +54,8 @@ def step(
     _: np.ndarray, plan: AugmentationPlan, state: AugmentationState
 ) -> tuple[AugmentationState, None]:
     counts, rng = state
-    log_tables = plan.switch(rng, draw_log_tables(rng, plan.parameters, plan.prior + counts))
+    log_tables = draw_log_tables(rng, plan.parameters, plan.prior + counts)
+    log_tables = plan.labels.switch(rng, log_tables)
     return AugmentationState(draw_counts(rng, plan.completions, log_tables), rng), None
 
 
@@ -107,7 +104,7 @@ def draw_log_tables(
 def draw_counts(rng: np.random.RandomState, plan: Completions, log_tables: ByChain) -> ByChain:
     """Complete every case, and count how often each entry is used."""
     num_chains, num_entries = log_tables.shape
-    found, _ = _upward(plan, log_tables)
+    found, _ = plan.upward(log_tables)
     taken = np.zeros((plan.entry_uses.shape[1], num_chains))
     for stage, chances in zip(plan.stages[::-1], found[::-1], strict=True):
         arrivals = (plan.roots[stage.choices, None] + stage.uses @ taken).ravel()
@@ -115,12 +112,6 @@ def draw_counts(rng: np.random.RandomState, plan: Completions, log_tables: ByCha
         drawn = _multinomial(rng, arrivals[reached].astype(np.int64), chances.take(reached, axis=1))
         taken[stage.options].reshape(chances.shape)[:, reached] = drawn
     return plan.roots[:num_entries] + (plan.entry_uses @ taken).T
-
-
-def log_likelihood(plan: Completions, log_tables: ByChain) -> Float[np.ndarray, " chain"]:
-    """Of the filled cells, with the blanks summed out."""
-    used = plan.roots > 0
-    return plan.roots[used] @ _upward(plan, log_tables)[1][used]
 
 
 def _multinomial(
@@ -133,17 +124,3 @@ def _multinomial(
         chances[state], counts = drawn, counts - drawn
     chances[0] = counts
     return chances
-
-
-def _upward(
-    plan: Completions, log_tables: ByChain
-) -> tuple[list[Float[np.ndarray, "state choice"]], Float[np.ndarray, "node chain"]]:
-    """Each option's probability given that a case reaches its choice, and each node's log sum."""
-    num_chains, num_entries = log_tables.shape
-    logs, found = np.empty((len(plan.roots), num_chains)), []
-    logs[:num_entries] = log_tables.T
-    for stage in plan.stages:
-        choices = logs[stage.choices].reshape(-1)
-        found.append((stage.factors @ logs).reshape(-1, len(choices)))
-        choices[:] = normalise(found[-1])
-    return found, logs

@@ -37,8 +37,9 @@ from jaxtyping import Bool, Float, Int
 from jaxsample.core.checks import require_memory
 from jaxsample.core.errors import TooLargeError
 from jaxsample.core.imports import pd
-from jaxsample.learning.tables.parameters import Parameters
+from jaxsample.learning.tables.parameters import ByChain, Parameters
 from jaxsample.models.factors import spans_of
+from jaxsample.networks.elimination.buckets import normalise
 from jaxsample.networks.elimination.eliminator import CHEAP_ENTRIES
 from jaxsample.networks.elimination.ordering import find_order
 from jaxsample.networks.elimination.partition import partition
@@ -72,14 +73,23 @@ class Completions(NamedTuple):
     def num_links(self) -> int:
         return sum(stage.factors.nnz for stage in self.stages)
 
-    def allows(self, possible: Bool[np.ndarray, " entry"]) -> bool:
-        """Whether every case can be completed with only the given entries."""
-        ruled_out = np.zeros(len(self.roots))
-        ruled_out[: len(possible)] = ~possible
+    def upward(
+        self, log_tables: ByChain
+    ) -> tuple[list[Float[np.ndarray, "state choice"]], Float[np.ndarray, "node chain"]]:
+        """Each option's probability once a case reaches its choice, and each node's log sum."""
+        num_chains, num_entries = log_tables.shape
+        logs, found = np.empty((len(self.roots), num_chains)), []
+        logs[:num_entries] = log_tables.T
         for stage in self.stages:
-            choices = ruled_out[stage.choices]
-            choices[:] = (stage.factors @ ruled_out).reshape(-1, len(choices)).all(axis=0)
-        return not ruled_out[self.roots > 0].any()
+            choices = logs[stage.choices].reshape(-1)
+            found.append((stage.factors @ logs).reshape(-1, len(choices)))
+            choices[:] = normalise(found[-1])
+        return found, logs
+
+    def log_likelihood(self, log_tables: ByChain) -> Float[np.ndarray, " chain"]:
+        """Of the filled cells, with the blanks summed out."""
+        used = self.roots > 0
+        return self.roots[used] @ self.upward(log_tables)[1][used]
 
 
 class _Term(NamedTuple):

@@ -14,7 +14,7 @@ from jaxsample.learning.tables.augmentation import AugmentationPlan, Augmenter
 from jaxsample.learning.tables.completions import Completions, informed, plan_completions
 from jaxsample.learning.tables.inputs import Arcs, Prior, TrainingSet, prior_counts
 from jaxsample.learning.tables.posterior import LearnedTables, require_room
-from jaxsample.learning.tables.relabelling import LabelSwitch, interchangeable, relabel
+from jaxsample.learning.tables.relabelling import LatentLabels
 from jaxsample.models.bayes import BayesNet
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import MEMORY_BUDGET
@@ -23,8 +23,6 @@ from jaxsample.runtime.thinning import Thinning
 _DEFAULT_WORK = 10**10
 """The links that all the chains together may visit by default, if they have not mixed sooner."""
 _MOST_DEFAULT_SWEEPS = 2**14
-_SCARCE, _SCARCE_PAIR = 0.4, 0.05
-"""Filled cells for each blank: of all a variable's states, and of the two that fill fewest."""
 
 
 def learn(
@@ -71,8 +69,8 @@ def learn(
     parameters, shape = data.parameters, (num_chains, num_draws)
     alphas = prior_counts(parameters, prior, equivalent_sample_size)
 
-    is_informed, is_filled = informed(parameters, data.codes), data.codes != BLANK
-    _require_whole(data, (is_informed & ~is_filled).any(axis=0))
+    is_informed = informed(parameters, data.codes)
+    _require_whole(data, (is_informed & (data.codes == BLANK)).any(axis=0))
     plan = plan_completions(parameters, data.codes, data.weights, budget)
     if not alphas.all():
         _require_possible(data, alphas > 0, plan, budget)
@@ -81,32 +79,18 @@ def learn(
         return LearnedTables(key, parameters, mixture, shape, 0, data.remarks)
 
     require_room(parameters, num_chains * num_draws)
-    needed, filled = (np.einsum("vc,c", cells, data.weights) for cells in (is_informed, is_filled))
-    latent = np.flatnonzero((needed > 0) & (filled == 0)).tolist()
-    partly = np.flatnonzero((filled > 0) & (filled < needed)).tolist()
-    scarce = [v for v in partly if _is_scarce(data, v, needed[v] - filled[v])]
-    nameless = interchangeable(parameters, alphas, latent)
-    named = [variable for variable in latent if variable not in nameless]
-    switch = LabelSwitch(parameters, plan, alphas, named, scarce)
-    chains = Augmenter(key, AugmentationPlan(parameters, plan, alphas, switch), num_chains)
+    labels = LatentLabels(data, is_informed, plan, alphas)
+    chains = Augmenter(key, AugmentationPlan(parameters, plan, alphas, labels), num_chains)
     if max_sweeps is None:
         max_sweeps = min(_DEFAULT_WORK // chains.work, _MOST_DEFAULT_SWEEPS)
     while True:
         mixture = chains.record(Thinning(num_draws, burn_in, thin))
-        if nameless:
-            relabel(parameters, mixture.reshape(-1, len(parameters)), nameless)
+        labels.align(mixture.reshape(-1, len(parameters)))
         mixture += alphas
         fit = LearnedTables(key, parameters, mixture, shape, chains.num_steps, data.remarks)
         burn_in, thin = chains.num_steps, 2 * thin
         if chains.num_steps + num_draws * thin > max_sweeps or fit.verdict:
             return fit
-
-
-def _is_scarce(data: TrainingSet, variable: int, num_blanks: float) -> bool:
-    """Whether so few cells are filled that the blanks can hold states to each other's names."""
-    codes, size = data.codes[variable], data.parameters.domain.sizes[variable]
-    filled = np.bincount(codes[codes != BLANK], data.weights[codes != BLANK], size)
-    return bool(min(filled.sum() / _SCARCE, np.sort(filled)[:2].sum() / _SCARCE_PAIR) < num_blanks)
 
 
 def _require_whole(data: TrainingSet, is_completed: np.ndarray) -> None:
@@ -122,13 +106,14 @@ def _require_possible(
     data: TrainingSet, allowed: np.ndarray, plan: Completions, budget: int
 ) -> None:
     """Refuse cases that the prior's zeros rule out, and find the first by bisection."""
-    if plan.allows(allowed):
+    log_tables = np.where(allowed, 0, -np.inf)[None]
+    if plan.log_likelihood(log_tables) > -np.inf:
         return
     rows = np.arange(len(data.labels))
     while len(rows) > 1:
         first, second = np.array_split(rows, 2)
         plan = plan_completions(data.parameters, data.codes[:, first], data.weights[first], budget)
-        rows = second if plan.allows(allowed) else first
+        rows = second if plan.log_likelihood(log_tables) > -np.inf else first
     raise ImpossibleEvidenceError(
         f"The case in row {data.labels[rows[0]]} is proved impossible: every way to fill its "
         "blanks needs a table entry whose prior count is 0."

@@ -14,6 +14,8 @@ from jaxsample.models.bayes import BayesNet
 from jaxsample.models.graphs import topological_depths
 from jaxsample.models.variables import State, Variables
 
+ByChain = Float[np.ndarray, "chain entry"]
+
 
 class Parameters:
     """The tables laid end to end, in the order of the variables. A noisy node gets a full table."""
