@@ -1,5 +1,6 @@
 """One node's density and draws on the host, for planning and diagnosis. Parents come as rows."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -75,8 +76,6 @@ def _call(function: Callable[..., Any], *arguments: Any) -> np.ndarray:
         return np.asarray(_in_lanes(arguments, function=function))
 
 
-def _spread(arguments: tuple[Array, ...], *, function: Callable[..., Any]) -> Array:
+@functools.partial(compiled, static_argnames=["function"])
+def _in_lanes(arguments: tuple[Array, ...], *, function: Callable[..., Any]) -> Array:
     return in_lanes(function, *arguments)
-
-
-_in_lanes = compiled(_spread, static_argnames=["function"])

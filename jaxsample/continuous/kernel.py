@@ -30,7 +30,7 @@ _LOG_PEAK, _INTERCEPT, _SD, _SLOPES = range(4)
 _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
 
 
-class Weighted(NamedTuple):
+class HybridDraws(NamedTuple):
     values: Shaped[Array, "*draw variable"]
     """Numbers, and the codes of discrete variables."""
     log_weights: Float[Array, " *draw"]
@@ -43,7 +43,7 @@ def sample(
     plan: HybridPlan,
     draws: Int[ArrayLike, " *draw"],
     observed: Float[ArrayLike, " variable"] | None = None,
-) -> Weighted:
+) -> HybridDraws:
     """The draws with the given numbers, such as `jnp.arange(n)`, in JAX's default precision.
 
     `observed` is as `net.encode(evidence)` gives it: NaN for each variable that is to be drawn.
@@ -53,7 +53,7 @@ def sample(
     nodes = 0, jnp.size(plan.variables)
     values, logs = visit(derive(key, Purpose.FORWARD), plan, nodes, lanes, observed, *start)
     named = values[: plan.num_variables].T
-    return Weighted(named.reshape(*shape, plan.num_variables), logs.reshape(shape))
+    return HybridDraws(named.reshape(*shape, plan.num_variables), logs.reshape(shape))
 
 
 def empty_values(plan: HybridPlan, num_lanes: int) -> Shaped[Array, "row lane"]:

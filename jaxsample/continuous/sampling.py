@@ -76,7 +76,7 @@ def forward(
     key, net = host_key(key), net if do is None else net.intervene(do)
     count = _require_draws(net, num_draws, least=0)
     with using(mesh):
-        values, _ = _draw(key, net, _runner(net, False), count, None)
+        values, _ = _runner(net, False).draw(key, net, count, None)
     return Samples(net.domain, values.T, frozenset())
 
 
@@ -128,7 +128,7 @@ def _weighted(
     lift = lift and not is_exact
     runner = _Runner(lay_out(given.nodes, len(net), lift=lift)) if given else _runner(net, lift)
     observed = np.where(np.isin(np.arange(len(net)), fixed), observed, np.nan)
-    values, densities = _draw(key, net, runner, count, observed)
+    values, densities = runner.draw(key, net, count, observed)
     values.flags.writeable = False  # before a user's predicate sees them
     logs = densities + log_absorbed
     for variable in ranged:
@@ -200,7 +200,7 @@ class _Runner:
             self._plan = place(self._chunks.mesh, plan)
 
     def draw(
-        self, key: np.ndarray, count: int, observed: np.ndarray | None
+        self, key: np.ndarray, net: HybridNet, count: int, observed: np.ndarray | None
     ) -> tuple[Float64[np.ndarray, "variable draw"], Float64[np.ndarray, " draw"]]:
         """The first `count` draws, and their log weights."""
         mesh = self._chunks.mesh
@@ -214,6 +214,9 @@ class _Runner:
                 output[..., where] = part[..., : where.stop - where.start]
 
         self._chunks.fill(fill, outputs)
+        if (faulty := np.isnan(outputs[1])).any():
+            draw = int(faulty.argmax())
+            raise not_a_number(net, outputs[0][:, draw], observed, f"at draw {draw:,}")
         return outputs
 
 
@@ -233,13 +236,3 @@ def _draw_chunk(
 @cached_plan
 def _runner(net: HybridNet, lift: bool) -> _Runner:
     return _Runner(lay_out(net.conditionals, len(net), lift=lift))
-
-
-def _draw(
-    key: np.ndarray, net: HybridNet, runner: _Runner, count: int, observed: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    values, logs = runner.draw(key, count, observed)
-    if (faulty := np.isnan(logs)).any():
-        draw = int(faulty.argmax())
-        raise not_a_number(net, values[:, draw], observed, f"at draw {draw:,}")
-    return values, logs

@@ -21,6 +21,7 @@ from jaxsample.results.chains import NumericChainEstimator
 from jaxsample.results.columns import entry_name, scalar_columns
 from jaxsample.results.estimate import tail_levels
 from jaxsample.results.samples import Samples
+from jaxsample.runtime.shards import num_bytes
 from jaxsample.runtime.workers import spans
 
 _DRAWS_PER_BATCH = 2**10
@@ -88,8 +89,7 @@ class Chains(Samples):
         require_function("function", function)
         draws = jax.tree.map(lambda leaf: leaf.reshape(len(self), *leaf.shape[2:]), self.values)
         batched = jax.jit(jax.vmap(function))
-        shapes = jax.tree.leaves(batched.eval_shape(draws))
-        size = sum(leaf.size * leaf.dtype.itemsize for leaf in shapes)
+        size = num_bytes(batched.eval_shape(draws))
         require_memory(3 * size, "The function's value at every draw", "Return fewer numbers.")
         parts = [
             jax.device_get(batched(jax.tree.map(lambda x, s=span: x[s.start : s.stop], draws)))

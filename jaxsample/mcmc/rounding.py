@@ -1,5 +1,6 @@
 """Signs that rounding has shaped the draws. The chains then agree, so R-hat shows none of them."""
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -89,8 +90,6 @@ def _noise(log_density: LogDensity, last: Position) -> float:
     return float(np.std(narrow[finite] - wide[finite])) if finite.any() else 0.0
 
 
-def _at_each(positions: Position, *, log_density: LogDensity) -> Array:
+@functools.partial(compiled, static_argnames=["log_density"])
+def _evaluate(positions: Position, *, log_density: LogDensity) -> Array:
     return lax.map(lambda position: jnp.asarray(log_density(position), float), positions)
-
-
-_evaluate = compiled(_at_each, static_argnames=["log_density"])

@@ -145,6 +145,8 @@ def _on_host(
     """`take_steps` in plain Python, which counts nothing."""
     rows = []
     for gap in gaps.lengths[: gaps.count]:
+        if not kernel.is_live(state):
+            break
         for _ in range(gap):
             state, _ = kernel.step(key, plan, state)
         rows.append(keep(plan, state))

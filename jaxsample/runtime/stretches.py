@@ -1,4 +1,4 @@
-"""The one loop over the steps of a long run, whether they are made on a device or on the host."""
+"""How the chain driver cuts a long run, so that the host has a look now and then."""
 
 import time
 from collections.abc import Iterable, Iterator

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from jaxsample.lda.sampler.draw import draw_topics, reciprocal
-from jaxsample.lda.sampler.tables import Groups
+from jaxsample.lda.sampler.tables import TopicGroups
 
 
 def draw(weights, uniforms, old=0):
     """The old topic weighs half as much as `weights` says."""
-    groups, rows = Groups(len(weights)), np.zeros(len(uniforms), np.uint32)
+    groups, rows = TopicGroups(len(weights)), np.zeros(len(uniforms), np.uint32)
 
     def run(table, rows, uniforms):
         return draw_topics(
@@ -38,7 +38,7 @@ def test_extreme_uniforms_and_weights_never_give_a_padding_topic():
 
 def test_groups_cover_their_topics_with_little_padding():
     for num_topics in range(1, 5000):
-        assert num_topics <= Groups(num_topics).width <= max(num_topics + 7, 1.25 * num_topics)
+        assert num_topics <= TopicGroups(num_topics).width <= max(num_topics + 7, 1.25 * num_topics)
 
 
 def test_the_reciprocal_is_accurate_over_the_range_of_the_priors():

@@ -11,7 +11,7 @@ from jaxsample.core.bits import random_bits
 from jaxsample.lda import collapsed
 from jaxsample.lda.sampler import folding
 from jaxsample.lda.sampler.draw import Stream
-from jaxsample.lda.sampler.tables import Groups, Table
+from jaxsample.lda.sampler.tables import CountTable, TopicGroups
 from jaxsample.lda.training import kernel
 from jaxsample.lda.training.running import KERNEL
 from jaxsample.runtime.devices import alone
@@ -97,9 +97,9 @@ def fit_kernel():
 
 
 def folding_kernel():
-    groups = Groups(300)
+    groups = TopicGroups(300)
     tokens = folding._in_steps(corpus(21, 33).counts, 32)
-    start = tokens.numbers % 300, Table.zeros(21, 999, groups, np)
+    start = tokens.numbers % 300, CountTable.zeros(21, 999, groups, np)
     model = groups.pad(np.ones(300)), groups.pad(np.ones((33, 300)))
     arguments = Stream.of(SEED, 0), tokens, *start, *model, np.uint32([2, 10])
     return functools.partial(folding.fold_in, tiled=False), arguments

@@ -66,24 +66,24 @@ class Normal(NamedTuple):
     loadings: Float64[Array, "*case variable noise"]
 
 
-class State(NamedTuple):
+class ExactState(NamedTuple):
     time: Int32[Array, ""]
     log_probabilities: Float64[Array, "target case"]
     given_case: Normal
     log_likelihood: Float64[Array, ""]
 
 
-def init(plan: ExactPlan) -> State:
+def init(plan: ExactPlan) -> ExactState:
     """The state before the first observation."""
     mean = jnp.zeros_like(plan.intercepts)
     loadings = jnp.zeros((*mean.shape, len(plan.carried) + mean.shape[-1]))
     logs = jnp.zeros(plan.sources.shape)
-    return State(jnp.int32(0), logs, Normal(mean, loadings), jnp.zeros(()))
+    return ExactState(jnp.int32(0), logs, Normal(mean, loadings), jnp.zeros(()))
 
 
 def step(
-    plan: ExactPlan, state: State, observed: Float64[Array, " variable"]
-) -> tuple[State, Info]:
+    plan: ExactPlan, state: ExactState, observed: Float64[Array, " variable"]
+) -> tuple[ExactState, Info]:
     """Take in one time step, with NaN for what was not observed."""
     log_before, before, is_lossless = _merged(plan, state)
     logs = jnp.where(state.time == 0, plan.log_first, log_before[plan.sources] + plan.log_later)
@@ -104,11 +104,11 @@ def step(
     if len(numbers):
         law, logs = repeat(len(numbers), observe, (law, logs))
     total = jnp.where(is_lossless, nn.logsumexp(logs), np.nan)
-    state = State(state.time + 1, logs - total, law, state.log_likelihood + total)
+    state = ExactState(state.time + 1, logs - total, law, state.log_likelihood + total)
     return state, Info(total, jnp.float64(np.inf), jnp.bool_(False))
 
 
-def summarise(plan: ExactPlan, state: State) -> Summary:
+def summarise(plan: ExactPlan, state: ExactState) -> Summary:
     """The filtered moments."""
     weights, (means, loadings) = jnp.exp(state.log_probabilities)[..., None], state.given_case
     mean = (weights * means).sum(axis=(0, 1))
@@ -121,7 +121,9 @@ def summarise(plan: ExactPlan, state: State) -> Summary:
     return Summary(mean, variance, ROUNDING**2 * (variance + ROUNDING**0.5 * mean**2 + ROUNDING))
 
 
-def draw(key: Any, plan: ExactPlan, state: State, count: int) -> Float64[Array, "variable draw"]:
+def draw(
+    key: Any, plan: ExactPlan, state: ExactState, count: int
+) -> Float64[Array, "variable draw"]:
     """Independent draws of the latest step."""
     seed, lanes = derive(key, Purpose.FORWARD), jnp.arange(count, dtype=jnp.uint32)
     running = jnp.cumsum(jnp.exp(state.log_probabilities).ravel())
@@ -161,7 +163,7 @@ def _split(loadings: Array, variable: Array) -> tuple[Array, Array, Array]:
     return sd[..., 0, 0], along[..., 0], jnp.where(is_own, 0, loadings - along * direction)
 
 
-def _merged(plan: ExactPlan, state: State) -> tuple[Array, Normal, Array]:
+def _merged(plan: ExactPlan, state: ExactState) -> tuple[Array, Normal, Array]:
     """For each target, its log probability and its law of the carried continuous variables; and
     whether all its cases have that law."""
     logs = state.log_probabilities

@@ -18,8 +18,8 @@ from jaxsample.continuous.filter.exact import ExactPlan, plan_exact
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import MOST_PARTICLES, NUM_BLOCKS, State
 from jaxsample.continuous.filter.result import Filtered, History
-from jaxsample.continuous.filter.running import Steps, follow
-from jaxsample.continuous.filter.verdict import Particles, Watch, widened
+from jaxsample.continuous.filter.running import StepRecords, follow
+from jaxsample.continuous.filter.verdict import Monitor, ParticleEstimator, widened
 from jaxsample.continuous.plan import FilterPlan, lay_out_filter
 from jaxsample.continuous.sampling import HYBRID_PROPOSALS, describe, not_a_number
 from jaxsample.core.bits import host_key
@@ -35,7 +35,7 @@ from jaxsample.runtime.xla import compiled
 
 _FINDINGS_SHOWN = 8
 
-Run: TypeAlias = Iterator[tuple[range, Steps, Any]]
+Run: TypeAlias = Iterator[tuple[range, StepRecords, Any]]
 
 
 def particle_filter(
@@ -86,8 +86,10 @@ def particle_filter(
         if cases and (run := _exactly(key, net, cases, seen, count, follow(key, cases, *options))):
             return run
         plan = _plan(net, is_auto)
-        watch = Watch(key, net, seen, count, lifted=is_auto)
-        return _by_particles(net, plan, seen, watch, functools.partial(follow, key, plan, *options))
+        monitor = Monitor(key, net, seen, count, lifted=is_auto)
+        return _by_particles(
+            net, plan, seen, monitor, functools.partial(follow, key, plan, *options)
+        )
 
 
 def plan_filter(net: DynamicNet, *, proposal: str = "auto") -> FilterPlan:
@@ -144,18 +146,18 @@ def _exactly(
 
 
 def _by_particles(
-    net: DynamicNet, plan: FilterPlan, seen: Observations, watch: Watch, run: Callable[..., Run]
+    net: DynamicNet, plan: FilterPlan, seen: Observations, monitor: Monitor, run: Callable[..., Run]
 ) -> Filtered:
     kept = []
-    for span, steps, state in run(watch.pauses):
+    for span, steps, state in run(monitor.pauses):
         if not np.isfinite(steps.info.log_likelihood[-1]):
             raise _failure(net, seen, jax.device_get(state))
-        watch.add(span, steps, state)
+        monitor.add(span, steps, state)
         kept += [steps._replace(sample=None)] if steps.summary else []
     state, (degeneracy, variance) = jax.tree.map(np.asarray, (state, _concluded(plan, state)))
-    verdict = watch.verdict(state._replace(degeneracy=degeneracy), lambda: next(run([1]))[2])
+    verdict = monitor.verdict(state._replace(degeneracy=degeneracy), lambda: next(run([1]))[2])
     values = np.array(state.values[: len(net)], np.float64).T
-    estimator = Particles(state.masses, verdict, float(degeneracy.bias))
+    estimator = ParticleEstimator(state.masses, verdict, float(degeneracy.bias))
     history = None
     if kept:
         steps = _joined(kept)
@@ -166,10 +168,10 @@ def _by_particles(
     stderr = math.sqrt(variance + variance**2 / 4 + degeneracy.log_likelihood_variance)
     log_likelihood = Estimate(float(state.log_likelihood), stderr)
     last = Samples(net.domain, values, seen.last, estimator)
-    return Filtered(last, len(seen), watch.num_resamplings, log_likelihood, history)
+    return Filtered(last, len(seen), monitor.num_resamplings, log_likelihood, history)
 
 
-def _joined(kept: list[Steps]) -> Any:
+def _joined(kept: list[StepRecords]) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts), *kept)
 
 

@@ -62,11 +62,12 @@ class Forecasts:
             if self._waiting.shape[1] < len(span):
                 return
             if self._may_ignore or span.stop > len(self._seen) - _LAST_STEPS:
-                self._follow(span)
+                sides = self._sides(self._nodes, span)
+                self._find_long_run(span, sides)
+                self._find_last_shift(span, sides)
             self._time, self._waiting = span.stop, self._waiting[:, len(span) :]
 
-    def _follow(self, span: range) -> None:
-        sides = self._sides(self._nodes, span)
+    def _find_long_run(self, span: range, sides: np.ndarray) -> None:
         reaching = (np.stack([sides, -sides], axis=1) <= 0).sum(axis=-1)
         is_seen = ~np.isnan(sides[:, None, :, 0])
         sums = self._runs + np.cumsum(_SCORES[reaching] * is_seen, axis=0)
@@ -74,15 +75,17 @@ class Forecasts:
         self._runs = runs[-1]
         is_last = np.array(span)[:, None, None] == len(self._seen) - 1
         is_long = runs > np.where(is_last, _LONGEST_LAST_RUN, _LONGEST_RUN)
-        for step, _, sensor in np.argwhere(is_long)[:1].tolist():
-            self.lost = self.lost or (span[step], self.sensors[sensor])
+        if is_long.any() and not self.lost:
+            step, _, sensor = np.argwhere(is_long)[0]
+            self.lost = span[step], self.sensors[sensor]
 
+    def _find_last_shift(self, span: range, sides: np.ndarray) -> None:
         if span.start == 1 and len(self._seen) <= _LAST_STEPS:
             self._last = self._sides(self._first, range(1))
         self._last = np.concatenate([self._last, sides])[-_LAST_STEPS:]
-        for place, sensor in enumerate(self.sensors if is_last.any() else ()):
-            if _end_in_a_shift(self._last[:, place]):
-                self.lost = self.lost or (span[-1], sensor)
+        if span.stop == len(self._seen) and not self.lost:
+            shifted = (s for k, s in enumerate(self.sensors) if _end_in_a_shift(self._last[:, k]))
+            self.lost = next(((span[-1], sensor) for sensor in shifted), None)
 
     def _sides(self, nodes: Sequence[Conditional], span: range) -> np.ndarray:
         """For each step, sensor and forecast, how far above it the reading is; NaN in a gap."""

@@ -13,7 +13,7 @@ from jaxtyping import Bool, Float64, Int32, Shaped
 
 from jaxsample.continuous.filter import resampling
 from jaxsample.continuous.filter.degeneracy import Degeneracy
-from jaxsample.continuous.filter.resampling import Families
+from jaxsample.continuous.filter.resampling import Lineages
 from jaxsample.continuous.kernel import empty_values, visit
 from jaxsample.continuous.plan import FilterPlan
 from jaxsample.core.bits import Purpose, derive
@@ -49,7 +49,7 @@ class State(NamedTuple):
     """The log of the mean weight at each resampling so far, summed."""
     log_likelihood: Float64[Array, ""]
     """Of the observations so far: -inf once every particle has died, and NaN after a NaN."""
-    families: Families
+    lineages: Lineages
     degeneracy: Degeneracy
 
 
@@ -74,7 +74,7 @@ class _Inherited(NamedTuple):
 
     log_weights: Array
     log_unit: Array
-    families: Families
+    lineages: Lineages
     degeneracy: Degeneracy
 
 
@@ -93,7 +93,7 @@ def init(key: Any = None, plan: Any = None, num_particles: Any = None) -> State:
         ess=jnp.float64(count),
         log_unit=jnp.zeros(()),
         log_likelihood=jnp.zeros(()),
-        families=Families.found(count),
+        lineages=Lineages.found(count),
         degeneracy=Degeneracy.none(len(plan.drifting)),
     )
 
@@ -121,12 +121,12 @@ def step(
         return take(state.values.ravel(), places), _Inherited(
             -take(boosts, ancestors) if plan.kept_alive else jnp.zeros(count),
             log_unit,
-            state.families.weighed(running).inherited(ends),
+            state.lineages.weighed(running).inherited(ends),
             degeneracy(plan, state),
         )
 
     def keep() -> tuple[Array, _Inherited]:
-        kept = _Inherited(state.log_weights, state.log_unit, state.families, state.degeneracy)
+        kept = _Inherited(state.log_weights, state.log_unit, state.lineages, state.degeneracy)
         return take(state.values, carried), kept
 
     uneven = state.ess < count * jnp.asarray(resample_below)
@@ -154,7 +154,7 @@ def step(
 
 def log_likelihood_variance(state: State) -> Float64[Array, ""]:
     """An estimate of the variance of `state.log_likelihood`."""
-    return state.families.weighed(resampling.running_sum(state.masses, jnp.int64)).variance
+    return state.lineages.weighed(resampling.running_sum(state.masses, jnp.int64)).variance
 
 
 def degeneracy(plan: FilterPlan, state: State) -> Degeneracy:

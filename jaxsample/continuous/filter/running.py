@@ -38,7 +38,7 @@ class Sample(NamedTuple):
     masses: Int32[Array, "*step particle"]
 
 
-class Steps(NamedTuple):
+class StepRecords(NamedTuple):
     """What was recorded, with time along the first axis of every array."""
 
     info: Info
@@ -64,7 +64,7 @@ def follow(
     resample_below: float,
     summarise: bool,
     pauses: Sequence[int] = (),
-) -> Iterator[tuple[range, Steps, Any]]:
+) -> Iterator[tuple[range, StepRecords, Any]]:
     """Each stretch's steps and the state after it, up to a step whose likelihood is 0 or NaN.
 
     Only the latest state is held, however long the sequence: the next stretch reuses its memory.
@@ -117,18 +117,18 @@ def _is_live(latest: tuple[Any, Info]) -> Array:
     return jnp.isfinite(latest[0].log_likelihood)
 
 
-def _without_summary(window: _Window, latest: tuple[Any, Info]) -> Steps:
+def _without_summary(window: _Window, latest: tuple[Any, Info]) -> StepRecords:
     plan, (state, info) = window.plan, latest
     if isinstance(plan, ExactPlan):
-        return Steps(info, None)
+        return StepRecords(info, None)
     spaced = slice(None, None, -(-len(state.masses) // _PARTICLES_SAMPLED))
     carried = take(state.values[:, spaced], jnp.asarray(plan.carried))
     is_needed = plan.drifting and (plan.slices.is_custom or plan.slices.switching)
     sample = Sample(carried, state.masses[spaced]) if is_needed else None
-    return Steps(info, None, state.degeneracy, sample)
+    return StepRecords(info, None, state.degeneracy, sample)
 
 
-def _with_summary(window: _Window, latest: tuple[Any, Info]) -> Steps:
+def _with_summary(window: _Window, latest: tuple[Any, Info]) -> StepRecords:
     summarise: Any = exact.summarise if isinstance(window.plan, ExactPlan) else particles.summarise
     return _without_summary(window, latest)._replace(summary=summarise(window.plan, latest[0]))
 

@@ -11,7 +11,7 @@ from jaxsample.continuous.filter.degeneracy import Degeneracy
 from jaxsample.continuous.filter.forecasts import Forecasts
 from jaxsample.continuous.filter.observations import Observations
 from jaxsample.continuous.filter.particles import NUM_BLOCKS, Info, State, Summary
-from jaxsample.continuous.filter.running import Steps
+from jaxsample.continuous.filter.running import StepRecords
 from jaxsample.continuous.nodes import Conditional, Functions
 from jaxsample.continuous.unreached import is_unexplained
 from jaxsample.core.bits import Purpose, host_generator
@@ -27,7 +27,7 @@ _UNSEEN_SDS = 5
 """How far out an unseen particle is taken to lie, since a cloud of few is too narrow."""
 
 
-class Watch:
+class Monitor:
     """What the verdict needs to know of a run, in constant memory."""
 
     def __init__(
@@ -60,7 +60,7 @@ class Watch:
         """The steps before which `add` must see the particles."""
         return (2,) if self._stuck else ()
 
-    def add(self, span: range, steps: Steps, state: State) -> None:
+    def add(self, span: range, steps: StepRecords, state: State) -> None:
         ess = np.asarray(steps.info.ess)
         self.num_resamplings += int(np.count_nonzero(steps.info.resampled))
         self._worst = min(self._worst, (float(ess.min()), span[int(ess.argmin())]))
@@ -185,7 +185,7 @@ def widened(info: Info, summary: Summary, biases: np.ndarray, num_continuous: in
     return summary._replace(squared_error=error + unseen**2 + bias[:, None] ** 2 * variance)
 
 
-class Particles(PopulationEstimator):
+class ParticleEstimator(PopulationEstimator):
     """The last particles, whose means may be off by `bias` standard deviations."""
 
     def __init__(self, masses: np.ndarray, verdict: Verdict, bias: float) -> None:

@@ -14,12 +14,12 @@ from jaxsample.core.files import PathLike
 from jaxsample.lda.corpus.documents import Corpus
 from jaxsample.lda.corpus.labels import as_labels
 from jaxsample.lda.corpus.tokenizer import Split, Tokenizer
-from jaxsample.lda.training.state import State
+from jaxsample.lda.training.state import FitState
 
 MODEL = ArchiveFormat("jaxsample-lda", version=2, content="topic model")
 
 
-def write(path: PathLike, state: State, corpus: Corpus) -> None:
+def write(path: PathLike, state: FitState, corpus: Corpus) -> None:
     rules = corpus.tokenizer
     header = {
         "vocabulary": corpus.vocabulary.tolist(),
@@ -39,10 +39,10 @@ def write(path: PathLike, state: State, corpus: Corpus) -> None:
     MODEL.write(path, header, arrays)
 
 
-def read(path: PathLike, split: Split | None) -> tuple[State, Corpus]:
+def read(path: PathLike, split: Split | None) -> tuple[FitState, Corpus]:
     with MODEL.read(path) as (header, arrays):
         header = _from_version_1(header) if header["version"] == 1 else header
-        state = State.from_arrays(arrays)
+        state = FitState.from_arrays(arrays)
         vocabulary = as_labels(map(_as_label, header["vocabulary"]), "word")
         ids = as_labels(map(_as_label, header["ids"]), "document")
         counts = state.counts

@@ -20,7 +20,7 @@ from jaxsample.lda.corpus.tokenizer import Split, Tokenizer
 from jaxsample.lda.model import evaluation, ldavis, prevalence, stability, storage, tables
 from jaxsample.lda.model.inferred import Inferred, Perplexity
 from jaxsample.lda.sampler.folding import infer_counts
-from jaxsample.lda.training.state import State
+from jaxsample.lda.training.state import FitState
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,7 +35,7 @@ class TopicModel:
     Chains number their topics independently, so all estimates come from the first; see `chain`.
     """
 
-    state: State
+    state: FitState
     corpus: Corpus
     """The training documents."""
 

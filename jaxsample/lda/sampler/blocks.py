@@ -18,7 +18,7 @@ from jaxsample.lda.sampler.layout import (
     on_all_cores,
 )
 from jaxsample.lda.sampler.steps import TILE, Tokens
-from jaxsample.lda.sampler.tables import Groups, Table
+from jaxsample.lda.sampler.tables import CountTable, TopicGroups
 from jaxsample.runtime.tiling import current_tiling
 
 STEPS_PER_SWEEP = 32
@@ -75,7 +75,9 @@ def lay_out(
     tables = TableShape.of(lengths, parts), TableShape.of(frequencies, parts, room)
     busy = min(parts, 1 << num_devices.bit_length() - 1)
     is_tiled = not current_tiling().unroll
-    shape = Shape(Groups(num_topics), *tables, parts, busy, num_devices > 1, is_exact, is_tiled)
+    shape = Shape(
+        TopicGroups(num_topics), *tables, parts, busy, num_devices > 1, is_exact, is_tiled
+    )
 
     steps, lanes = num_tokens, 1
     if num_steps is not None:
@@ -96,7 +98,7 @@ def lay_out(
 
 def sweep_work(num_tokens: int, num_topics: int) -> float:
     """The work in a sweep, in the table lookups of `runtime.workers.mesh_for_steps`."""
-    return num_tokens * (Groups(num_topics).width + _TOKEN_OVERHEAD) / _TOPICS_PER_LOOKUP
+    return num_tokens * (TopicGroups(num_topics).width + _TOKEN_OVERHEAD) / _TOPICS_PER_LOOKUP
 
 
 def _sums(counts: csr_array) -> list[np.ndarray]:
@@ -109,7 +111,7 @@ def _sums(counts: csr_array) -> list[np.ndarray]:
 def _require_indices(shape: Shape, num_lanes: int) -> None:
     """The cells of a device's tables, and of a wide step's sums, are numbered in 31 bits."""
     tables = (
-        table.rows_per_part * Table.zeros(1, table.largest, shape.groups, np).packed.size
+        table.rows_per_part * CountTable.zeros(1, table.largest, shape.groups, np).packed.size
         for table in (shape.documents, shape.words)
     )
     sums = 0 if shape.is_tiled else num_lanes * shape.groups.number

@@ -26,8 +26,8 @@ from jaxsample.core.bits import Word
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.lda.sampler.draw import Read, Stage, Stream, draw_topics, reciprocal
 from jaxsample.lda.sampler.layout import Layout, Shape
-from jaxsample.lda.sampler.steps import Batch, Counts, Steps, natively, run_steps
-from jaxsample.lda.sampler.tables import Table
+from jaxsample.lda.sampler.steps import Counts, Steps, TokenBatch, natively, run_steps
+from jaxsample.lda.sampler.tables import CountTable
 from jaxsample.runtime.devices import AXIS
 
 PRIOR_RANGE = (1e-18, 1e9)
@@ -57,9 +57,9 @@ class Priors(NamedTuple):
 class CollapsedState(NamedTuple):
     topics: UInt[Array, "parts steps lanes"]
     """`layout.collect` puts them in corpus order."""
-    documents: Table
+    documents: CountTable
     """n_dk. `unpack()[layout.documents.rows()]` puts it in corpus order."""
-    words: Table
+    words: CountTable
     """n_wk, in the rows `layout.words.rows()`."""
     totals: UInt32[Array, " width"]
     """n_k."""
@@ -109,10 +109,10 @@ def _sweep(stream: Stream, state: CollapsedState, layout: Layout, priors: Priors
     fewer, num_rounds = sorted((num_recounts, shape.num_devices))
     length = num_steps // num_rounds
 
-    def conditional(lagging: list[Array], counts: Counts) -> Callable[[Batch, Stage], Array]:
+    def conditional(lagging: list[Array], counts: Counts) -> Callable[[TokenBatch, Stage], Array]:
         inverse = _inverse_sizes(counts.totals.unpack()[0], priors) if shape.is_exact else lagging
 
-        def draw(tokens: Batch, stage: Stage) -> Array:
+        def draw(tokens: TokenBatch, stage: Stage) -> Array:
             def weigh(read: Read, own: int) -> Array:
                 n_dk = read(counts.documents, tokens.documents) - own
                 n_wk = read(counts.words, tokens.words) - own
@@ -143,7 +143,7 @@ def _sweep(stream: Stream, state: CollapsedState, layout: Layout, priors: Priors
 
     # Each device follows a term of n_k. On a GPU all tokens would queue for its few cells.
     is_followed = shape.is_tiled or shape.is_exact
-    totals = Table(state.totals * (device == 0), 32, shape.groups) if is_followed else None
+    totals = CountTable(state.totals * (device == 0), 32, shape.groups) if is_followed else None
     counts = Counts(state.documents, add_seeds(layout, state.words, +1), totals)
     start = _Round(np.uint32(0), state.topics, counts, state.totals)
     _, topics, counts, n_k = lax.fori_loop(0, fewer, some_rounds, start)
@@ -162,7 +162,7 @@ def restore(layout: Layout, topics: Array, sweep: Word) -> CollapsedState:
     return CollapsedState(topics, documents, words, totals, jnp.asarray(sweep, np.uint32))
 
 
-def add_seeds(layout: Layout, words: Table, sign: int) -> Table:
+def add_seeds(layout: Layout, words: CountTable, sign: int) -> CountTable:
     """Seeds are in n_wk only during a sweep, so nothing else ever counts them.
 
     They are never in n_k, where strong ones would drive all other words out of their topic.

@@ -21,12 +21,12 @@ from jaxtyping import Float32, UInt32
 from jaxsample.core.bits import Purpose, Word, key_words, threefry4
 from jaxsample.core.floats import unfused
 from jaxsample.core.indexing import take
-from jaxsample.lda.sampler.tables import Groups, Table
+from jaxsample.lda.sampler.tables import CountTable, TopicGroups
 
-Read: TypeAlias = Callable[[Table | Array, Array | None], Array]
+Read: TypeAlias = Callable[[CountTable | Array, Array | None], Array]
 """`read(table, rows)` gives each token's row of a table, as floats, at the topics being weighed.
 
-A table of floats has `Groups.width` columns. With `rows=None` it is one row for all.
+A table of floats has `TopicGroups.width` columns. With `rows=None` it is one row for all.
 """
 
 Weigh: TypeAlias = Callable[[Read, int], Array]
@@ -68,7 +68,7 @@ class Stream(NamedTuple):
 
 
 def draw_topics(
-    groups: Groups,
+    groups: TopicGroups,
     weigh: Weigh,
     old: UInt32[Array, " tokens"],
     uniforms: Float32[Array, "tokens 2"],
@@ -121,7 +121,7 @@ def reciprocal(value: Float32[Array, "..."]) -> Float32[Array, "..."]:
 
 
 def _play_groups(
-    groups: Groups, weigh: Weigh, old: Array, uniform: Array, last_bits: np.uint32
+    groups: TopicGroups, weigh: Weigh, old: Array, uniform: Array, last_bits: np.uint32
 ) -> UInt32[Array, "tokens groups"]:
     """Each group's weight without the token's old topic, with its winner in the last bits."""
     shape = len(old), groups.number
@@ -138,16 +138,16 @@ def _play_groups(
     return _as_bits(total) & ~last_bits | winner
 
 
-def _read_members(groups: Groups, member: int, table: Table | Array, rows: Any) -> Array:
-    if isinstance(table, Table):
+def _read_members(groups: TopicGroups, member: int, table: CountTable | Array, rows: Any) -> Array:
+    if isinstance(table, CountTable):
         return table.members(rows, member)
     table = table.reshape(-1, groups.width)
     whole = table if rows is None else take(table, rows)
     return lax.slice_in_dim(whole, member * groups.number, (member + 1) * groups.number, axis=1)
 
 
-def _read_one(groups: Groups, topics: Array, table: Table | Array, rows: Any) -> Array:
-    if isinstance(table, Table):
+def _read_one(groups: TopicGroups, topics: Array, table: CountTable | Array, rows: Any) -> Array:
+    if isinstance(table, CountTable):
         return table.at(rows, topics)
     return take(table.ravel(), topics if rows is None else rows * groups.width + topics)
 

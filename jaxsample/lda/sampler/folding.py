@@ -21,8 +21,8 @@ from jaxsample.core.checks import require_count, require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.lda.sampler.blocks import STEPS_PER_SWEEP, sweep_work
 from jaxsample.lda.sampler.draw import Read, Stage, Stream, draw_topics
-from jaxsample.lda.sampler.steps import TILE, Batch, Counts, Steps, Tokens, natively, run_steps
-from jaxsample.lda.sampler.tables import Groups, Table
+from jaxsample.lda.sampler.steps import TILE, Counts, Steps, TokenBatch, Tokens, natively, run_steps
+from jaxsample.lda.sampler.tables import CountTable, TopicGroups
 from jaxsample.lda.training.arguments import MOST_SWEEPS, require_prior
 from jaxsample.runtime.devices import alone
 from jaxsample.runtime.shards import fetch, place
@@ -49,7 +49,7 @@ def infer_counts(
     burn_in = require_count("burn_in", num_sweeps // 5 if burn_in is None else burn_in)
     if burn_in >= num_sweeps:
         raise ArgumentError(f"burn_in is {burn_in}, but there are only {num_sweeps} sweeps.")
-    (num_documents, _), groups = counts.shape, Groups(len(topic_word))
+    (num_documents, _), groups = counts.shape, TopicGroups(len(topic_word))
     alpha = require_prior("alpha", alpha, groups.num_topics)
     require_memory(
         8 * num_documents * groups.num_topics + 8 * topic_word.shape[1] * groups.width,
@@ -74,7 +74,7 @@ def infer_counts(
         tokens = _in_steps(counts[batch], num_lanes)
         topics = stream.first_topics(tokens.numbers, groups.num_topics)
         longest = 2**16 - 1 if lengths[batch].max() < 2**16 else 2**31 - 1  # few compiled shapes
-        table = Table.zeros(capacity // _SHORTEST_DOCUMENT + 1, longest, groups, np)
+        table = CountTable.zeros(capacity // _SHORTEST_DOCUMENT + 1, longest, groups, np)
         filled = np.arange(topics.shape[-1]) < tokens.sizes[..., None]
         cells, additions = table.changes(tokens.documents, topics, filled)
         np.add.at(table.packed, cells.ravel(), additions.ravel())
@@ -131,7 +131,7 @@ def fold_in(
     stream: Stream,
     tokens: Tokens,
     topics: Array,
-    documents: Table,
+    documents: CountTable,
     alpha: Array,
     word_topic: Array,
     sweeps: Array,
@@ -140,13 +140,13 @@ def fold_in(
 ) -> Array:
     """Each document's topic counts, summed over the sweeps after `sweeps[0]` up to `sweeps[1]`.
 
-    They have the shape of `Table.fields`.
+    They have the shape of `CountTable.fields`.
     """
     groups = documents.groups
 
     def sweep(number: Array, carry: tuple[Array, Counts, Array]) -> tuple[Array, Counts, Array]:
-        def conditional(counts: Counts) -> Callable[[Batch, Stage], Array]:
-            def draw(batch: Batch, stage: Stage) -> Array:
+        def conditional(counts: Counts) -> Callable[[TokenBatch, Stage], Array]:
+            def draw(batch: TokenBatch, stage: Stage) -> Array:
                 def weigh(read: Read, own: int) -> Array:
                     n_dk = read(counts.documents, batch.documents) - own
                     return (n_dk + read(alpha, None)) * read(word_topic, batch.words)

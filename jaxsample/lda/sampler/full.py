@@ -18,7 +18,7 @@ from scipy.sparse import csr_array
 from jaxsample.core.bits import Seed, Word, threefry4
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.lda.sampler.draw import Stream, draw_topics
-from jaxsample.lda.sampler.tables import Groups
+from jaxsample.lda.sampler.tables import TopicGroups
 
 _TOKENS_AT_ONCE = 2**14
 
@@ -77,7 +77,7 @@ def step(
     """One sweep. Pass the same key every time: the state counts the sweeps."""
     num_documents, num_topics = state.doc_topic_counts.shape
     num_words = len(state.word_topic_counts)
-    stream, sweep, groups = Stream.of(key, chain), state.sweep + 1, Groups(num_topics)
+    stream, sweep, groups = Stream.of(key, chain), state.sweep + 1, TopicGroups(num_topics)
 
     # No token has the last number, so these bits are used nowhere else.
     seed = stream.bits(np.uint32(2**32 - 1), sweep)

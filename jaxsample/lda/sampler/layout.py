@@ -17,7 +17,7 @@ import numpy as np
 from jaxtyping import Int32, Integer, UInt, UInt32
 
 from jaxsample.lda.sampler.steps import Tokens
-from jaxsample.lda.sampler.tables import Groups, Table
+from jaxsample.lda.sampler.tables import CountTable, TopicGroups
 from jaxsample.runtime.workers import in_threads, spans
 
 SLOTS_AT_ONCE = 2**17
@@ -64,7 +64,7 @@ class TableShape(NamedTuple):
 class Shape(NamedTuple):
     """What a kernel is compiled for."""
 
-    groups: Groups
+    groups: TopicGroups
     documents: TableShape
     words: TableShape
     num_parts: int
@@ -84,9 +84,11 @@ class Shape(NamedTuple):
         """Whether the words are the larger table, so that the documents travel."""
         return self.words.num_items > self.documents.num_items
 
-    def zeros(self, table: TableShape) -> Table:
+    def zeros(self, table: TableShape) -> CountTable:
         """One device's share of a table."""
-        return Table.zeros(self.parts_per_device * table.rows_per_part, table.largest, self.groups)
+        return CountTable.zeros(
+            self.parts_per_device * table.rows_per_part, table.largest, self.groups
+        )
 
 
 class Seeds(NamedTuple):
@@ -140,12 +142,12 @@ class Layout:
         on_all_cores(spread_part, range(len(topics)))
         return topics
 
-    def count(self, topics: np.ndarray) -> list[Table]:
+    def count(self, topics: np.ndarray) -> list[CountTable]:
         """n_dk and n_wk of some spread topics. On the host that needs no compiling."""
         shape, phases = self.shape, np.arange(self.num_parts)
         steps = np.arange(topics.shape[1]).reshape(self.num_parts, -1)
 
-        def count_part(table: Table, rows: np.ndarray, part: int, blocks: np.ndarray) -> None:
+        def count_part(table: CountTable, rows: np.ndarray, part: int, blocks: np.ndarray) -> None:
             share = table.packed.reshape(len(topics) // shape.parts_per_device, -1)
             pieces = itertools.product(zip(blocks, steps, strict=True), self.lane_slices())
             for block, lanes in pieces:
@@ -156,7 +158,7 @@ class Layout:
                 np.add.at(share[part // shape.parts_per_device], *changes)
 
         documents, words = (
-            Table.zeros(len(topics) * table.rows_per_part, table.largest, shape.groups, np)
+            CountTable.zeros(len(topics) * table.rows_per_part, table.largest, shape.groups, np)
             for table in (shape.documents, shape.words)
         )
 

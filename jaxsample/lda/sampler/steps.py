@@ -23,7 +23,7 @@ from jaxtyping import UInt, UInt32
 
 from jaxsample.core.indexing import at, put, stored
 from jaxsample.lda.sampler.draw import Stage
-from jaxsample.lda.sampler.tables import Table
+from jaxsample.lda.sampler.tables import CountTable
 from jaxsample.runtime.xla import as_one_kernel
 
 Result = TypeVar("Result")
@@ -50,7 +50,7 @@ class Counts(NamedTuple):
     totals: Any = None
 
 
-class Batch(NamedTuple):
+class TokenBatch(NamedTuple):
     """Tokens that are drawn together."""
 
     documents: UInt32[Array, " tokens"]
@@ -60,7 +60,7 @@ class Batch(NamedTuple):
     """What their random bits follow from: `Tokens.numbers`, or else their places in the lanes."""
 
 
-Conditional: TypeAlias = Callable[[Counts], Callable[[Batch, Stage], Array]]
+Conditional: TypeAlias = Callable[[Counts], Callable[[TokenBatch, Stage], Array]]
 """From the counts at the start of a step to a function that draws new topics for its tokens."""
 
 
@@ -96,7 +96,7 @@ def _run_wide(
         index = functools.partial(lax.dynamic_index_in_dim, index=number, axis=1, keepdims=False)
         (*rows, sizes, numbers), old = jax.tree.map(index, (tokens, topics))
         numbers = (part * num_steps + number) * num_lanes + lane if numbers is None else numbers
-        batch = Batch(*(field.ravel().astype(np.uint32) for field in (*rows, old, numbers)))
+        batch = TokenBatch(*(field.ravel().astype(np.uint32) for field in (*rows, old, numbers)))
         new = conditional(counts)(batch, lambda compute: compute())
         new = lax.optimization_barrier(
             jnp.where((lane < sizes[:, None]).ravel(), new, batch.topics)
@@ -121,9 +121,9 @@ def _run_tiled(
     blocks = (part * num_steps + phase * run).astype(np.uint32)
     tile, (flat, old) = min(TILE, num_lanes), jax.tree.map(jnp.ravel, (tokens, topics))
 
-    def batch_at(slot: Array, length: int) -> Batch:
+    def batch_at(slot: Array, length: int) -> TokenBatch:
         fields = flat.documents, flat.words, old, flat.numbers
-        batch = Batch(*jax.tree.map(lambda field: _window(field, slot, length), fields))
+        batch = TokenBatch(*jax.tree.map(lambda field: _window(field, slot, length), fields))
         is_numbered = batch.numbers is not None
         return batch if is_numbered else batch._replace(numbers=slot + lax.iota(np.uint32, length))
 
@@ -166,23 +166,25 @@ def _z_order(num_parts: int, num_phases: int) -> tuple[np.ndarray, np.ndarray]:
     return part[order], phase[order]
 
 
-def _moves(counts: Counts, batch: Batch, new: Array) -> Counts:
+def _moves(counts: Counts, batch: TokenBatch, new: Array) -> Counts:
     """For each table, the changes that take the tokens out and those that put them back."""
     moved = (new != batch.topics).astype(np.int32)
 
-    def of_table(table: Table, rows: Array) -> Any:
+    def of_table(table: CountTable, rows: Array) -> Any:
         return table.changes(rows, batch.topics, -moved), table.changes(rows, new, moved)
 
     return _each_table(of_table, counts, Counts(batch.documents, batch.words, np.uint32(0)))
 
 
-def _apply_singly(table: Table, moves: Any) -> Table:
+def _apply_singly(table: CountTable, moves: Any) -> CountTable:
     for cells, additions in moves:
         table = table.add_to_word(cells[0], additions[0])
     return table
 
 
-def _each_table(function: Callable[[Table, Any], Any], counts: Counts, others: Counts) -> Counts:
+def _each_table(
+    function: Callable[[CountTable, Any], Any], counts: Counts, others: Counts
+) -> Counts:
     pairs = zip(counts, others, strict=True)
     return Counts(*(None if table is None else function(table, other) for table, other in pairs))
 

@@ -20,7 +20,7 @@ _FEWEST_GROUPS = 8
 _LARGEST_GROUP = 8
 
 
-class Groups(NamedTuple):
+class TopicGroups(NamedTuple):
     """How the topics are grouped: topic k is member `k // number` of group `k % number`."""
 
     num_topics: int
@@ -48,15 +48,15 @@ class Groups(NamedTuple):
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
-class Table:
+class CountTable:
     """A word holds the counts of consecutive members of one group, each in a field of `bits`."""
 
     packed: UInt32[Any, " cells"]
     bits: int = dataclasses.field(metadata={"static": True})
-    groups: Groups = dataclasses.field(metadata={"static": True})
+    groups: TopicGroups = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def zeros(cls, num_rows: int, largest: int, groups: Groups, xp: Any = jnp) -> Self:
+    def zeros(cls, num_rows: int, largest: int, groups: TopicGroups, xp: Any = jnp) -> Self:
         """A table for counts up to `largest`, in JAX or, with `xp=np`, in NumPy."""
         bits = 8 * np.min_scalar_type(largest).itemsize
         return cls(xp.zeros(num_rows * _row_length(bits, groups), np.uint32), bits, groups)
@@ -138,5 +138,5 @@ class Table:
         return lax.sub(lax.bitcast_convert_type(offset, np.float32), np.float32(2**23))
 
 
-def _row_length(bits: int, groups: Groups) -> int:
+def _row_length(bits: int, groups: TopicGroups) -> int:
     return -(-groups.size * bits // 32) * groups.number

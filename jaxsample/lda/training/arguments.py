@@ -10,7 +10,7 @@ from jaxsample.core.bits import NUM_COUNTERS
 from jaxsample.core.checks import require_array, require_choice, require_count, require_memory
 from jaxsample.core.errors import ArgumentError
 from jaxsample.lda.sampler.collapsed import PRIOR_RANGE
-from jaxsample.lda.sampler.tables import Groups
+from jaxsample.lda.sampler.tables import TopicGroups
 from jaxsample.lda.training.state import Sampler, Settings
 from jaxsample.runtime.workers import num_cores
 
@@ -93,7 +93,7 @@ def require_prior(name: str, value: Any, size: int | None = None) -> Float64[np.
 def require_room(counts: csr_array, settings: Settings, num_chains: int) -> None:
     """Refuse a model that would not fit in memory, before anything is allocated."""
     num_documents, num_words = counts.shape
-    num_tokens, width = int(counts.data.sum()), Groups(settings.num_topics).width
+    num_tokens, width = int(counts.data.sum()), TopicGroups(settings.num_topics).width
     # Each chain keeps its counts and their sums. A running one has three more tables at most.
     num_running = 1 if settings.sampler == "stepped" else min(num_chains, num_cores())
     num_tables = 2 * num_chains + num_running * (12 if settings.sampler == "full" else 3)

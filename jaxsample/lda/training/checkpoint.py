@@ -10,7 +10,7 @@ import numpy as np
 from jaxsample.core.archive import ArchiveFormat, counts_fingerprint, fingerprint
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import PathLike, expanded
-from jaxsample.lda.training.state import Chain, State
+from jaxsample.lda.training.state import Chain, FitState
 from jaxsample.runtime.checkpoints import Checkpoint
 from jaxsample.runtime.devices import flat_mesh
 
@@ -23,7 +23,7 @@ class Progress:
     Chains run in groups, one after another, so they need not have come equally far.
     """
 
-    def __init__(self, start: State, last: int, path: PathLike | None, seconds: float) -> None:
+    def __init__(self, start: FitState, last: int, path: PathLike | None, seconds: float) -> None:
         self.sweeps, self.chains = [start.sweep] * len(start.chains), list(start.chains)
         self._checkpoint = None
         if path is None:
@@ -62,7 +62,7 @@ def saved_seed(path: PathLike | None) -> int | None:
         return int(high << 32 | low)
 
 
-def _decode(start: State, arrays: Mapping[str, np.ndarray]) -> tuple[list[int], list[Chain]]:
+def _decode(start: FitState, arrays: Mapping[str, np.ndarray]) -> tuple[list[int], list[Chain]]:
     sweeps = [int(arrays["sweeps"][number]) for number in range(len(start.chains))]
     return sweeps, [
         Chain.from_arrays(arrays, number, start.counts, start.settings, sweep)
@@ -70,7 +70,7 @@ def _decode(start: State, arrays: Mapping[str, np.ndarray]) -> tuple[list[int], 
     ]
 
 
-def _identity(start: State) -> dict[str, Any]:
+def _identity(start: FitState) -> dict[str, Any]:
     """All that a run's results depend on."""
     first = start.chains[0]
     resumed = start.sweep and fingerprint(*(chain.assignments for chain in start.chains))

@@ -20,7 +20,7 @@ from jaxsample.lda.training.arguments import (
 )
 from jaxsample.lda.training.running import advance
 from jaxsample.lda.training.seeds import SEED_STRENGTH, seed_topics
-from jaxsample.lda.training.state import Chain, Sampler, State
+from jaxsample.lda.training.state import Chain, FitState, Sampler
 from jaxsample.runtime.checkpoints import CHECKPOINT_SECONDS
 from jaxsample.runtime.devices import using
 
@@ -99,7 +99,7 @@ def fit(
     require_room(corpus.counts, settings, num_chains)
     alphas = require_prior("alpha", alpha, settings.num_topics)
     chain = Chain.unstarted(corpus.counts, alphas, float(require_prior("beta", beta)))
-    start = State(settings, host_key(key), 0, corpus.counts, (chain,) * num_chains, seeded)
+    start = FitState(settings, host_key(key), 0, corpus.counts, (chain,) * num_chains, seeded)
     with using(mesh):
         return TopicModel(advance(start, last, checkpoint, checkpoint_seconds), corpus)
 

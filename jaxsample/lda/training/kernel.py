@@ -19,7 +19,7 @@ from jaxsample.lda.sampler.collapsed import CollapsedState, Priors, on_all_devic
 from jaxsample.lda.sampler.draw import reciprocal
 from jaxsample.lda.sampler.layout import Layout, Seeds, Shape, TableShape
 from jaxsample.lda.sampler.steps import natively
-from jaxsample.lda.sampler.tables import Table
+from jaxsample.lda.sampler.tables import CountTable
 from jaxsample.runtime.groups import Specs
 from jaxsample.runtime.kernel import each_lane
 from jaxsample.runtime.shards import WHOLE, split
@@ -62,7 +62,7 @@ class StretchPlan(NamedTuple):
 class Histogram(NamedTuple):
     """A table in brief: its few rows with many tokens, and how often the others hold each count."""
 
-    long_rows: Table
+    long_rows: CountTable
     times: UInt32[Any, "counts width"]
 
 
@@ -106,12 +106,12 @@ def histograms(plan: StretchPlan, running: Running) -> tuple[Histogram, ...]:
     """Of each chain's n_dk and n_wk."""
     shape = plan.layout.shape
 
-    def of_share(*tables: Table) -> list[Histogram]:
+    def of_share(*tables: CountTable) -> list[Histogram]:
         return list(
             map(functools.partial(_histogram, shape), tables, (shape.documents, shape.words))
         )
 
-    def one_chain(*tables: Table) -> tuple[Histogram, ...]:
+    def one_chain(*tables: CountTable) -> tuple[Histogram, ...]:
         mine = (as_one_kernel(of_share) if shape.is_tiled else of_share)(*tables)
         return tuple(each._replace(times=on_all_devices(shape, each.times)) for each in mine)
 
@@ -123,12 +123,12 @@ def _posterior_mean(counts: Array, prior: Array, total: Array, prior_total: Arra
     return unfused((counts.astype(np.float32) + prior) * lax.optimization_barrier(scale))
 
 
-def _histogram(shape: Shape, table: Table, sizes: TableShape) -> Histogram:
+def _histogram(shape: Shape, table: CountTable, sizes: TableShape) -> Histogram:
     """A part's rows run from the longest to the shortest."""
     width, num_long = shape.groups.width, sizes.num_long_rows
     parts = table.packed.reshape(shape.parts_per_device, sizes.rows_per_part, -1)
     length = parts.shape[2]
-    times = Table.zeros(sizes.longest_short_row + 1, 2**32 - 1, shape.groups)
+    times = CountTable.zeros(sizes.longest_short_row + 1, 2**32 - 1, shape.groups)
     if shape.is_tiled:
         times = _tally_natively(table, sizes.rows_per_part * length, num_long * length, times)
     else:
@@ -138,17 +138,17 @@ def _histogram(shape: Shape, table: Table, sizes: TableShape) -> Histogram:
     return Histogram(long_rows, times.packed.reshape(-1, width))
 
 
-def _tally_natively(table: Table, part_size: int, start: int, times: Table) -> Table:
+def _tally_natively(table: CountTable, part_size: int, start: int, times: CountTable) -> CountTable:
     """Go through each part's words from `start` on. Most are 0, and cost only a look."""
     groups = table.groups
 
-    def tally_field(state: tuple[Array, Array, Table]) -> tuple[Array, Array, Table]:
+    def tally_field(state: tuple[Array, Array, CountTable]) -> tuple[Array, Array, CountTable]:
         word, topic, times = state
         count = word & np.uint32(2**table.bits - 1)
         times = times.add_to_word(count * groups.width + topic, 1)
         return word >> table.bits, topic + groups.number, times
 
-    def tally_word(number: Array, times: Table) -> Table:
+    def tally_word(number: Array, times: CountTable) -> CountTable:
         number = number.astype(np.uint32)
         cell = number + (lax.div(number, np.uint32(max(1, part_size - start))) + 1) * start
         state = at(table.packed, cell), table.first_topic(cell), times

@@ -9,7 +9,7 @@ from jax.sharding import Mesh
 from jaxsample.lda.sampler.blocks import STEPS_PER_SWEEP, lay_out, sweep_work
 from jaxsample.lda.training import kernel
 from jaxsample.lda.training.likelihood import Tally
-from jaxsample.lda.training.state import Settings, State
+from jaxsample.lda.training.state import FitState, Settings
 from jaxsample.runtime.devices import alone, cpu_device, current_device, using
 from jaxsample.runtime.groups import SpanningGroups
 from jaxsample.runtime.shards import place
@@ -26,7 +26,7 @@ _BYTES_PER_LANE = 64  # besides its groups' sums
 class Placement:
     """A corpus on the devices, which all its chains use."""
 
-    def __init__(self, state: State) -> None:
+    def __init__(self, state: FitState) -> None:
         settings, lengths = state.settings, state.counts @ np.ones(state.counts.shape[1], np.int32)
         self.state, self.num_tokens = state, int(lengths.sum())
         self.lengths = Tally.of(lengths[:, None])

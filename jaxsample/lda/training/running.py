@@ -18,13 +18,13 @@ from jaxsample.lda.training.checkpoint import Progress
 from jaxsample.lda.training.kernel import Histogram, Running, StretchPlan, StretchPriors
 from jaxsample.lda.training.likelihood import Census, Tally
 from jaxsample.lda.training.placement import Placement
-from jaxsample.lda.training.state import Chain, State
+from jaxsample.lda.training.state import Chain, FitState
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.kernel import Kernel
 from jaxsample.runtime.shards import fetch
 
 
-def advance(state: State, last: int, checkpoint: PathLike | None, seconds: float) -> State:
+def advance(state: FitState, last: int, checkpoint: PathLike | None, seconds: float) -> FitState:
     """Take every chain to the sweep `last`, as many at a time as there is room for."""
     progress, placed = Progress(state, last, checkpoint, seconds), Placement(state)
     for done in sorted(set(progress.sweeps) - {last}):

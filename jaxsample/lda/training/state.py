@@ -76,7 +76,7 @@ class Chain:
     doc_topic_sum: Float32[np.ndarray, "documents topics"]
     """The sum over the kept sweeps of E[proportions | assignments]."""
     log_joint: Float64[np.ndarray, " records"]
-    """log p(words, assignments | alpha, beta) at each of `State.traced_sweeps`."""
+    """log p(words, assignments | alpha, beta) at each of `FitState.traced_sweeps`."""
 
     @classmethod
     def unstarted(cls, counts: csr_array, alpha: np.ndarray, beta: float) -> Self:
@@ -133,7 +133,7 @@ class Chain:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class State:
+class FitState:
     """A fit after `sweep` sweeps: its results, and enough to resume it bit for bit."""
 
     settings: Settings

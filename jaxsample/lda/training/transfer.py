@@ -10,7 +10,7 @@ import numpy as np
 from jaxsample.lda.sampler.collapsed import CollapsedState, init, restore
 from jaxsample.lda.sampler.draw import Stream
 from jaxsample.lda.sampler.layout import SLOTS_AT_ONCE, on_all_cores
-from jaxsample.lda.sampler.tables import Table
+from jaxsample.lda.sampler.tables import CountTable
 from jaxsample.lda.training.kernel import Running
 from jaxsample.lda.training.placement import Placement
 from jaxsample.lda.training.state import Chain
@@ -46,7 +46,7 @@ def fetched(placed: Placement, running: Running, chains: list[Chain]) -> list[Ch
         """JAX keeps what it gathers for as long as the array lives, so gather from an alias."""
         return fetch(placed.mesh, jax.tree.map(_alias, arrays))
 
-    def counts(table: Table, rows: np.ndarray) -> list[np.ndarray]:
+    def counts(table: CountTable, rows: np.ndarray) -> list[np.ndarray]:
         return [own.unpack()[rows, :num_topics] for own in unstacked(get(table))]
 
     def sums(array: jax.Array, rows: np.ndarray) -> list[np.ndarray]:
