@@ -28,6 +28,10 @@ _NODE = token(
 _POTENTIAL = token(r"potential\s*+\(([^(){}|]*+)(?:\|([^(){}|]*+))?\)")
 _BLOCKS = "'net', 'node' or 'potential ( node | parents )'"
 _EXPRESSION = re.compile(rf'(?:{ESCAPED_STRING}|[^{{}};"]++)*+')  # unlike a value, with "="
+# aGrUM quotes no state, not even an interval such as [0;1.5[ with its brackets and semicolon.
+_BOUND = r"-?(?:inf|\d[-+.\de]*+)"
+_BARE_STATE = re.compile(rf'[(\[]{_BOUND}[;,] ?{_BOUND}[)\[\]]|[^\s{{}}(),;="\\]++')
+_BARE_STATES = token(rf"\(((?:\s*+(?:{_BARE_STATE.pattern}))++)\s*+\)\s*+;")
 
 _Attributes = dict[str, Passage]
 
@@ -90,7 +94,10 @@ def _read_attributes(scanner: Scanner) -> _Attributes:
         name = scanner.attribute()
         if name in attributes and name in ("states", "data"):
             raise ParseError(scanner.line, f"The attribute {name!r} is given twice.")
-        attributes[name] = _read_value(scanner, _EXPRESSION if name == "model_data" else None)
+        if name == "states" and (bare := scanner.accept(_BARE_STATES)):
+            attributes[name] = scanner.passage(_BARE_STATE.sub(r'"\g<0>"', bare[1]))
+        else:
+            attributes[name] = _read_value(scanner, _EXPRESSION if name == "model_data" else None)
     return attributes
 
 

@@ -224,6 +224,20 @@ def test_hugin_reads_a_class_and_names_numeric_states(read):
 
 
 @pytest.mark.parametrize(
+    "states",
+    [
+        ("[-1.5;0[", "[0;1e-07[", "[1e-07;3e+12]"),
+        ("(0;1[", "[1;2[", "[2;3)"),
+        ("(-inf, 18.0]", "(18,99]", "unknown"),
+    ],
+)
+def test_hugin_reads_intervals_without_quotes(read, states):
+    net = read(".net", NET.replace("b0 b1 b2", " ".join(states) + " "))
+    assert net.states("b") == states
+    np.testing.assert_allclose(joint(net), joint(ABC))
+
+
+@pytest.mark.parametrize(
     ("attributes", "doubt", "table"),
     [
         ("data = (2 6);", "rescaled", [0.25, 0.75]),

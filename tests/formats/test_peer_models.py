@@ -92,6 +92,14 @@ def test_from_pyagrum_names_the_states_of_numeric_variables(gum):
     assert (net.states("r"), net.states("d")) == (("2", "3", "4"), ("[0;0.5[", "[0.5;1]"))
 
 
+def test_the_intervals_that_pyagrum_writes_to_hugin_are_read(gum, tmp_path):
+    model = gum.fastBN("a[-1.5,0,0.25,10]->b{x|y}<-empirical+[0,1,2,3]")
+    gum.saveBN(model, str(tmp_path / "intervals.net"))
+    net, expected = load(tmp_path / "intervals.net"), from_pyagrum(model)
+    assert net.domain.states == expected.domain.states
+    np.testing.assert_allclose(joint(net), joint(expected))
+
+
 def test_other_kinds_of_model_are_refused(gum, pgmpy):
     for convert, model in [
         (from_pyagrum, gum.fastID("*d->$u<-c")),
