@@ -17,6 +17,7 @@ from jaxsample.core.files import PathLike, format_suffix, opened
 from jaxsample.formats.limits import HEADER_WITHIN, MAX_ROW_LENGTH
 from jaxsample.formats.parsing import ParseError, naming_errors, require_text, undecoded
 from jaxsample.formats.rows import (
+    MARKDOWN_RULE,
     QUOTING,
     SEPARATORS,
     SPACES,
@@ -68,6 +69,8 @@ def read_delimited(path: PathLike, is_name: IsName | None = None) -> Iterator[Ta
         head = find_head(lines, is_name, SEPARATORS.replace("\t", "") if is_aligned else SEPARATORS)
         parser = _Parser(_with_row_names(head, lines), file)
         start = sum(map(len, lines[: head.header.last_line]))
+        if rule := MARKDOWN_RULE.match(text, start):
+            text = text[:start] + "\n" + text[rule.end() :]
         num_joined = min(len(head.header.cells) // _COLUMNS_PER_BLOCK, _MOST_JOINED)
         for block in itertools.chain([text[start:]], blocks):
             block = "".join([block, *itertools.islice(blocks, num_joined)])

@@ -21,6 +21,8 @@ QUOTING = (
     "Text that holds the separator, a quote or a line break goes in double quotes, "
     "with its own quotes doubled."
 )
+MARKDOWN_RULE = re.compile(r"(?=.*\|)(?=\||.*--)[ |:]*+-[-|: ]*+\n")
+"""The line under the header of a Markdown table."""
 
 _OPEN_QUOTE = re.compile(r' *+"(?:[^"]++|"")*+')
 

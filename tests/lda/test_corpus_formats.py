@@ -18,6 +18,13 @@ WORDS = ["café", "null", "text"]
 TEXTS = ["café text café", "", "null null null", "null café"]
 TABLE = pd.DataFrame(COUNTS, columns=WORDS)
 PROSE = "The rocket left its orbit at dawn.\nThe keeper stopped a puck.\n"
+TAGGED = [("The", "DT", "O"), ("rocket", "NN", "O"), ("left", "VBD", "O"), ("Ohio", "NNP", "B-LOC")]
+PIPES = "| stage | tons | m |\n|:--|--:|--:|\n| booster | 2290 | 42 |\n| upper | 496 | 25 |\n"
+
+
+def conll(line, comment=""):
+    tokens = "".join(line.format(n, *row) + "\n" for n, row in enumerate(TAGGED, 1))
+    return f"{comment}{tokens}\n" * 2
 
 
 def market(matrix):
@@ -198,6 +205,13 @@ def test_mallets_ids_and_labels_are_no_words(write, name):
         ("x.txt", "1\n00:00:01,000 --> 00:00:02,000\nThe rocket left.\n", "subtitles"),
         ("x.txt", "__label__space The rocket left.\n", "fastText"),
         ("x.txt", "first rocket 2\nfirst orbit 1\n" * 4, "words and counts"),
+        ("x.txt", conll("{1} {3}"), "CoNLL"),
+        ("x.txt", conll("{1}\t{2}"), "CoNLL"),
+        ("x.txt", "-DOCSTART- -X- -X- O\n\n" + conll("{1} {2} I-NP {3}"), "CoNLL"),
+        ("x", conll("{0}\t{1}\t{1}\t{2}\t_\t_\t0\tdep\t_\t_", "# newdoc\n# sent\n"), "CoNLL"),
+        ("x.md", PIPES, "Markdown table"),
+        ("x.md", "# Stages\r\n\r\n" + PIPES.replace("\n", "\r\n"), "Markdown table"),
+        ("x.txt", "name | remark\n--- | ---\nAnn | The rocket left.", "Markdown table"),
         ("x.xyz", PROSE, "a .xyz file"),
         ("x.py.gz", PROSE, "a .py file"),
         ("x.txt", '{\n  "text": "red"\n}', "JSON"),
@@ -236,6 +250,11 @@ def test_what_is_not_prose_is_refused_alone_and_in_a_folder(write, name, text, c
         "<unk> shares rose\n" + PROSE,
         "Apples, pears, figs\nNuts, plums, 12 dates\n",
         "\tAn indented line;\n\tand another;\n\tand a last.\n",
+        f"# Launch\n\n{PROSE}\n{PIPES}",
+        f"{PIPES.replace('stage', 'text')}\n{PROSE}",
+        "Launch\n---\nIt flew | it fell\n" + PROSE,
+        "The NASA rocket left early\nThe ESA probe came late\n" * 3,
+        "BIG NEWS\nNO WAR\n" * 3,
         "w12 w7 w7\nw3 w12 w9\n",
         "1. First we met.\n2. Then we ate.\n3. Later we slept.\n4. Now we work.\n",
         "From: ann@example.org\nLines: 2\n\n" + PROSE,
@@ -271,6 +290,14 @@ def test_prose_that_only_starts_oddly_is_prose(write, text):
 def test_faults_are_named(write, name, text, cause):
     with pytest.raises(JaxsampleError, match=cause):
         read_corpus(write(name, text))
+
+
+@pytest.mark.parametrize(("title", "column"), [("text", None), ("body", "body")])
+def test_a_markdown_table_has_a_document_a_row(write, title, column):
+    rows = "".join(f"| d{n} | {text} | {2000 + n} |\n" for n, text in enumerate(TEXTS))
+    path = write("x.md", f"| id | {title} | year |\n|---|:---|---:|\n{rows}")
+    assert_counts(corpus := read_corpus(path, column=column))
+    assert corpus.metadata["year"].to_dict() == {f"d{n}": 2000 + n for n in range(4)}
 
 
 def test_mallets_own_sample(shared_data):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from jaxsample.core.errors import FileError
 from jaxsample.core.files import format_suffix, opened
-from jaxsample.formats.rows import DELIMITERS
+from jaxsample.formats.rows import DELIMITERS, MARKDOWN_RULE
 
 FORMATS = (
     *("lines", "mallet", "folder"),
@@ -51,6 +51,8 @@ _CODE = re.compile(
     r"[{}];?$|\)[;:]$|^[\w.\[\]\"'-]+ ?(?:=|<-) ?\S|^[\w.]+\(.*\)$|^(?:from \S+ )?import \S+(?:$|,)"
     r"|^(?:def|class) \w+[(:]|^(?:if|for|with|else|try)\b.*:$|^return\b.*[^.]$"
 )
+_MARKDOWN_TABLE = re.compile(rf"^(?=.*\|).*+\n{MARKDOWN_RULE.pattern}(?:(?=.*\|).*+\n)*+", re.M)
+_TAG = re.compile(r"(?i:[BIOESLU]-\S+|O)|[A-Z][A-Z\d$]{0,6}|_")  # B-PER, NNP, or a blank
 _ID_LABEL_TEXT = re.compile(r"([^\t]+)\t([^\t]*)\t(.*)")
 _LINES_SEEN, _LONGEST_LINE = 200, 2**22
 
@@ -124,8 +126,12 @@ def _foreign_file(folder: Path, name: str, kind: str) -> FileError:
 
 
 def _first_lines(start: str) -> list[str]:
+    """Without Markdown tables, which prose may hold, unless there is next to nothing else."""
     lines = re.split(r"[\r\n]+", start, maxsplit=_LINES_SEEN)[:_LINES_SEEN]
-    return [line for line in lines if line.strip()]
+    text = "".join(f"{line}\n" for line in lines if line.strip())
+    rest = _MARKDOWN_TABLE.sub("", text)
+    has_prose = len(re.sub(r"(?m)^#.*", "", rest)) > len(text) / 10
+    return (rest if has_prose else text).split("\n")[:-1]
 
 
 def _signature(start: str) -> str | None:
@@ -140,6 +146,10 @@ def _by_suffix(path: Path) -> str | None:
 
 
 def _by_look(lines: list[str]) -> str | None:
+    if _MARKDOWN_TABLE.search("\n".join([*lines, ""])):
+        return "a Markdown table, whose texts can be named with `column`"
+    if _is_conll(lines):
+        return "CoNLL, with a token and its tags on each line"
     if _are_numbers(lines):
         return "a table of numbers"
     if len(lines) > 2 and sum(bool(_CODE.search(line.strip())) for line in lines) > len(lines) / 3:
@@ -155,6 +165,17 @@ def _by_look(lines: list[str]) -> str | None:
 def _are_numbers(lines: list[str]) -> bool:
     cells = [cell for line in lines for cell in re.split(r"[\s,;|]+", line[:START]) if cell]
     return len(cells) > 3 and sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells) / 2
+
+
+def _is_conll(lines: list[str]) -> bool:
+    """Whether the lines are equally wide, with a column of tags, and words in at most half."""
+    rows = [line.split() for line in lines if not line.startswith("#")]
+    width = statistics.mode([*map(len, rows), 0])
+    columns = list(zip(*(row for row in rows if len(row) == width), strict=True))
+    are_tags = [sum(map(bool, map(_TAG.fullmatch, cells))) > 0.7 * len(rows) for cells in columns]
+    others = [cells for cells, is_tags in zip(columns, are_tags, strict=True) if not is_tags]
+    num_words = sum(sum(map(str.isalpha, cells)) > len(rows) / 2 for cells in others)
+    return len(rows) > 3 and any(are_tags) and not are_tags[0] and num_words <= (width + 1) // 2
 
 
 def _is_mallet(lines: list[str]) -> bool:
