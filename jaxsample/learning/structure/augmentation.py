@@ -14,7 +14,7 @@ from jaxsample.learning.structure.dags import Graph, reachable
 from jaxsample.learning.structure.graph_chains import GraphChains, GraphPosterior, agreement
 from jaxsample.learning.structure.imputation import CompletedCases, Jump
 from jaxsample.learning.structure.problem import StructureProblem
-from jaxsample.learning.structure.search import Lead, pilot_search, short_search, split_key
+from jaxsample.learning.structure.search import SearchHints, pilot_search, short_search, split_key
 from jaxsample.runtime.stretches import stretches
 from jaxsample.runtime.thinning import Thinning
 
@@ -34,15 +34,15 @@ class AugmentedSequence:
 
     def __init__(self, key: np.ndarray, problem: StructureProblem) -> None:
         self._keys = split_key(key)
-        self.lead: Lead | None = None
+        self.hints: SearchHints | None = None
         self.completion, self.has_jumped = CompletedCases(next(self._keys), problem), False
 
     def round(self, jumps: list[Jump]) -> tuple[Float64[np.ndarray, "parent child"], Graph]:
         """The arcs' probabilities and the best graph, given the completion that it then renews."""
-        search = short_search(next(self._keys), self.completion.problem, self.lead)
+        search = short_search(next(self._keys), self.completion.problem, self.hints)
         self.chains = chains = GraphChains(next(self._keys), search)
         self.draws = chains.draw(chains.starts, Thinning(_GRAPHS_PER_ROUND, _GRAPHS_PER_ROUND, 1))
-        self.lead, self.best = search.lead(), chains.arcs(chains.starts[:, 0])
+        self.hints, self.best = search.hints(), chains.arcs(chains.starts[:, 0])
         graph = drawn = chains.arcs(self.draws[-1, :, 0])
         self.completion.sweep(graph)
         for _ in range(_SWEEPS_PER_ROUND - 1):
@@ -65,7 +65,7 @@ def augment(key: np.ndarray, problem: StructureProblem) -> tuple[GraphPosterior,
     while True:
         for _ in stretches("Filling blanks", range(len(rounds), total), 1):
             rounds.append([sequence.round(jumps) for sequence in sequences])
-            _pool_leads(sequences, pilot)
+            _pool_hints(sequences, pilot)
         if total >= _FIRST_ROUNDS:
             burn_in = max(_FIRST_ROUNDS // 2, total // 4)
             arcs, bests = np.moveaxis(np.array(rounds[burn_in:]), 2, 0)
@@ -90,12 +90,12 @@ def augment(key: np.ndarray, problem: StructureProblem) -> tuple[GraphPosterior,
     return GraphPosterior(*estimate, bests[typical], None), tables
 
 
-def _pool_leads(sequences: list[AugmentedSequence], pilot: Lead) -> None:
+def _pool_hints(sequences: list[AugmentedSequence], pilot: SearchHints) -> None:
     """Short searches miss families, such as parents that only matter together. Offer all to all."""
-    leads = [sequence.lead or pilot for sequence in sequences]
-    families = sorted({family for lead in (pilot, *leads) for family in lead.families})
-    for sequence, lead in zip(sequences, leads, strict=True):
-        sequence.lead = lead._replace(families=families)
+    found = [sequence.hints or pilot for sequence in sequences]
+    families = sorted({family for hints in (pilot, *found) for family in hints.families})
+    for sequence, hints in zip(sequences, found, strict=True):
+        sequence.hints = hints._replace(families=families)
 
 
 def _jumps(sequences: list[AugmentedSequence]) -> list[Jump]:

@@ -39,10 +39,10 @@ _HARD_FROM = 24
 _FEW_VARIABLES, _FEW_CASES = 10, 2**10
 """Within both, random orders are good enough to start from, which spares compiling a kernel."""
 _FIRST_EFFORT, _LATER_BREADTH = 0.03, 0.01
-"""The first way to fill the blanks is too crude for a thorough search. Later ones have leads."""
+"""The first way to fill the blanks is too crude for a thorough search. Later ones have hints."""
 
 
-class Lead(NamedTuple):
+class SearchHints(NamedTuple):
     """What one search passes to the next, on similar cases."""
 
     times: UInt32[np.ndarray, "variable order"]
@@ -53,19 +53,24 @@ class Search:
     """The best `NUM_CHAINS` orders so far come first in `times`, and a sample of warm ones next."""
 
     def __init__(
-        self, key: np.ndarray, problem: StructureProblem, lead: Lead | None, breadth: float = 1
+        self,
+        key: np.ndarray,
+        problem: StructureProblem,
+        hints: SearchHints | None,
+        breadth: float = 1,
     ) -> None:
         """`breadth` scales only the work of counting all the small sets."""
         self.problem, self._keys, effort = problem, split_key(key), problem.effort
         self.families = families = Families(problem)
         self._record, self._sweeps = -np.inf, 1
         per_set = families.evidences.work_per_set
-        self._most_sets = effort * _COUNTING_WORK / per_set / (8 if lead else 1) + 8 * len(families)
+        affordable = effort * _COUNTING_WORK / per_set / (8 if hints else 1)
+        self._most_sets = affordable + 8 * len(families)
         growth = np.clip(len(problem.weights) / _USUAL_ROWS, 1, _MOST_GROWTH)
         families.exhaust(effort * breadth * growth * _EXHAUSTIVE_WORK / per_set)
-        if lead:
-            families.add(families.neighbours(*family) for family in lead.families)
-            self.times = lead.times
+        if hints:
+            families.add(families.neighbours(*family) for family in hints.families)
+            self.times = hints.times
         else:
             chains = np.arange(NUM_CHAINS * (1 + len(_LEVELS_KEPT)), dtype=np.uint32)
             bands = orders.start_bands(problem.constraints)
@@ -98,14 +103,14 @@ class Search:
         pairs = zip(self.families.sets, rankings or self.rankings, strict=True)
         return np.sum([sets.scores[ranking.best] for sets, ranking in pairs], axis=0)
 
-    def lead(self) -> Lead:
+    def hints(self) -> SearchHints:
         """A family that any member may head is likely for none, but the best graph has it."""
         likely = [
             (child, self.families.members(child, row))
             for child, ranking in enumerate(self.rankings)
             for row in np.union1d(ranking.likeliest(0.5)[:2], ranking.best[0]).tolist()
         ]
-        return Lead(self.times, likely)
+        return SearchHints(self.times, likely)
 
     def _anneal(self, sweeps: int) -> None:
         self._sweeps = sweeps
@@ -136,30 +141,30 @@ def thorough_search(key: np.ndarray, problem: StructureProblem) -> Search:
     """Of many cases, a few first show where to look."""
     key, pilot_key = next(subkeys := split_key(key)), next(subkeys)
     scale = problem.effort * min(1, len(problem.domain) / _HARD_FROM) ** 3
-    lead = pilot_search(pilot_key, problem) if len(problem.weights) >= _MANY_ROWS else None
-    search = Search(key, problem, lead)
+    hints = pilot_search(pilot_key, problem) if len(problem.weights) >= _MANY_ROWS else None
+    search = Search(key, problem, hints)
     if len(problem.domain) > _FEW_VARIABLES or problem.weights.sum() > _FEW_CASES:
         search.run(4, scale * _USUAL_SWEEPS, max(8, scale * _LONGEST_SWEEPS))
     return search
 
 
-def pilot_search(key: np.ndarray, problem: StructureProblem) -> Lead:
-    """Where a broad but quick search leads. Of many cases it takes a few."""
+def pilot_search(key: np.ndarray, problem: StructureProblem) -> SearchHints:
+    """Hints from a broad but quick search. Of many cases it takes a few."""
     if (count := len(problem.weights)) >= _MANY_ROWS:
         rows, stride = np.arange(_PILOT_ROWS), count // _PILOT_ROWS
         rows = rows * stride + rows % stride
         problem = problem._replace(codes=problem.codes[:, rows], weights=problem.weights[rows])
-    search = Search(key, problem, lead=None)
+    search = Search(key, problem, hints=None)
     search.run(4, 2**5, 2**5)
-    return search.lead()
+    return search.hints()
 
 
-def short_search(key: np.ndarray, problem: StructureProblem, lead: Lead | None) -> Search:
+def short_search(key: np.ndarray, problem: StructureProblem, hints: SearchHints | None) -> Search:
     """For one way to fill the blanks. It builds on the search for the way before."""
-    effort, breadth = (1, _LATER_BREADTH) if lead else (_FIRST_EFFORT, 1)
-    search = Search(key, problem._replace(effort=effort), lead, breadth)
+    effort, breadth = (1, _LATER_BREADTH) if hints else (_FIRST_EFFORT, 1)
+    search = Search(key, problem._replace(effort=effort), hints, breadth)
     sweeps = min(len(problem.domain), 2**5)
-    search.run(sweeps if lead else 4, sweeps, sweeps)
+    search.run(sweeps if hints else 4, sweeps, sweeps)
     return search
 
 

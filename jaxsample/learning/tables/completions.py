@@ -178,20 +178,20 @@ class _Builder:
         self, parameters: Parameters, order: list[int], weights: np.ndarray, budget: int
     ) -> None:
         self._domain, self._weights, self._budget = parameters.domain, weights, budget
-        self._position = np.full(len(parameters.domain), len(order))
-        self._position[order] = np.arange(len(order))
+        self._rank = np.full(len(parameters.domain), len(order))
+        self._rank[order] = np.arange(len(order))
         self._waiting: dict[int, list[_Term]] = collections.defaultdict(list)
         self._roots: list[tuple[np.ndarray, np.ndarray]] = []
         self._num_links, self.num_nodes = 0.0, len(parameters)
 
     def file(self, term: _Term) -> None:
-        never = len(self._position)
-        turns = np.where(term.strides > 0, self._position[term.scope], never).min(1, initial=never)
-        done, turn_of_case = turns == never, turns[term.patterns]
+        never = len(self._rank)
+        ranks = np.where(term.strides > 0, self._rank[term.scope], never).min(1, initial=never)
+        done, rank_of_case = ranks == never, ranks[term.patterns]
         counts = np.bincount(term.patterns, self._weights[term.cases])
         self._roots.append((term.offsets[done], counts[done]))
         for variable in term.scope:
-            if len(mine := np.flatnonzero(turn_of_case == self._position[variable])):
+            if len(mine := np.flatnonzero(rank_of_case == self._rank[variable])):
                 share = term._replace(cases=term.cases[mine], patterns=term.patterns[mine])
                 self._waiting[variable].append(share)
 

@@ -140,7 +140,7 @@ class _Graph:
 
     def __init__(self, order: list[int], sizes: np.ndarray) -> None:
         self._order, self._sizes = order, sizes.tolist()
-        self._turn = {variable: turn for turn, variable in enumerate(order)}
+        self._rank = {variable: rank for rank, variable in enumerate(order)}
         self._num_leaves, self._made = 0, list[_Tensor]()
         self._conditionals: list[tuple[_Tensor, _Tensor]] = []
         self.one, self.scales = self.leaf(()), list[_Tensor]()
@@ -269,7 +269,7 @@ class _Graph:
         return [strides.get(axis, 0) for axis in axes]
 
     def _sorted(self, variables: Iterable[int]) -> tuple[int, ...]:
-        return tuple(sorted(variables, key=self._turn.__getitem__))
+        return tuple(sorted(variables, key=self._rank.__getitem__))
 
     def _size(self, variables: Iterable[int]) -> int:
         return math.prod(map(self._sizes.__getitem__, variables))
