@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from jaxsample.models.bayes import BayesNet
 from jaxsample.networks.arguments import draw_budget
-from jaxsample.networks.elimination.planning import eliminator_for_draws, eliminator_for_marginals
+from jaxsample.networks.elimination.eliminator import eliminator_for_draws, eliminator_for_marginals
 from jaxsample.networks.gibbs.planning import sums_out_findings
 from jaxsample.networks.independent.search import Candidate, best_proposal
 from jaxsample.networks.request import Request

@@ -17,8 +17,11 @@ from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
 from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS, PROPOSALS, UPDATES
 from jaxsample.networks.choose import Choice
-from jaxsample.networks.elimination.eliminator import BYTES_TO_SOLVE, Eliminator
-from jaxsample.networks.elimination.planning import eliminator_for_marginals
+from jaxsample.networks.elimination.eliminator import (
+    BYTES_TO_SOLVE,
+    Eliminator,
+    eliminator_for_marginals,
+)
 from jaxsample.networks.gibbs.running import GibbsChains, chain_layout
 from jaxsample.networks.independent import planning
 from jaxsample.networks.independent.acceptance import Acceptance

@@ -18,6 +18,7 @@ from jaxsample.networks.elimination.ordering import MOST_SEARCHED, Order, find_o
 from jaxsample.networks.elimination.partition import BucketPartition, partition
 from jaxsample.networks.elimination.tree import BucketTree
 from jaxsample.networks.problem import FREE, Problem, impossible
+from jaxsample.networks.request import Request, cached_by_request
 
 BYTES_TO_SOLVE = 12
 """For each table entry: itself in float64, and its share of the messages."""
@@ -32,6 +33,8 @@ CHEAP_BUDGET = CHEAP_ENTRIES * BYTES_TO_DRAW
 
 _TIGHTENING_WORK, _MOST_PASSES = 2**25, 4
 _ENTRIES_PER_BUCKET = 2**11  # Python's overhead for a bucket that is split, in entries
+_MOST_BARREN_SEARCHED = 3000
+"""Beyond this many variables that could be drawn forward, drawing beats a search for an order."""
 
 
 class Eliminator:
@@ -147,6 +150,25 @@ class Eliminator:
             if excess <= 1 or limit <= 1:
                 return parts
             limit /= max(2, excess / 2)
+
+
+@cached_by_request
+def eliminator_for_marginals(request: Request) -> Eliminator:
+    """Exact marginals need the barren variables eliminated too. The order is found once."""
+    problem = Problem.of(request.net, request.evidence, request.targets)
+    few_barren = np.count_nonzero(problem.depths[problem.kept]) <= _MOST_BARREN_SEARCHED
+    most_searched = MOST_SEARCHED if few_barren else _MOST_BARREN_SEARCHED
+    return Eliminator(
+        problem.joined(), request.memory_budget, BYTES_TO_SOLVE, most_searched=most_searched
+    )
+
+
+@cached_by_request
+def eliminator_for_draws(request: Request) -> Eliminator:
+    problem = Problem.of(request.net, request.evidence, request.targets)
+    if problem.barren:
+        return Eliminator(problem, request.memory_budget)
+    return eliminator_for_marginals(request).with_entry_size(BYTES_TO_DRAW)
 
 
 def _bytes_to_draw(parts: BucketPartition) -> float:

@@ -117,24 +117,16 @@ class BucketTree:
             axes = self._axes(homes[:, None], self._rank_of[stack.scopes])
             kinds = np.column_stack([self._group_of[homes], axes])
             for (group, *places), tables in rows_by_pattern(kinds):
-                arity = len(self.groups[group].shape)
-                if len(tables) == 1:
-                    table, row = tables[0], self._row_of[homes[tables[0]]]
-                    yield (
-                        group,
-                        slice(row, row + 1),
-                        spread(stack.values[table, None], places, arity),
-                    )
+                shape, rows = self.groups[group].shape, self._row_of[homes[tables]]
+                if len(tables) == 1:  # it may be large, so nothing is copied
+                    table = spread(stack.values[tables[0], None], places, len(shape))
+                    yield group, slice(rows[0], rows[0] + 1), table
                     continue
-                tables = tables[np.argsort(self._row_of[homes[tables]], kind="stable")]
-                at_once = max(1, BLOCK_ENTRIES // math.prod(self.groups[group].shape))
+                by_row = np.argsort(rows, kind="stable")
+                at_once = max(1, BLOCK_ENTRIES // math.prod(shape))
                 for start in range(0, len(tables), at_once):
-                    block = tables[start : start + at_once]
-                    yield (
-                        group,
-                        self._row_of[homes[block]],
-                        spread(stack.values[block], places, arity),
-                    )
+                    mine = by_row[start : start + at_once]
+                    yield group, rows[mine], spread(stack.values[tables[mine]], places, len(shape))
 
     def _axes(self, parts: np.ndarray, ranks: np.ndarray) -> np.ndarray:
         """Where each rank stands in the scope of a part that holds it."""

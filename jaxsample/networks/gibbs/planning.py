@@ -8,8 +8,7 @@ from jaxtyping import Int
 from jaxsample.core.display import some_names
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.network import Network
-from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
-from jaxsample.networks.elimination.planning import eliminator_for_draws
+from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator, eliminator_for_draws
 from jaxsample.networks.gibbs.jumps import JumpTables
 from jaxsample.networks.gibbs.kernel import GibbsPlan
 from jaxsample.networks.gibbs.modes.beliefs import BeliefPropagation

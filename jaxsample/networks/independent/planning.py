@@ -5,8 +5,7 @@ from jaxsample.core.errors import BudgetError, TooLargeError
 from jaxsample.models.bayes import BayesNet
 from jaxsample.models.evidence import Evidence
 from jaxsample.networks.arguments import PROPOSALS, require_bayes, require_no_evidence
-from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator
-from jaxsample.networks.elimination.planning import eliminator_for_draws
+from jaxsample.networks.elimination.eliminator import CHEAP_BUDGET, Eliminator, eliminator_for_draws
 from jaxsample.networks.independent import proposals, search
 from jaxsample.networks.independent.running import ProposalRunner
 from jaxsample.networks.problem import Problem

@@ -6,9 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxsample.models.bayes import BayesNet
-from jaxsample.networks.elimination.eliminator import CHEAP_ENTRIES, Eliminator
+from jaxsample.networks.elimination.eliminator import (
+    CHEAP_ENTRIES,
+    Eliminator,
+    eliminator_for_draws,
+)
 from jaxsample.networks.elimination.ordering import MOST_SEARCHED
-from jaxsample.networks.elimination.planning import eliminator_for_draws
 from jaxsample.networks.independent import proposals
 from jaxsample.networks.independent.proposals import ProposalTables
 from jaxsample.networks.independent.running import ProposalRunner

@@ -51,10 +51,8 @@ def sweep(
             return _search(schedule, step, bits, rows, values.dtype)
 
         def from_terms() -> Array:
-            masses, most_states = (
-                summed_masses(schedule, step, values),
-                at(schedule.most_states, step),
-            )
+            masses = summed_masses(schedule, step, values)
+            most_states = at(schedule.most_states, step)
             own = bits_of(step) if is_wide else bits  # there, fused with the draw that reads them
             drawn = categorical.pick(own, masses, most_states, unroll_to=unroll_states(schedule))
             return drawn.astype(values.dtype)
