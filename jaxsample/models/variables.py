@@ -113,6 +113,15 @@ class Variables:
                 return codes[0]
         raise unknown_name(f"a state of {self.names[variable]!r}", state, states)
 
+    def select(self, variables: Sequence[int] | np.ndarray) -> "Variables":
+        names, states = self.names, self.states
+        return Variables(tuple(names[v] for v in variables), tuple(states[v] for v in variables))
+
+    def decode(self, codes: np.ndarray) -> dict[str, State]:
+        """A code for each variable, as `{variable: state}`."""
+        states = map(tuple.__getitem__, self.states, codes.tolist())
+        return dict(zip(self.names, states, strict=True))
+
     def describe(self, variables: Sequence[int], codes: Sequence[int]) -> str:
         """An assignment as it appears in messages: `rain='yes', season='fall'`."""
         pairs = zip(variables, codes, strict=True)

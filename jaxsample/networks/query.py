@@ -13,6 +13,7 @@ from jaxsample.core.bits import host_key
 from jaxsample.core.checks import require_between, require_choice, require_memory
 from jaxsample.core.errors import ArgumentError, BudgetError, UnreliableAnswerError
 from jaxsample.models.evidence import Findings
+from jaxsample.models.factors import spans_of
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments, choose
 from jaxsample.networks.arguments import MEMORY_BUDGET, METHODS, NUM_CHAINS, PROPOSALS, UPDATES
@@ -28,10 +29,10 @@ from jaxsample.networks.independent.acceptance import Acceptance
 from jaxsample.networks.joints import whole_posterior
 from jaxsample.networks.problem import Problem
 from jaxsample.networks.request import Interventions, Request
-from jaxsample.networks.sweep.tally import Indicators
 from jaxsample.networks.tempering.sampler import Tempering, log_evidence
 from jaxsample.results.answer import Answer
 from jaxsample.results.estimate import Basis, Estimate, Verdict, normal_quantile, student_quantile
+from jaxsample.results.posterior import Posterior
 from jaxsample.results.weights import WeightSums
 from jaxsample.runtime.devices import using
 from jaxsample.runtime.workers import doubling
@@ -82,12 +83,11 @@ def query(
     tolerance = require_between("tolerance", tolerance, 0, 1)
     max_draws = None if max_draws is None else arguments.draw_budget(max_draws, 1)
 
-    choices = choose.for_marginals(request, method, proposal, tolerance, max_draws)
-    with using(mesh):
-        answer = _Query(key, request, indices, tolerance, max_draws, updates, mesh).by(choices)
     options: Any = {"max_draws": max_draws, "allow_partial": allow_partial, "mesh": mesh}
     source = functools.partial(whole_posterior, key, request, tolerance, **options)
-    answer = dataclasses.replace(answer, source=source)
+    asked = _Query(key, request, indices, tolerance, max_draws, updates, mesh, source)
+    with using(mesh):
+        answer = asked.by(choose.for_marginals(request, method, proposal, tolerance, max_draws))
     if answer.verdict or allow_partial:
         return answer
     raise UnreliableAnswerError(answer.verdict.message, answer)
@@ -120,6 +120,7 @@ class _Query:
     max_draws: int | None
     updates: str
     mesh: Mesh | None
+    source: Callable[[Answer], Posterior]
     seen: np.ndarray | None = None
     """Where Gibbs chains have got to, if any have run."""
 
@@ -200,8 +201,7 @@ class _Query:
         names, sizes = [net.variables[v] for v in watched], net.sizes[watched]
         require_memory(40 * NUM_CHAINS * sizes.sum(), "Counting by chain", "Use a smaller model.")
         starts = (np.cumsum(sizes) - sizes)[np.searchsorted(watched, self.targets)]
-        wanted = Indicators.of(starts, net.sizes[self.targets], np.dtype(np.int32))
-        entries = np.add(*wanted)
+        entries = spans_of(starts, net.sizes[self.targets])
 
         # Each stage is as long as all before it, which serve as its burn-in.
         chains = GibbsChains(self.key, layout)
@@ -267,7 +267,7 @@ class _Query:
         z = student_quantile(risk, num_means) if num_means else normal_quantile(risk)
         error = z * float(errors.max(initial=0))
         fields = self.targets, values, errors, method, verdict, error, num_draws, log_total
-        return Answer(self.request.net.domain, *fields, observed=observed, basis=basis)
+        return Answer(self.request.net.domain, *fields, observed, basis=basis, source=self.source)
 
 
 def _refused(answer: Answer, tolerance: float) -> Answer:

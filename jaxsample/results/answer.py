@@ -41,7 +41,7 @@ class Answer(Posterior, Report):
     """`log_evidence` with its error, or what makes it when it is first asked for."""
     observed: dict[int, int] = field(default_factory=dict)
     basis: Basis = field(kw_only=True)
-    source: Callable[[Answer], Posterior] | None = field(default=None, kw_only=True)
+    source: Callable[[Answer], Posterior] = field(kw_only=True)
     """Makes the whole posterior, when a joint or an event first needs it."""
 
     @property
@@ -161,8 +161,6 @@ class Answer(Posterior, Report):
 
     @functools.cached_property
     def _whole(self) -> Posterior:
-        if self.source is None:
-            raise ArgumentError("This answer holds only the marginals of its targets.")
         return self.source(self)
 
     def _beyond_marginals(self) -> Posterior:

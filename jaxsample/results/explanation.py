@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,9 +37,7 @@ class Explanation(Report):
 
     @functools.cached_property
     def states(self) -> dict[str, State]:
-        names, states = self.domain.names, self.domain.states
-        pairs = zip(self.targets.tolist(), self.values.tolist(), strict=True)
-        return {names[target]: states[target][code] for target, code in pairs}
+        return self.domain.select(self.targets).decode(self.values)
 
     @property
     def gap(self) -> float:
@@ -52,8 +50,8 @@ class Explanation(Report):
 
     def to_pandas(self) -> pd.DataFrame:
         """One row, with the states, `log_weight` and `log_bound`."""
-        weights = {"log_weight": [self.log_weight], "log_bound": [self.log_bound]}
-        return explanations_frame(self.domain, self.targets, self.values[None], **weights)
+        weights: Any = {"log_weight": [self.log_weight], "log_bound": [self.log_bound]}
+        return columns_frame(self.domain.select(self.targets), self.values[:, None], **weights)
 
     def to_dict(self) -> dict[str, Any]:
         """Plain Python values, as `jaxsample explain --json` prints them."""
@@ -78,19 +76,6 @@ class Explanation(Report):
         yield f"method: {self.method}. {claim if self.gap else 'No state is likelier.'}"
 
 
-def explanations_frame(
-    domain: Variables,
-    targets: Sequence[int] | np.ndarray,
-    codes: Int[np.ndarray, "row target"],
-    index: Any = None,
-    **extra: Any,
-) -> pd.DataFrame:
-    """A column of states for each target, and then the `extra` ones."""
-    names = tuple(domain.names[target] for target in targets)
-    states = tuple(domain.states[target] for target in targets)
-    return columns_frame(Variables(names, states), codes.T, index, **extra)
-
-
 @dataclass(frozen=True)
 class Annealed:
     """Each chain's best state. Nothing proves that there is no better one."""
@@ -109,8 +94,7 @@ class Annealed:
     @property
     def states(self) -> dict[str, State]:
         """The best state of all, by name."""
-        domain, codes = self.model.domain, self.values[self.log_weights.argmax()].tolist()
-        return dict(zip(domain.names, map(tuple.__getitem__, domain.states, codes), strict=True))
+        return self.model.domain.decode(self.values[self.log_weights.argmax()])
 
     def to_pandas(self) -> pd.DataFrame:
         """A row for each chain, with its `log_weight`."""

@@ -16,7 +16,6 @@ from jaxsample.networks.explain import explain
 from jaxsample.networks.request import Request
 from jaxsample.results import frames
 from jaxsample.results.estimate import Basis
-from jaxsample.results.explanation import explanations_frame
 
 
 def explain_cases(
@@ -46,4 +45,5 @@ def explain_cases(
     codes[outcomes.failed] = -1
     weights[bounds == -np.inf] = -np.inf
     extra = {"log_weight": weights, "log_bound": bounds, "status": outcomes.status}
-    return beside(table.others, explanations_frame(net.domain, wanted, codes, table.index, **extra))
+    found = frames.columns_frame(net.domain.select(wanted), codes.T, table.index, **extra)
+    return beside(table.others, found)
