@@ -62,9 +62,9 @@ from .networks.energy.annealing import anneal as anneal
 from .networks.energy.conversion import to_factor_graph as to_factor_graph
 from .networks.energy.training import contrastive_gradient as contrastive_gradient
 from .networks.gibbs.sampler import gibbs as gibbs
-from .networks.independent.samplers import rejection as rejection
 from .networks.independent.categorical import inverse_cdf as inverse_cdf
 from .networks.independent.categorical import thresholds as thresholds
+from .networks.independent.samplers import rejection as rejection
 from .networks.kernel_plans import plan_forward as plan_forward
 from .networks.kernel_plans import plan_gibbs as plan_gibbs
 from .networks.kernel_plans import plan_importance as plan_importance
