@@ -28,16 +28,18 @@ from jaxsample.networks.sweep.schedule import Updates
 _SMALLEST_MERGE = 64
 
 
-class _Neighbourhoods:
+class Blankets:
     """For each block, named by its leader: the variables of its blanket, and then its own."""
 
     def __init__(
-        self, scopes: Sequence[np.ndarray], unknown: np.ndarray, leaders: np.ndarray
+        self, scopes: Sequence[np.ndarray], wanted: np.ndarray, leaders: np.ndarray
     ) -> None:
-        self.leaders = leaders
-        keys = [self._keys(leaders[unknown], unknown)]
+        """Only the blocks of the `wanted` variables are listed."""
+        self.leaders, is_wanted = leaders, np.isin(np.arange(len(leaders)), wanted)
+        keys = [self._keys(leaders[wanted], wanted)]
         for scope in scopes:
-            keys += [self._keys(leaders[v, None], scope).ravel() for v in scope.T]
+            tables, axes = np.nonzero(is_wanted[scope])
+            keys.append(self._keys(leaders[scope[tables, axes]], scope.T.take(tables, 1)).ravel())
         everything = np.sort(np.concatenate(keys))
         self._sorted = everything[np.diff(everything, prepend=-1) > 0]
         self.blocks, rest = np.divmod(self._sorted, 2 * len(leaders))
@@ -47,6 +49,9 @@ class _Neighbourhoods:
 
     def _keys(self, blocks: np.ndarray, variables: np.ndarray) -> np.ndarray:
         return (2 * blocks + (self.leaders[variables] == blocks)) * len(self.leaders) + variables
+
+    def of(self, block: int) -> np.ndarray:
+        return self.variables[self.starts[block] :][: self.lengths[block]]
 
     def axes(self, blocks: np.ndarray, variables: np.ndarray) -> np.ndarray:
         """Where variables stand in their blocks' lists."""
@@ -66,7 +71,7 @@ def blanket_updates(
     logs: Sequence[Stack], unknown: np.ndarray, sizes: np.ndarray, leaders: np.ndarray, limit: int
 ) -> Updates:
     """One sweep over `unknown`. No new table has more than `limit` entries."""
-    near = _Neighbourhoods([stack.scopes for stack in logs], unknown, leaders)
+    near = Blankets([stack.scopes for stack in logs], unknown, leaders)
     num_members = near.total(near.is_member).astype(np.int64)
     small = near.total(np.log2(sizes[near.variables])) <= math.log2(max(limit, 1)) + 1e-9
     tabulated = (num_members > 0) & (small | (near.lengths == 1))
@@ -88,13 +93,13 @@ def summed_updates(
 ) -> Updates:
     """Single sites that a kernel adds costs to: of factors over `cliques`, up to `spans` nats."""
     singles, wanted = np.arange(len(sizes)), np.isin(np.arange(len(sizes)), variables)
-    near = _Neighbourhoods([*(stack.scopes for stack in logs), *cliques], variables, singles)
+    near = Blankets([*(stack.scopes for stack in logs), *cliques], singles, singles)
     return Updates(near.colours(), (), *as_costs(merge_stacks(_terms(logs, wanted)), spans))
 
 
 def _tabulate(
     logs: Sequence[Stack],
-    near: _Neighbourhoods,
+    near: Blankets,
     blocks: np.ndarray,
     num_members: np.ndarray,
     sizes: np.ndarray,

@@ -26,6 +26,7 @@ from jaxtyping import Bool, Int, Int32, UInt, UInt32
 from jaxsample.core.bits import Purpose, Seed, derive, random_bits
 from jaxsample.core.indexing import take
 from jaxsample.networks.gibbs import jumps
+from jaxsample.networks.gibbs.jumps import Jumps
 from jaxsample.networks.gibbs.modes.ordered import UNSET
 from jaxsample.networks.gibbs.noisy import CauseUpdates, redraw_causes
 from jaxsample.networks.gibbs.symmetries import Relabelling, relabel
@@ -51,7 +52,7 @@ class GibbsPlan:
     """States that some chains begin with, where they are not `UNSET`."""
     proposal: Proposal | None
     relabelling: Relabelling | None
-    jumps: jumps.Jumps | None
+    jumps: Jumps | None
     causes: CauseUpdates | None
     """Of observed noisy nodes. `schedule` leaves them alone, and those nodes' hidden variables."""
 
@@ -145,7 +146,7 @@ def _dispersed(
     return lax.while_loop(unfinished, try_again, (values, found, jnp.uint32(1)))[:2]
 
 
-def _in_modes(key: Any, plan: jumps.Jumps, lanes: Array, values: Array) -> Array:
+def _in_modes(key: Any, plan: Jumps, lanes: Array, values: Array) -> Array:
     """Start every fourth chain in one of the known modes, unless zeros keep it out."""
 
     def attempt(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:

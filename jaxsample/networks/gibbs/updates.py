@@ -4,7 +4,6 @@ A block joins variables that single-site updates cannot move apart: those tied b
 near-zeros.
 """
 
-import collections
 import functools
 import itertools
 import math
@@ -16,7 +15,7 @@ from jaxtyping import Float, Int
 
 from jaxsample.models.factors import Stack
 from jaxsample.networks.elimination.eliminator import BYTES_TO_DRAW
-from jaxsample.networks.gibbs.blankets import blanket_updates
+from jaxsample.networks.gibbs.blankets import Blankets, blanket_updates
 from jaxsample.networks.gibbs.noisy import CollapsedProblem
 from jaxsample.networks.gibbs.traps import find_trap
 from jaxsample.networks.problem import FREE, Problem
@@ -111,13 +110,10 @@ def _find_blocks(
     pairs = ties.pairs[strong][np.argsort(-ties.strengths[strong], kind="stable")].tolist()
     if not pairs:
         return leaders, True
-    tied, sizes = set(itertools.chain.from_iterable(pairs)), problem.sizes.tolist()
-    reach = collections.defaultdict(set)  # a block's members and blanket, by its leader
-    for stack in clamped:
-        for scope in stack.scopes.tolist():
-            for variable in tied.intersection(scope):
-                reach[variable].update(scope)
-    members, joins_all = {variable: [variable] for variable in tied}, True
+    tied, sizes = np.unique(ties.pairs[strong]), problem.sizes.tolist()
+    near = Blankets([stack.scopes for stack in clamped], tied, leaders)
+    reach = {v: set(near.of(v).tolist()) for v in tied.tolist()}  # a block's members and blanket
+    members, joins_all = {variable: [variable] for variable in reach}, True
     for pair in pairs:
         first, second = leaders[pair].tolist()
         if first == second:

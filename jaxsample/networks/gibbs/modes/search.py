@@ -16,6 +16,7 @@ from jaxtyping import Bool, Float, Int
 
 from jaxsample.core.bits import host_uniforms
 from jaxsample.models.graphs import components
+from jaxsample.networks.gibbs.blankets import Blankets
 from jaxsample.networks.gibbs.modes.beliefs import BeliefPropagation, Beliefs
 from jaxsample.networks.gibbs.modes.phases import (
     APART,
@@ -146,14 +147,14 @@ class _HubSearch:
         base, *others = self._hold(hubs, settings)
         moves = np.max([self._graph.distances(other, base) for other in others], axis=0)
         moves[hubs] = 0
-        pairs = _neighbours(self._scopes, hubs)
-        holds = np.bincount(pairs[:, 0], moves[pairs[:, 1]], len(moves))[hubs] >= APART
+        near = Blankets(self._scopes, hubs, np.arange(len(moves)))
+        holds = near.total(moves[near.variables])[hubs] >= APART
         wide = [scope.ravel() for scope in self._scopes if scope.shape[1] > 2]
         holds |= np.bincount(np.hstack([hubs[:0], *wide]), minlength=len(moves))[hubs] >= _MANY_WIDE
         if not holds.any():
             return hubs[holds], settings[:, holds], nothing
         moved = moves > _MOVED
-        moved[pairs[np.isin(pairs[:, 0], hubs[holds]), 1]] = True
+        moved[near.variables[np.isin(near.blocks, hubs[holds])]] = True
         return hubs[holds], settings[:, holds], moved
 
     def explore(self, regions: Sequence[_Region], hubs: np.ndarray) -> bool:
@@ -187,15 +188,6 @@ class _HubSearch:
         new = {key: row for row, key in enumerate(keys) if key not in self._held}
         self._held |= zip(new, self._graph.hold(hubs, settings[list(new.values())]), strict=True)
         return [self._held[key] for key in keys]
-
-
-def _neighbours(scopes: Sequence[np.ndarray], hubs: np.ndarray) -> Int[np.ndarray, "pair 2"]:
-    """Each hub with each variable that shares a table with it, itself included, once."""
-    keys, base = [], max(scope.max() for scope in scopes) + 1
-    for scope in scopes:
-        tables, axes = np.nonzero(np.isin(scope, hubs))
-        keys.append((scope[tables, axes, None] * base + scope[tables]).ravel())
-    return np.column_stack(np.divmod(np.unique(np.concatenate(keys)), base))
 
 
 def _components(scopes: Sequence[np.ndarray], moved: Bool[np.ndarray, " variable"]) -> np.ndarray:
