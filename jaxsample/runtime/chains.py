@@ -122,8 +122,10 @@ class ChainDriver:
             self.states[group], (rows, _) = self._program(*self._inputs(group, plan, gaps, keep))
             return rows
 
-        for steps in stretches(doing, range(self.num_steps, stop), groups.stretch, pauses):
-            kept = list(groups.hosts.map(functools.partial(advance, steps), groups.spans))
+        for steps in stretches(
+            doing, range(self.num_steps, stop), groups.stretch, pauses, groups.hosts
+        ):
+            kept = groups.map(functools.partial(advance, steps))
             self.num_steps = steps.stop
             yield steps, kept
 

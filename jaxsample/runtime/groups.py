@@ -1,6 +1,7 @@
 """Where the driver's chains run: in lanes on each device, across all devices, or on the host."""
 
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,19 +9,12 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxsample.runtime.devices import (
-    alone,
-    cpu_device,
-    current_device,
-    flat_mesh,
-    has_cpu,
-    require_device_memory,
-)
+from jaxsample.runtime.devices import alone, current_device, flat_mesh, require_device_memory
 from jaxsample.runtime.hosts import CHUNKS_PER_EXCHANGE, Arrays, Hosts
 from jaxsample.runtime.kernel import Gaps, Kernel, map_axes, take_steps
 from jaxsample.runtime.shards import WHOLE, num_bytes, on_each_device, place, split
 from jaxsample.runtime.tiling import current_tiling
-from jaxsample.runtime.workers import num_workers, spans
+from jaxsample.runtime.workers import in_threads, num_workers, spans
 
 _CHUNKS_PER_STRETCH = 16
 _LOOKUPS_TO_WAKE = 2**17
@@ -86,12 +80,16 @@ class Groups:
         copies = len(self.spans) / self.hosts.count + 2  # a step makes its new state beside it
         size = copies * num_bytes(shapes) / self.mesh.size
         require_device_memory(self.mesh, size, f"{self.num_chains:,} chains", "Use fewer.")
-        list(self.hosts.map(start, self.spans))
+        self.map(start)
         return Started(plan, states, shapes)
 
     def program(self, kernel: Kernel) -> Any:
         """`take_steps` for a group, with the mesh as its first argument."""
         return _in_lanes(kernel)[1]
+
+    def map(self, task: Callable[[range], Any]) -> list[Any]:
+        """`task(group)` for each group, on all workers."""
+        return list(self.hosts.map(task, self.spans))
 
 
 class Specs(NamedTuple):
@@ -128,8 +126,7 @@ class HostGroups(Groups):
     """Chains whose kernel is NumPy's, since compiling would cost more than their steps do."""
 
     def __init__(self, num_chains: int, lanes: int, stretch: int) -> None:
-        device = cpu_device() if has_cpu() else current_device()  # it sets the number of threads
-        super().__init__(num_chains, lanes=lanes, mesh=alone(device))
+        super().__init__(num_chains, lanes=lanes, mesh=alone(current_device()))
         self.stretch = stretch
 
     def start(self, kernel: Kernel, key: np.ndarray, plan: Any, starts: tuple[Any, ...]) -> Started:
@@ -137,6 +134,9 @@ class HostGroups(Groups):
 
     def program(self, kernel: Kernel) -> Any:
         return functools.partial(_on_host, kernel)
+
+    def map(self, task: Callable[[range], Any]) -> list[Any]:
+        return list(in_threads(task, self.spans))
 
 
 def _on_host(

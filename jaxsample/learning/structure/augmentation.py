@@ -6,16 +6,18 @@ That is sound if cells are missing at random, and no case is dropped.
 """
 
 import itertools
+from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Float64
 
 from jaxsample.learning.structure.dags import Graph, reachable
 from jaxsample.learning.structure.graph_chains import GraphChains, GraphPosterior, agreement
 from jaxsample.learning.structure.imputation import CompletedCases, Jump
 from jaxsample.learning.structure.problem import StructureProblem
 from jaxsample.learning.structure.search import SearchHints, pilot_search, short_search, split_key
-from jaxsample.runtime.stretches import stretches
+from jaxsample.runtime.chains import ChainDriver
+from jaxsample.runtime.groups import HostGroups
+from jaxsample.runtime.kernel import Kernel
 from jaxsample.runtime.thinning import Thinning
 
 _NUM_SEQUENCES = 4
@@ -37,12 +39,12 @@ class AugmentedSequence:
         self.hints: SearchHints | None = None
         self.completion, self.has_jumped = CompletedCases(next(self._keys), problem), False
 
-    def round(self, jumps: list[Jump]) -> tuple[Float64[np.ndarray, "parent child"], Graph]:
-        """The arcs' probabilities and the best graph, given the completion that it then renews."""
+    def round(self, jumps: list[Jump]) -> SearchHints:
+        """Draw graphs given the completion, and then renew it. Gives what the search found."""
         search = short_search(next(self._keys), self.completion.problem, self.hints)
         self.chains = chains = GraphChains(next(self._keys), search)
         self.draws = chains.draw(chains.starts, Thinning(_GRAPHS_PER_ROUND, _GRAPHS_PER_ROUND, 1))
-        self.hints, self.best = search.hints(), chains.arcs(chains.starts[:, 0])
+        self.best = chains.arcs(chains.starts[:, 0])
         graph = drawn = chains.arcs(self.draws[-1, :, 0])
         self.completion.sweep(graph)
         for _ in range(_SWEEPS_PER_ROUND - 1):
@@ -50,22 +52,48 @@ class AugmentedSequence:
             for arcs in jumps:
                 graph = self.completion.jump(graph, arcs)
                 self.has_jumped |= graph is not drawn
-        return chains.shares(self.draws), self.best
+        return search.hints()
+
+
+class _Population(NamedTuple):
+    """The sequences pass hints to each other, so they are one group."""
+
+    sequences: list[AugmentedSequence]
+    pilot: SearchHints
+
+
+def _init(
+    key: np.ndarray, _: list[Jump], chains: np.ndarray, problem: StructureProblem
+) -> _Population:
+    subkeys = split_key(key)
+    sequences = [AugmentedSequence(next(subkeys), problem) for _ in range(len(chains))]
+    return _Population(sequences, pilot_search(next(subkeys), sequences[0].completion.problem))
+
+
+def _step(_: np.ndarray, jumps: list[Jump], state: _Population) -> tuple[_Population, None]:
+    """Short searches miss families, such as parents that only matter together. Offer all to all."""
+    found = [sequence.round(jumps) for sequence in state.sequences]
+    families = sorted({family for hints in (state.pilot, *found) for family in hints.families})
+    for sequence, hints in zip(state.sequences, found, strict=True):
+        sequence.hints = hints._replace(families=families)
+    return state, None
+
+
+def _arcs(_: list[Jump], state: _Population) -> list[tuple[np.ndarray, Graph]]:
+    """Each sequence's probabilities of the arcs in its last round, and its best graph."""
+    return [(each.chains.shares(each.draws), each.best) for each in state.sequences]
 
 
 def augment(key: np.ndarray, problem: StructureProblem) -> tuple[GraphPosterior, list[np.ndarray]]:
     """The posterior and its best graph's tables, from the later rounds of several sequences."""
-    subkeys, names = split_key(key), problem.domain.names
-    sequences = [AugmentedSequence(next(subkeys), problem) for _ in range(_NUM_SEQUENCES)]
-    pilot = pilot_search(next(subkeys), sequences[0].completion.problem)
+    groups = HostGroups(_NUM_SEQUENCES, lanes=_NUM_SEQUENCES, stretch=1)
+    driver = ChainDriver(key, Kernel(_init, _step, None), [], groups, problem)
+    [(sequences, _)], names = driver.states.values(), problem.domain.names
     affordable = _ROUNDS_WORK / len(names) / (1 + len(problem.weights) / _SMALL_TABLE)
     most, total = problem.effort * min(affordable, _MOST_ROUNDS), _PILOT_ROUNDS
-    jumps: list[Jump] = []
-    rounds: list[list[tuple[np.ndarray, Graph]]] = []
+    rounds = []
     while True:
-        for _ in stretches("Filling blanks", range(len(rounds), total), 1):
-            rounds.append([sequence.round(jumps) for sequence in sequences])
-            _pool_hints(sequences, pilot)
+        rounds += [found for _, [[found]] in driver.follow("Filling blanks", total, _arcs)]
         if total >= _FIRST_ROUNDS:
             burn_in = max(_FIRST_ROUNDS // 2, total // 4)
             arcs, bests = np.moveaxis(np.array(rounds[burn_in:]), 2, 0)
@@ -77,7 +105,7 @@ def augment(key: np.ndarray, problem: StructureProblem) -> tuple[GraphPosterior,
             limit = most * (4 if 1 < stderrs.max() / _LARGEST_STDERR <= 2 else 1)
             if (stderrs.max() <= _WANTED_STDERR and not is_early) or 2 * total > limit:
                 break
-        total, jumps = 2 * total, _jumps(sequences)
+        total, driver.plan = 2 * total, _jumps(sequences)
     probabilities, bests = halves.mean(axis=0), np.concatenate(bests) > 0
     links, likely = bests | bests.swapaxes(1, 2), probabilities + probabilities.T
     distances = np.abs(links - likely) + np.abs(bests - probabilities) / 4
@@ -86,16 +114,9 @@ def augment(key: np.ndarray, problem: StructureProblem) -> tuple[GraphPosterior,
     summary = f"{_NUM_SEQUENCES} sequences of {total:,} ways to fill the blanks"
     verdict = agreement(summary, stderrs > _LARGEST_STDERR, names)
     tables = sequences[typical % _NUM_SEQUENCES].completion.mean_tables(bests[typical])
-    estimate = sequences[0].chains.conclude(sequences[0].draws, probabilities, stderrs, verdict)
+    first: AugmentedSequence = sequences[0]
+    estimate = first.chains.conclude(first.draws, probabilities, stderrs, verdict)
     return GraphPosterior(*estimate, bests[typical], None), tables
-
-
-def _pool_hints(sequences: list[AugmentedSequence], pilot: SearchHints) -> None:
-    """Short searches miss families, such as parents that only matter together. Offer all to all."""
-    found = [sequence.hints or pilot for sequence in sequences]
-    families = sorted({family for hints in (pilot, *found) for family in hints.families})
-    for sequence, hints in zip(sequences, found, strict=True):
-        sequence.hints = hints._replace(families=families)
 
 
 def _jumps(sequences: list[AugmentedSequence]) -> list[Jump]:
