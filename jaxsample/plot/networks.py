@@ -12,8 +12,9 @@ from matplotlib.path import Path
 from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.learning.structure.result import LearnedStructure
 from jaxsample.models.bayes import BayesNet
-from jaxsample.models.evidence import Findings, parse_evidence
+from jaxsample.models.evidence import Evidence, Findings
 from jaxsample.models.network import Network, require_network
+from jaxsample.networks.request import Interventions, Request
 from jaxsample.plot import layouts
 from jaxsample.plot.bars import Result, StateRow, require_result, rows_of
 from jaxsample.plot.canvas import add_notes, axes_or_new
@@ -33,16 +34,18 @@ def network(
     result: Result | None = None,
     *,
     evidence: Findings | None = None,
+    do: Interventions | None = None,
     variables: Iterable[str] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The graph, with the marginals of `result`, an answer or draws, as bars in its nodes.
 
     Variables that `result` has as observed are highlighted. So are those in `evidence`, which is
-    how to show soft evidence or a choice of states. `variables` picks a part of a large network.
+    how to show soft evidence or a choice of states, and those in `do`, whose arcs from their
+    parents are cut. `variables` picks a part of a large network.
     New axes are as large as the text needs; in axes of your own it shrinks to fit.
     """
-    net = require_network(net, "The picture of a graph")
+    net, findings, *_ = Request.of(require_network(net, "The picture of a graph"), evidence, do)
     if result is not None and require_result(result).domain.names != net.variables:
         raise ArgumentError("The result is of another model: its variables are not the network's.")
     shown = list(range(len(net))) if variables is None else net.domain.indices(variables)
@@ -52,7 +55,7 @@ def network(
     edges = _edges(net, shown)
     _require_legible(len(edges), "edges", _MOST_EDGES)
 
-    cards = _cards(net, shown, result, evidence)
+    cards = _cards(net, shown, result, findings, net.domain.indices(do or ()))
     ax = _draw(ax, cards, edges, np.ones(len(edges), bool) if isinstance(net, BayesNet) else None)
     part = f"{len(shown):,} of {len(net):,} variables." * (len(shown) < len(net))
     worst = max((row.stderr for card in cards for row in card.rows if row.stderr > 0), default=0)
@@ -134,12 +137,16 @@ def _edges(net: Network, shown: list[int]) -> np.ndarray:
 
 
 def _cards(
-    net: Network, shown: list[int], result: Result | None, evidence: Findings | None
+    net: Network, shown: list[int], result: Result | None, findings: Evidence, forced: list[int]
 ) -> list[Card]:
-    findings = parse_evidence(net.domain, evidence)
     observed = set(() if result is None else result.observed)
-    answered, marked = set(() if result is None else result.variables), set(findings.variables)
-    given, cards = findings.observed, []
+    answered, marked = (
+        set(() if result is None else result.variables),
+        {*findings.variables, *forced},
+    )
+    tables = {variable: net.table_by_id(variable).values for variable in forced}
+    given = {v: int(table.argmax()) for v, table in tables.items() if table.max() == 1}
+    given, cards = given | dict(findings.observed), []
     for variable in shown:
         name, rows = net.variables[variable], []
         if result is not None and (name in answered or variable in observed):

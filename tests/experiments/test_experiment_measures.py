@@ -76,6 +76,20 @@ def test_a_query_and_a_prediction_are_scored_against_the_model(command, asked):
     assert (seeing.accuracy, blind.accuracy) == pytest.approx((0.8996, 0.5), abs=0.05)
 
 
+def test_an_intervention_reaches_the_draws_and_their_exact_answer(command, asked):
+    text = """
+        model = "sprinkler"
+        do = { Sprinkler = "True" }
+        evidence = { WetGrass = "True" }
+        num_draws = 4000
+        [grid]
+        method = ["importance", "query"]
+    """
+    table = measured(command, text)
+    assert (table.error < 0.04).all()
+    assert table.evidence_probability.tolist() == pytest.approx([(0.99 + 0.9) / 2] * 2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "lines", "best"),

@@ -198,6 +198,13 @@ def test_a_network_shows_the_posterior_and_the_evidence(key, pair, runs):
     assert words(js.plot.network(pair, evidence={B: "<script>"})) == [A, B, "<script>", "100%"]
 
 
+def test_an_intervention_is_shown_and_cuts_the_arcs_into_its_variable():
+    ax = js.plot.network(js.load("asia"), do={"lung": "no"}, variables=["smoke", "lung", "either"])
+    assert words(ax) == ["smoke", "lung", "no", "100%", "either"]
+    curves = next(c for c in ax.collections if type(c).__name__ == "PathCollection")
+    assert len(curves.get_paths()) == 1
+
+
 def test_a_part_of_a_network_keeps_the_edges_within_it():
     for net, variables, count in [
         (js.load("asia"), ["smoke", "lung", "either", "asia"], 2),

@@ -13,17 +13,18 @@ from jaxsample.core.bits import key_from_seed
 from jaxsample.core.errors import ArgumentError, TooLargeError
 from jaxsample.experiments.methods.base import Method, rounded
 from jaxsample.experiments.schema import Count, Measures, Share, Size, one_of
-from jaxsample.models.evidence import parse_evidence
 from jaxsample.models.network import Network
 from jaxsample.networks import arguments
 from jaxsample.networks.arguments import METHODS, NUM_CHAINS, PROPOSALS, UPDATES
+from jaxsample.networks.request import Request
 
 
 class GivenEvidence(Method):
     evidence: dict[str, Any] | None = None
+    do: dict[str, Any] | None = None
 
     def check(self, net: Network) -> None:
-        parse_evidence(net.domain, self.evidence)
+        Request.of(net, self.evidence, self.do)
 
 
 class Estimating(GivenEvidence):
@@ -50,7 +51,9 @@ class Estimating(GivenEvidence):
 
     def _exact_answer(self, net: Network) -> "js.Answer | None":
         try:
-            return js.query(key_from_seed(0), net, evidence=self.evidence, method="exact")
+            return js.query(
+                key_from_seed(0), net, evidence=self.evidence, do=self.do, method="exact"
+            )
         except TooLargeError:
             return None
 
@@ -86,6 +89,7 @@ class Forward(NetworkSampler):
     def check(self, net: Network) -> None:
         arguments.require_no_evidence(self.evidence)
         arguments.require_bayes(net, "Forward sampling")
+        super().check(net)
 
 
 class Importance(NetworkSampler):
