@@ -200,7 +200,7 @@ def test_a_network_shows_the_posterior_and_the_evidence(key, pair, runs):
 
 def test_an_intervention_is_shown_and_cuts_the_arcs_into_its_variable():
     ax = js.plot.network(js.load("asia"), do={"lung": "no"}, variables=["smoke", "lung", "either"])
-    assert words(ax) == ["smoke", "lung", "no", "100%", "either"]
+    assert words(ax) == ["smoke", "lung", "no", "100%", "either", "3 of 8 variables."]
     curves = next(c for c in ax.collections if type(c).__name__ == "PathCollection")
     assert len(curves.get_paths()) == 1
 
