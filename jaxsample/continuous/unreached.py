@@ -72,9 +72,9 @@ def guarded(
 
     # A node with hidden parents, as a noisy one has, is left out.
     nodes = {n.variable: n for n in net.conditionals if max(n.given, default=0) < len(net)}
-    lifts, readings, weighing = logs[draws], {}, [nodes[v] for v in fixed if v in nodes]
+    lifts, readings, sensors = logs[draws], {}, [nodes[v] for v in fixed if v in nodes]
     with np.errstate(all="ignore"):  # a node need not be defined in a draw without weight
-        for node in weighing:
+        for node in sensors:
             variable, parents = node.variable, values[list(node.given + node.inputs)]
             fit = log_densities(node, values[variable], parents)
             replica = simulate(rng, node, parents)
@@ -85,7 +85,7 @@ def guarded(
             lifts = lifts - fit
         readings |= {variable: (values[variable], np.zeros(len(draws))) for variable in ranged}
         # What is left of a weight makes up for drawing rare states more often.
-        between = _best_between(rng, net, weighing, values, logs[draws], lifts, branches)
+        between = _best_between(rng, net, sensors, values, logs[draws], lifts, branches)
         lifts = np.log(_means(branches, np.exp(lifts[proposed] - lifts[posterior].mean())))
 
         gaps, best = {}, {}

@@ -155,8 +155,8 @@ class JumpTables:
     @property
     def work(self) -> float:
         """The lookups for each sweep, roughly."""
-        weighing = sum(len(stack.ids) for stack in self._logs) + self._marginals.size / 8
-        return self.enabled * (3 * self._updates.work + 2 * weighing) / _JUMP_EVERY
+        scoring = sum(len(stack.ids) for stack in self._logs) + self._marginals.size / 8
+        return self.enabled * (3 * self._updates.work + 2 * scoring) / _JUMP_EVERY
 
     def lay_out(self, variables: np.ndarray, tiling: Tiling, lanes: int) -> Jumps:
         graph, extended = self._modes.graph, np.append(variables, self._mode_variable)
