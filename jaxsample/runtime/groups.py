@@ -88,8 +88,13 @@ class Groups:
         return _in_lanes(kernel)[1]
 
     def map(self, task: Callable[[range], Any]) -> list[Any]:
-        """`task(group)` for each group, on all workers."""
-        return list(self.hosts.map(task, self.spans))
+        """`task(group)` for each group, on all workers. A lone group is not waited for.
+
+        JAX runs a thread's calls in turn, so a worker that did not wait would queue up every group.
+        """
+        if len(self.spans) == 1:
+            return list(self.hosts.map(task, self.spans))
+        return list(self.hosts.map(lambda group: jax.block_until_ready(task(group)), self.spans))
 
 
 class Specs(NamedTuple):

@@ -92,3 +92,10 @@ def test_a_state_that_is_not_live_stands_still(where):
     list(driver.follow("Walking", 9, place, thinning=Thinning(9, 0, 1)))
     places = np.hstack([walk.place for walk in driver.states.values()])
     np.testing.assert_array_equal(places, by_hand([7] * 3)[-1])
+
+
+def test_a_worker_waits_for_its_group_so_that_groups_run_side_by_side():
+    start = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: jax.numpy.sin(x), x))
+    groups, numbers = GROUPS["spanning"](1), np.ones(2**16, np.float32)
+    for _ in range(2):  # the first also compiles
+        assert [own.is_ready() for own in groups.map(lambda _: start(numbers))] == [True, True]
