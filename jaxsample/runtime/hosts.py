@@ -35,8 +35,9 @@ class Hosts:
             by_process[device.process_index].append(device)
         if len({len(devices) for devices in by_process.values()}) > 1:
             raise ArgumentError("The mesh must hold equally many devices of each host.")
-        self.count, self._number = len(by_process), list(by_process).index(jax.process_index())
-        self.mesh = Mesh(np.array(by_process[jax.process_index()]), (AXIS,))
+        own = mesh.local_devices[0].process_index  # 0 on any host for `cores_as_devices`
+        self.count, self._number = len(by_process), list(by_process).index(own)
+        self.mesh = Mesh(np.array(by_process[own]), (AXIS,))
         """This host's own devices."""
         self._speakers = Mesh(np.array([devices[0] for devices in by_process.values()]), (AXIS,))
 

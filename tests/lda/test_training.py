@@ -68,6 +68,13 @@ def test_a_fit_on_many_cores_is_the_pure_sampler_on_one(key, monkeypatch, shape)
     assert model.state.log_joint[0, -1] == pytest.approx(expected, rel=1e-10)
 
 
+def test_a_host_other_than_the_first_can_fit_on_its_own_cores(key, monkeypatch):
+    """The devices that stand for its cores know of no other host, and so count it as the first."""
+    monkeypatch.setattr(placement, "_choose_mesh", lambda *_: cores_as_devices(2))
+    monkeypatch.setattr(jax, "process_index", lambda: 1)
+    assert_consistent(js.lda.fit(key, CORPUS, 4, 2, sampler="stepped", **FIXED))
+
+
 @pytest.mark.slow
 def test_a_gpus_tiling_runs_chains_as_one_program_with_the_same_draws(key, monkeypatch):
     def fit(**options):
