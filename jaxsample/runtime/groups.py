@@ -15,6 +15,7 @@ from jaxsample.runtime.kernel import Gaps, Kernel, map_axes, take_steps
 from jaxsample.runtime.shards import WHOLE, num_bytes, on_each_device, place, split
 from jaxsample.runtime.tiling import current_tiling
 from jaxsample.runtime.workers import in_threads, num_workers, spans
+from jaxsample.runtime.xla import compiled
 
 _CHUNKS_PER_STRETCH = 16
 _LOOKUPS_TO_WAKE = 2**17
@@ -100,18 +101,21 @@ class Groups:
 class Specs(NamedTuple):
     """How a plan, a state and the stack of what is kept of it lie on a mesh."""
 
-    plan: Any = WHOLE
-    state: Any = WHOLE
-    kept: Any = WHOLE
+    plan: Any
+    state: Any
+    kept: Any
 
 
 class SpanningGroups(Groups):
     """Large chains, each of which spans the `mesh`. Their `step` is for one device's share.
 
     Their `init` is called on the host, and each state's memory is used again for the next.
+    Without `specs` they lie on one device, under no mesh that a user's function could clash with.
     """
 
-    def __init__(self, num_chains: int, lanes: int, stretch: int, mesh: Mesh, specs: Specs) -> None:
+    def __init__(
+        self, num_chains: int, lanes: int, stretch: int, mesh: Mesh, specs: Specs | None = None
+    ) -> None:
         own = alone(mesh.local_devices[0])  # every host takes part in every group
         super().__init__(num_chains, lanes=lanes, mesh=own)
         self.mesh, self.stretch, self._specs = mesh, stretch, specs
@@ -119,6 +123,8 @@ class SpanningGroups(Groups):
     def start(self, kernel: Kernel, key: np.ndarray, plan: Any, starts: tuple[Any, ...]) -> Started:
         def start(group: range) -> Any:
             state = kernel.init(key, plan, np.array(group), *starts)
+            if self._specs is None:
+                return state
             return jax.tree.map(lambda at, x: place(self.mesh, x, at), self._specs.state, state)
 
         return Started(plan, {group: start(group) for group in self.spans})
@@ -177,12 +183,13 @@ def _in_lanes(kernel: Kernel) -> tuple[Any, Any]:
 
 
 @functools.cache
-def _spanning(kernel: Kernel, specs: Specs) -> Any:
-    inputs = WHOLE, specs.plan, specs.state, *[WHOLE] * 3
-    outputs = specs.state, (specs.kept, WHOLE)
-
-    @on_each_device(inputs, outputs, donate_argnums=[2], short_turns=kernel.short_turns)
+def _spanning(kernel: Kernel, specs: Specs | None) -> Any:
     def advance(*arguments: Any) -> Any:
         return take_steps(kernel, *arguments)
 
-    return advance
+    options: dict[str, Any] = {"donate_argnums": [2], "short_turns": kernel.short_turns}
+    if specs is None:
+        program = compiled(advance, **options)
+        return lambda mesh, *arguments: program(*arguments)
+    inputs = WHOLE, specs.plan, specs.state, *[WHOLE] * 3
+    return on_each_device(inputs, (specs.state, (specs.kept, WHOLE)), **options)(advance)

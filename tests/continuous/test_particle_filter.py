@@ -293,3 +293,14 @@ def test_a_copy_gives_a_longer_lag(key):
     run = js.particle_filter(key, net, {"y": [1, 2, 3, None]}, N)
     assert run.verdict
     assert agrees(run.particles.mean("y"), 0.5 * 3 + 0.3 * 2, T)
+
+
+def test_a_custom_node_may_close_over_an_array_on_the_users_own_mesh(key):
+    def particles_with(shift):
+        moved = js.Custom("x", lambda key, x: x + shift.sum() + jax.random.normal(key), ["x[t-1]"])
+        net = js.DynamicNet([js.Gaussian("x")], [moved, js.Gaussian("y", slopes={"x": 1})])
+        return js.particle_filter(key, net, {"y": [0.0, 0.5, 1.0]}, 500).particles.values
+
+    shift, mesh = np.float32([0.25, 0.25]), jax.make_mesh((1,), ("own",), devices=jax.devices()[:1])
+    placed = jax.device_put(shift, jax.NamedSharding(mesh, jax.P()))
+    np.testing.assert_array_equal(particles_with(placed), particles_with(shift))

@@ -12,6 +12,7 @@ from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.devices import alone, using
 from jaxsample.runtime.groups import Groups, HostGroups, SpanningGroups, Specs
 from jaxsample.runtime.kernel import Kernel
+from jaxsample.runtime.shards import WHOLE
 from jaxsample.runtime.thinning import Thinning
 
 KEY, NUM_CHAINS = np.uint32([0, 1]), 6
@@ -37,7 +38,8 @@ def place(stride, walk):
 KERNEL = Kernel(init, step, Walk(0, None))
 MESH = alone(jax.devices()[0])
 GROUPS = {
-    "spanning": lambda stretch: SpanningGroups(NUM_CHAINS, 3, stretch, MESH, Specs()),
+    "spanning": lambda stretch: SpanningGroups(NUM_CHAINS, 3, stretch, MESH, Specs(*[WHOLE] * 3)),
+    "one device": lambda stretch: SpanningGroups(NUM_CHAINS, 3, stretch, MESH),
     "host": lambda stretch: HostGroups(NUM_CHAINS, 4, stretch),
 }
 THINNINGS = st.builds(Thinning, st.integers(1, 9), st.integers(0, 9), st.integers(1, 4))

@@ -1,5 +1,6 @@
 """A filter on the chain driver. Its particles interact, so together they are one chain."""
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -7,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh
 from jaxtyping import Float64, Int32, Shaped
 
 from jaxsample.continuous.filter import exact, particles
@@ -19,11 +19,11 @@ from jaxsample.continuous.plan import FilterPlan
 from jaxsample.core.indexing import at, take
 from jaxsample.runtime.chains import ChainDriver
 from jaxsample.runtime.devices import alone, current_device
-from jaxsample.runtime.groups import SpanningGroups, Specs
+from jaxsample.runtime.groups import SpanningGroups
 from jaxsample.runtime.kernel import Kernel
-from jaxsample.runtime.shards import WHOLE, on_each_device
 from jaxsample.runtime.thinning import Thinning
 from jaxsample.runtime.tiling import current_tiling
+from jaxsample.runtime.xla import compiled
 
 _MOST_STEPS = 1024
 _CHUNKS_OF_DRAWS = 32
@@ -78,9 +78,9 @@ def follow(
         rows[: len(span)] = seen.rows(span)
         return _Window(plan, resample_below, np.int32(span.start), rows)
 
-    groups = SpanningGroups(1, 1, size, alone(current_device()), Specs())
+    groups = SpanningGroups(1, 1, size, alone(current_device()))
     driver, every = (
-        ChainDriver(key, _KERNEL, plan, groups, groups.mesh, count),
+        ChainDriver(key, _KERNEL, plan, groups, count),
         Thinning(len(seen), 0, 1),
     )
     keep = _with_summary if summarise else _without_summary
@@ -94,11 +94,11 @@ def follow(
             return
 
 
-def _init(key: np.ndarray, plan: Any, _: np.ndarray, mesh: Mesh, count: int) -> tuple[Any, Info]:
-    return _start(mesh, key, plan, count=count)
+def _init(key: np.ndarray, plan: Any, _: np.ndarray, count: int) -> tuple[Any, Info]:
+    return _start(key, plan, count=count)
 
 
-@on_each_device((WHOLE, WHOLE), WHOLE)
+@functools.partial(compiled, static_argnames=["count"])
 def _start(key: Array, plan: FilterPlan | ExactPlan, *, count: int) -> tuple[Any, Info]:
     state = exact.init(plan) if isinstance(plan, ExactPlan) else particles.init(key, plan, count)
     return state, Info(jnp.zeros(()), jnp.zeros(()), jnp.bool_(False))
