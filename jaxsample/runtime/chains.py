@@ -131,9 +131,12 @@ class ChainDriver:
 
     def lower(self, plan: Any, keep: Callable[[Any, Any], Any]) -> None:
         """The part of compiling `follow` that needs Python, so that other Python may run later."""
-        self._program.trace(
-            *self._inputs(self.groups.spans[0], plan, Gaps.of([1], 1), keep)
-        ).lower()
+
+        def lower(group: range) -> Arrays:
+            self._program.trace(*self._inputs(group, plan, Gaps.of([1], 1), keep)).lower()
+            return ()
+
+        list(self.groups.hosts.map(lower, self.groups.spans[:1]))  # under a worker's settings
 
     def to_saved(self, state: Any) -> Any:
         """What a checkpoint holds of a state. It must owe nothing to the devices."""

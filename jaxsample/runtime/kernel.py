@@ -36,7 +36,7 @@ class Kernel(NamedTuple):
     short_turns: bool = True
     """Whether its loops have many quick turns; see `compiled`."""
     is_live: Callable[[Any], Any] = lambda state: True
-    """A state that is not live takes no more gaps of steps."""
+    """A state that is not live ends its stretch at the next draw."""
 
 
 @jax.tree_util.register_dataclass
@@ -95,22 +95,27 @@ def take_steps(
         state, counted = step(carry[0])
         return state, jax.tree.map(jnp.add, carry[1], counted)
 
+    def cross(gap: Any, now: Any) -> Any:
+        length = at(gaps.lengths, gap)
+        return one_step(gap, now) if gaps.are_single else repeat(length, one_step, now)
+
     def one_gap(carry: _Carry) -> _Carry:
         gap, now, rows = carry
-        now = (
-            one_step(gap, now) if gaps.are_single else repeat(at(gaps.lengths, gap), one_step, now)
-        )
+        now = cross(gap, now)
         return gap + 1, now, jax.tree.map(lambda a, row: put(a, gap, row), rows, row_of(now[0]))
 
     def unfinished(carry: _Carry) -> Array:
         return (carry[0] < gaps.count) & kernel.is_live(carry[1][0])
 
     def all_gaps() -> tuple[Any, tuple[Any, Any]]:
-        counted, row, room = step.eval_shape(state)[1], row_of.eval_shape(state), len(gaps.lengths)
-        totals = jax.tree.map(lambda one: jnp.zeros(one.shape, one.dtype), counted)
+        counted, room = step.eval_shape(state)[1], len(gaps.lengths)
+        now = state, jax.tree.map(lambda one: jnp.zeros(one.shape, one.dtype), counted)
+        if room == 1:  # with no stack to fill, there is less to compile
+            last, totals = cross(0, now)
+            return last, (row_of(last), totals)
+        row = row_of.eval_shape(state)
         rows = jax.tree.map(lambda one: jnp.zeros((room, *one.shape[1:]), one.dtype), row)
-        start = jnp.int32(0), (state, totals), rows
-        _, (last, totals), rows = lax.while_loop(unfinished, one_gap, start)
+        _, (last, totals), rows = lax.while_loop(unfinished, one_gap, (jnp.int32(0), now, rows))
         return last, (rows, totals)
 
     return (as_one_kernel(all_gaps) if kernel.is_plain else all_gaps)()

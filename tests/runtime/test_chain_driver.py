@@ -96,6 +96,23 @@ def test_a_state_that_is_not_live_stands_still(where):
     np.testing.assert_array_equal(places, by_hand([7] * 3)[-1])
 
 
+def test_a_program_that_was_lowered_early_is_not_lowered_again():
+    def listen(event, _, **details):
+        lowered.extend([details["fun_name"]] if event.endswith("to_mlir_module_duration") else [])
+
+    def keep(stride, walk):  # a new function, and so a new program
+        return walk.place
+
+    driver, lowered = ChainDriver(KEY, KERNEL, np.int32(7), GROUPS["spanning"](4)), []
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        driver.lower(driver.plan, keep)
+        list(driver.follow("Walking", 1, keep))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert lowered.count("jit(advance)") == 1
+
+
 def test_a_worker_waits_for_its_group_so_that_groups_run_side_by_side():
     start = jax.jit(lambda x: jax.lax.fori_loop(0, 100, lambda _, x: jax.numpy.sin(x), x))
     groups, numbers = GROUPS["spanning"](1), np.ones(2**16, np.float32)
