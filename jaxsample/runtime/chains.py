@@ -109,7 +109,7 @@ class ChainDriver:
         stack of `keep(plan, state)`: at the draws of `thinning`, and at the stretch's end.
         `replan(group, stretch)` gives a stretch its own plan, such as the next observations.
         """
-        groups = self.groups
+        groups, rest = self.groups, range(self.num_steps, stop)
 
         def gaps_in(steps: range) -> Gaps:
             if thinning is None:
@@ -122,9 +122,7 @@ class ChainDriver:
             self.states[group], (rows, _) = self._program(*self._inputs(group, plan, gaps, keep))
             return rows
 
-        for steps in stretches(
-            doing, range(self.num_steps, stop), groups.stretch, pauses, groups.hosts
-        ):
+        for steps in stretches(doing, rest, groups.stretch, pauses, groups.hosts):
             kept = groups.map(functools.partial(advance, steps))
             self.num_steps = steps.stop
             yield steps, kept

@@ -79,14 +79,10 @@ def follow(
         return _Window(plan, resample_below, np.int32(span.start), rows)
 
     groups = SpanningGroups(1, 1, size, alone(current_device()))
-    driver, every = (
-        ChainDriver(key, _KERNEL, plan, groups, count),
-        Thinning(len(seen), 0, 1),
-    )
+    driver, every = ChainDriver(key, _KERNEL, plan, groups, count), Thinning(len(seen), 0, 1)
     keep = _with_summary if summarise else _without_summary
-    for span, [steps] in driver.follow(
-        "Filtering", len(seen), keep, thinning=every, pauses=pauses, replan=window
-    ):
+    run = driver.follow("Filtering", len(seen), keep, thinning=every, pauses=pauses, replan=window)
+    for span, [steps] in run:
         [(state, _)] = driver.states.values()
         taken = int(state.time) - span.start
         yield span, jax.tree.map(lambda part, taken=taken: np.asarray(part)[:taken], steps), state

@@ -45,9 +45,8 @@ class Placement:
         self.tokens = place(self.mesh, tokens, kernel.SPECS.plan.layout)
         self._most_chains = min(len(state.chains), self._fitting_chains())
         self._longest_stretch = int(np.clip(affordable / self._most_chains, 1, kernel.LONGEST))
-        self._side_by_side = (
-            num_cores() if self.layout.shape.is_tiled and self.mesh.size == 1 else 1
-        )
+        takes_one_core = self.layout.shape.is_tiled and self.mesh.size == 1
+        self._side_by_side = num_cores() if takes_one_core else 1
 
     def turns(self, numbers: np.ndarray) -> list[np.ndarray]:
         """Some chains, cut into those that run at once."""

@@ -61,17 +61,14 @@ class _TopicChains(ChainDriver):
                     self._unread[group] = sweeps.stop, own
                 if sweeps.stop == last or self._progress.is_due():
                     chains = (chain for group in groups for chain in self._fetched(group))
-                    self._progress.record(
-                        sweeps.stop, dict(zip(self._numbers, chains, strict=True))
-                    )
+                    by_number = dict(zip(self._numbers, chains, strict=True))
+                    self._progress.record(sweeps.stop, by_number)
 
     def _plan(self, group: range, sweeps: range) -> StretchPlan:
         placed, settings = self._placed, self._settings
         if settings.learns(sweeps.start):
             self._read(group)
-        numbered = np.arange(sweeps.start + 1, sweeps.start + 1 + kernel.LONGEST).clip(
-            max=sweeps.stop
-        )
+        numbered = np.minimum(sweeps.start + 1 + np.arange(kernel.LONGEST), sweeps.stop)
         return StretchPlan(
             placed.tokens,
             placed.layout.seeds,
@@ -100,9 +97,8 @@ class _TopicChains(ChainDriver):
 
     def _tallied(self, chain: Chain, sweep: int, histograms: list[Histogram]) -> Chain:
         by_document, by_word = (Tally.of(rows.unpack(), times) for rows, times in histograms)
-        census = Census.of(
-            by_document, by_word, self._placed.lengths, chain.topic_word_sum.shape[1]
-        )
+        _, num_words = chain.topic_word_sum.shape
+        census = Census.of(by_document, by_word, self._placed.lengths, num_words)
         alpha, beta, log_joint = chain.alpha, chain.beta, chain.log_joint
         if self._settings.learns(sweep):
             alpha, beta = priors.learn_priors(census, alpha, beta)
