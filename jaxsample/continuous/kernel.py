@@ -21,7 +21,7 @@ from jaxsample.continuous.plan import HybridPlan
 from jaxsample.core.bits import Purpose, Seed, derive, threefry
 from jaxsample.core.categorical import search
 from jaxsample.core.errors import ArgumentError
-from jaxsample.core.indexing import at, put, repeat, take
+from jaxsample.core.indexing import at, put, repeat, stored, take
 from jaxsample.core.tracing import numpy_promotion
 from jaxsample.networks.independent.forward import as_lanes
 from jaxsample.networks.sweep.kernel import locate
@@ -186,8 +186,12 @@ def _hold(node: _Node, form: Form, value: Array, log_weights: Array) -> tuple[Ar
 
 
 def _custom_draw(node: _Node, functions: Functions) -> Array:
-    keys = jax.random.wrap_key_data(jnp.stack(node.random_words(), axis=-1), impl="threefry2x32")
-    value = in_lanes(functions.sample, keys, *node.arguments(functions))
+    def draw() -> Array:
+        keys = jax.random.wrap_key_data(jnp.stack(node.random_words(), -1), impl="threefry2x32")
+        return in_lanes(functions.sample, keys, *node.arguments(functions))
+
+    # The value is used twice, and a CPU would run the user's function for each use.
+    value = draw() if node.plan.lookups.unroll else stored(node.number >= 0, draw)
     if functions.num_states:
         return jnp.where((value >= 0) & (value < functions.num_states), value, np.nan)
     return value
