@@ -149,6 +149,13 @@ def test_unrolled_tables_have_the_parents_and_the_tables_of_their_slice(num_step
         np.testing.assert_allclose(net.table(f"b[{t}]"), b if t else b_first)
 
 
+def test_unrolled_custom_nodes_read_the_step_before_and_draw_afresh(key):
+    walk = js.Custom("x", lambda key, x: x + jax.random.normal(key), ["x[t-1]"])
+    draws = js.forward(key, js.DynamicNet([js.Gaussian("x")], [walk]).unroll(4), 4000)
+    for s, t in [(0, 3), (2, 2), (2, 3), (3, 3)]:
+        assert agrees(draws.average(draws.values[:, s] * draws.values[:, t]), 1 + s)
+
+
 def test_unrolled_networks_match_the_same_oracles(key):
     seen, logs = coats(12)
     exact, log_likelihood = forward_algorithm(START, MOVES, logs)

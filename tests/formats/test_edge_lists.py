@@ -42,6 +42,7 @@ def test_a_gset_file_weighs_cuts(saved, text):
         ("Source,Target\na,b\nc,b\nc,New York", "New York", 1),
         ("Roads;;\n\nWeight;Id;Target;Source\n2,5;0;b;a\n1;1;b;c\n1;2;d;c", "d", 2.5),
         ("a\tb\nc\tb\nc\t7", "7", 1),
+        ("from,to,km\na,b,2\nc,b,1\nc,d,1", "d", 2),
     ],
 )
 def test_nodes_may_have_names(saved, text, last, weight):
@@ -78,6 +79,12 @@ def test_a_plain_edge_list_keeps_its_numbers(saved, text):
 def test_a_qubo_file_gives_its_objective(saved, text, symmetric):
     logs = js.load_qubo(saved(text), symmetric=symmetric).log_weight(X.T)
     assert logs[0] - logs == pytest.approx(-2 * X[0] + X[3] + 6 * X[0] * X[1] - 4 * X[1] * X[2])
+
+
+def test_numbers_that_may_not_be_weights_are_left_with_a_warning(saved):
+    with pytest.warns(js.FileWarning, match="Left unread: 'km', 'year'"):
+        model = js.load_gset(saved("from,to,km,year\na,b,2,1990\nc,b,5,2001"))
+    assert model.couplings.tolist() == [-1, -1]
 
 
 def test_a_qubo_that_may_be_symmetric_is_read_with_a_warning(saved):

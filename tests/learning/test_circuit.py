@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from network_models import random_problem, tangle
+from network_models import random_problem, tangle, with_random_tables
 
 import jaxsample as js
 from jaxsample.learning.cases.circuit import running
@@ -47,6 +47,18 @@ def test_rows_match_enumeration_and_draw_as_on_the_host(key, seed, always_compil
         expected = np.concatenate([truth.table(name) for name in targets])
         np.testing.assert_allclose(answers.probabilities[row], expected, atol=1e-12)
     assert len(rows_solved(key, model.net, cases, tuple(model.net.domain.indices(targets)))) == 40
+
+
+def test_long_sums_are_made_in_stages(key, always_compile):
+    sizes = dict(zip("abcd", [5, 6, 7, 3], strict=True))
+    model = with_random_tables(np.random.default_rng(0), sizes, ["a", "ab", "abc", "abcd"])
+    cases = pd.DataFrame({"d": ["d0", "d2", None], "b": [None, "b1", "b5"]})
+    always_compile()
+    assert rows_solved(key, model.net, cases, (0, 1, 2, 3)) == [0, 1, 2]
+    answers = js.query_cases(key, model.net, cases)
+    for row, seen in cases.iterrows():
+        expected = np.concatenate([*map(model.posterior(seen.dropna().to_dict()).table, sizes)])
+        np.testing.assert_allclose(answers.probabilities[row], expected, atol=1e-12)
 
 
 @pytest.mark.parametrize(("count", "slip", "kept"), [(1200, 0.4, [0, 1]), (8, 1e-60, [1])])

@@ -19,6 +19,11 @@ def test_the_default_schedule_suits_energies_of_any_size(name, scale):
     assert np.median(found.log_weights) / scale == pytest.approx(logs.max())
 
 
+def test_two_betas_are_the_ends_of_a_geometric_schedule():
+    found = js.anneal(KEY, ising()[0], num_sweeps=30, beta=(0.1, 9))
+    assert found.betas == pytest.approx(np.geomspace(0.1, 9, 30))
+
+
 def test_a_chain_returns_its_best_state_and_not_its_last():
     model, logs = ising()
     found = js.anneal(KEY, model, num_sweeps=30, beta=np.append(np.geomspace(0.1, 9, 29), 0))

@@ -84,11 +84,15 @@ def test_ladders_have_the_partition_function_of_their_transfer_matrix(width, len
     assert (answer.method, answer.log_evidence) == ("exact", pytest.approx(log_total, rel=1e-11))
 
 
-def test_a_long_tail_does_not_stop_the_search_for_a_good_order_of_the_rest():
-    edges, tail = strip(12, 12), np.arange(144, 144 + MOST_SEARCHED)
-    core = js.query(KEY, spins(144, edges, 0.3), method="exact").log_evidence
+@pytest.mark.parametrize("length", [2000, MOST_SEARCHED])
+def test_a_long_tail_does_not_stop_the_search_for_a_good_order_of_the_rest(length):
+    """The rest is a ring with random chords, which only a search orders within the budget."""
+    ring, tail = np.arange(100), np.arange(100, 100 + length)
+    chords = np.random.default_rng(0).permutation(ring).reshape(-1, 2)
+    edges, options = np.r_[np.c_[ring, np.roll(ring, 1)], chords], {"memory_budget": 2**26}
+    core = js.query(KEY, spins(100, edges, 0.3), method="exact", **options).log_evidence
     net = spins(tail[-1] + 1, np.r_[edges, np.c_[tail - 1, tail]], 0.3)
-    answer = js.query(KEY, net, method="exact")
+    answer = js.query(KEY, net, method="exact", **options)
     assert answer.log_evidence == pytest.approx(core + len(tail) * np.log(2 * np.cosh(0.3)))
 
 

@@ -152,6 +152,10 @@ def test_chains_that_disagree_make_way_for_tempering():
     assert answer.method == "tempering"
     assert (abs(answer.probabilities - truth.probabilities) <= Z * answer.stderrs).all()
     assert abs(answer.log_evidence - truth.log_evidence) <= Z * answer.log_evidence_stderr < 0.3
+    draws = js.sample(KEY, glass, 500, max_draws=2**24, **NO_ROOM)
+    assert draws.method == "tempering"
+    for name in glass.variables:
+        assert (abs(draws.marginal(name) - truth.marginal(name)) <= Z * draws.stderr(name)).all()
 
 
 @pytest.mark.slow
