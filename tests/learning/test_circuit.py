@@ -22,6 +22,15 @@ def rows_solved(key, net, cases, targets, budget=2**30):
     return [row for some in solved for row in some.rows.tolist()]
 
 
+def assert_matches_enumeration(key, model, cases, targets):
+    answers = js.query_cases(key, model.net, cases, targets)
+    for row, seen in cases.iterrows():
+        truth = model.posterior(seen.dropna().to_dict())
+        assert answers.log_evidence[row] == pytest.approx(truth.log_evidence, abs=1e-10)
+        expected = np.concatenate([truth.table(name) for name in targets])
+        np.testing.assert_allclose(answers.probabilities[row], expected, atol=1e-12)
+
+
 def naive_bayes(count, slip):
     table = [[1 - slip, slip], [slip, 1 - slip]]
     signs = [js.Node(f"x{n}", [0, 1], table, ["c"]) for n in range(count)]
@@ -40,12 +49,7 @@ def test_rows_match_enumeration_and_draw_as_on_the_host(key, seed, always_compil
     on_host = js.impute(key, model.net, cases, 3)
     always_compile()
     pd.testing.assert_frame_equal(js.impute(key, model.net, cases, 3), on_host)
-    answers = js.query_cases(key, model.net, cases, targets)
-    for row, seen in cases.iterrows():
-        truth = model.posterior(seen.dropna().to_dict())
-        assert answers.log_evidence[row] == pytest.approx(truth.log_evidence, abs=1e-10)
-        expected = np.concatenate([truth.table(name) for name in targets])
-        np.testing.assert_allclose(answers.probabilities[row], expected, atol=1e-12)
+    assert_matches_enumeration(key, model, cases, targets)
     assert len(rows_solved(key, model.net, cases, tuple(model.net.domain.indices(targets)))) == 40
 
 
@@ -55,10 +59,7 @@ def test_long_sums_are_made_in_stages(key, always_compile):
     cases = pd.DataFrame({"d": ["d0", "d2", None], "b": [None, "b1", "b5"]})
     always_compile()
     assert rows_solved(key, model.net, cases, (0, 1, 2, 3)) == [0, 1, 2]
-    answers = js.query_cases(key, model.net, cases)
-    for row, seen in cases.iterrows():
-        expected = np.concatenate([*map(model.posterior(seen.dropna().to_dict()).table, sizes)])
-        np.testing.assert_allclose(answers.probabilities[row], expected, atol=1e-12)
+    assert_matches_enumeration(key, model, cases, list(sizes))
 
 
 @pytest.mark.parametrize(("count", "slip", "kept"), [(1200, 0.4, [0, 1]), (8, 1e-60, [1])])
