@@ -190,7 +190,7 @@ def _custom_draw(node: _Node, functions: Functions) -> Array:
         keys = jax.random.wrap_key_data(jnp.stack(node.random_words(), -1), impl="threefry2x32")
         return in_lanes(functions.sample, keys, *node.arguments(functions))
 
-    # The value is used twice, and a CPU would run the user's function for each use.
+    # The value is used twice, and a CPU would repeat part of the user's function for each use.
     value = draw() if node.plan.lookups.unroll else stored(node.number >= 0, draw)
     if functions.num_states:
         return jnp.where((value >= 0) & (value < functions.num_states), value, np.nan)
